@@ -1,0 +1,68 @@
+//! Error text that is fit for a header, a log and a database row.
+
+use std::error::Error;
+
+const MAX_CAUSE_BYTES: usize = 2048;
+const CUT: &str = " … ";
+
+/// The error and its sources on one line, [`bounded`].
+pub fn describe(error: &(dyn Error + 'static)) -> String {
+    let mut text = error.to_string();
+    for source in std::iter::successors(error.source(), |&error| error.source()).take(16) {
+        let source = source.to_string();
+        // Many errors already quote their source.
+        if !text.contains(&source) {
+            text = format!("{text}: {source}");
+        }
+    }
+    bounded(&text)
+}
+
+/// At most 2 KiB, with no NUL and no password of a URL. A long text loses its
+/// middle: the start says what failed and the end says why.
+pub fn bounded(text: &str) -> String {
+    let text = without_passwords(text).replace('\0', "\u{fffd}");
+    if text.len() <= MAX_CAUSE_BYTES {
+        return text;
+    }
+    let half = (MAX_CAUSE_BYTES - CUT.len()) / 2;
+    let head = &text[..text.floor_char_boundary(half)];
+    let tail = &text[text.ceil_char_boundary(text.len() - half)..];
+    format!("{head}{CUT}{tail}")
+}
+
+fn without_passwords(text: &str) -> String {
+    let mask = |rest: &str| {
+        let end = rest.find(|c: char| c == '/' || c.is_whitespace()).unwrap_or(rest.len());
+        let at = rest[..end].rfind('@')?;
+        let colon = rest[..at].find(':')?;
+        Some(format!("{}:***{}", &rest[..colon], &rest[at..]))
+    };
+    let mut parts = text.split("://");
+    let start = parts.next().unwrap_or_default().to_owned();
+    parts.fold(start, |done, rest| done + "://" + mask(rest).as_deref().unwrap_or(rest))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    #[test]
+    fn passwords_in_urls_are_masked() {
+        assert_eq!(
+            bounded("no postgres://app:s@cret@db:5432/x nor http://host:80/a@b"),
+            "no postgres://app:***@db:5432/x nor http://host:80/a@b"
+        );
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn long_text_keeps_both_ends(unit in "[aé€😀]{1,5}", times in 0usize..3000) {
+            let text = bounded(&format!("<{}>", unit.repeat(times)));
+            prop_assert!(text.len() <= MAX_CAUSE_BYTES);
+            prop_assert!(text.starts_with('<') && text.ends_with('>'));
+        }
+    }
+}

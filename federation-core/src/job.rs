@@ -1,0 +1,69 @@
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use uuid::Uuid;
+
+use crate::QueueName;
+
+/// A payload type, and the queue where jobs of that type go.
+///
+/// Jobs outlive deploys, so change a payload only by adding optional fields.
+/// A breaking change takes a new queue.
+pub trait Job: Serialize + DeserializeOwned + Send + 'static {
+    /// The queue's name, such as `reports.render`. See [`QueueName`].
+    const QUEUE: &'static str;
+}
+
+/// A job's identity. It stays the same through retries, parking and replay.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct JobId(Uuid);
+
+impl JobId {
+    /// The id that a job gets when it is published to `queue` with `key`.
+    pub fn for_key(queue: &QueueName, key: &str) -> Self {
+        let name = format!("federation:{queue}/{key}");
+        Self(Uuid::new_v5(&Uuid::NAMESPACE_URL, name.as_bytes()))
+    }
+}
+
+/// A new UUIDv7.
+pub fn fresh_id() -> JobId {
+    JobId(Uuid::now_v7())
+}
+
+/// For database columns.
+pub fn uuid_of(id: JobId) -> Uuid {
+    id.0
+}
+
+/// For database columns.
+pub fn id_from_uuid(uuid: Uuid) -> JobId {
+    JobId(uuid)
+}
+
+impl fmt::Display for JobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Debug for JobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// The text is not a UUID.
+#[derive(Debug, thiserror::Error)]
+#[error("a job id is a UUID, such as 019b5635-6a00-7c1e-9f3a-2b8d4c6e0a11")]
+#[non_exhaustive]
+pub struct JobIdError;
+
+impl FromStr for JobId {
+    type Err = JobIdError;
+
+    fn from_str(text: &str) -> Result<Self, JobIdError> {
+        text.parse().map(Self).map_err(|_| JobIdError)
+    }
+}

@@ -1,0 +1,76 @@
+use std::{error::Error, fmt, time::Duration};
+
+use crate::cause::describe;
+
+type Cause = Box<dyn Error + Send + Sync>;
+
+/// What a handler returns. `Ok` acknowledges the job.
+pub type JobResult = Result<(), JobError>;
+
+/// Why a job did not finish, and what should become of it.
+///
+/// Any error or string converts into one, so `?` works. Such an error spends
+/// an attempt, and the job is retried with backoff. The constructors ask for
+/// something else. A cause is kept as text of at most 2 KiB.
+#[derive(Debug, Clone)]
+pub struct JobError(pub(crate) Verdict);
+
+#[derive(Debug, Clone)]
+pub(crate) enum Verdict {
+    Retry { wait: Option<Duration>, error: String },
+    Snooze { wait: Duration },
+    Unavailable { hold: Duration, error: String },
+    DeadLetter { error: String },
+}
+
+fn text(cause: impl Into<Cause>) -> String {
+    describe(&*cause.into())
+}
+
+impl JobError {
+    /// Retries after `wait` instead of the policy's backoff. Spends an attempt.
+    pub fn retry_after(wait: Duration, cause: impl Into<Cause>) -> Self {
+        Self(Verdict::Retry { wait: Some(wait), error: text(cause) })
+    }
+
+    /// Runs the job again after `wait`. Spends no attempt.
+    pub fn snooze(wait: Duration) -> Self {
+        Self(Verdict::Snooze { wait })
+    }
+
+    /// A dependency is down, so every job would fail. The job is handed back
+    /// with no attempt spent. The worker holds, then probes with one job at
+    /// intervals that grow from 1 s to 1 min.
+    pub fn unavailable(cause: impl Into<Cause>) -> Self {
+        Self::unavailable_for(Duration::ZERO, cause)
+    }
+
+    /// As [`unavailable`](Self::unavailable), and the worker holds for at least
+    /// `hold`. For a service whose block every probe would prolong.
+    pub fn unavailable_for(hold: Duration, cause: impl Into<Cause>) -> Self {
+        Self(Verdict::Unavailable { hold, error: text(cause) })
+    }
+
+    /// No retry can help. The job goes to the dead-letter queue as `rejected`.
+    pub fn dead_letter(cause: impl Into<Cause>) -> Self {
+        Self(Verdict::DeadLetter { error: text(cause) })
+    }
+}
+
+// This conversion is why `JobError` cannot implement `Error` itself.
+impl<E: Into<Cause>> From<E> for JobError {
+    fn from(cause: E) -> Self {
+        Self(Verdict::Retry { wait: None, error: text(cause) })
+    }
+}
+
+impl fmt::Display for JobError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Verdict::Snooze { wait } => write!(f, "snoozed for {wait:?}"),
+            Verdict::Retry { error, .. }
+            | Verdict::Unavailable { error, .. }
+            | Verdict::DeadLetter { error } => f.write_str(error),
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! The vocabulary of Federation, with no I/O: the envelope, jobs and their
+//! outcomes, the retry policy, and the names of queues.
+//!
+//! Applications depend on `federation-sdk`, which re-exports all of it.
+
+mod backoff;
+mod cause;
+mod envelope;
+mod job;
+mod job_error;
+mod names;
+mod outcome;
+mod policy;
+mod shape;
+mod tier;
+mod topology;
+
+pub use envelope::{DecodeError, Envelope};
+pub use job::{Job, JobId, JobIdError};
+pub use job_error::{JobError, JobResult};
+pub use names::{Domain, NameError, QueueName};
+pub use outcome::{Outcome, Reason};
+pub use policy::RetryPolicy;
+
+/// Shared by Federation's own crates. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::backoff::Backoff;
+    pub use crate::cause::{bounded, describe};
+    pub use crate::envelope::{Draft, EncodeError, MAX_BODY_BYTES, envelope_schema};
+    pub use crate::job::{fresh_id, id_from_uuid, uuid_of};
+    pub use crate::outcome::{dead, judge, reason_named};
+    pub use crate::shape::{error_shape, group_id};
+    pub use crate::tier::{Hop, Tier};
+    pub use crate::topology::*;
+}
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -1,0 +1,65 @@
+use lapin::{Channel, options::BasicAckOptions};
+
+use super::{
+    Properties,
+    connection::broker_error,
+    headers::{self, Headers},
+};
+use crate::{
+    Error,
+    stamp::{Failure, Stamp},
+};
+
+/// A message that the broker holds for us until it is acked. It keeps its own
+/// channel, so its tag can never go out on another.
+pub(crate) struct Delivery {
+    message: lapin::message::Delivery,
+    channel: Channel,
+}
+
+impl Delivery {
+    pub(super) fn new(message: lapin::message::Delivery, channel: &Channel) -> Self {
+        Self { message, channel: channel.clone() }
+    }
+
+    fn headers(&self) -> &Headers {
+        static NONE: Headers = Headers::new();
+        self.message.properties.headers().as_ref().map_or(&NONE, |table| table.inner())
+    }
+
+    pub(crate) fn body(&self) -> &[u8] {
+        &self.message.data
+    }
+
+    pub(crate) fn stamp(&self) -> Stamp {
+        headers::read(self.headers())
+    }
+
+    pub(crate) fn broker_failure(&self) -> Option<Failure> {
+        headers::broker_failure(self.headers())
+    }
+
+    pub(crate) fn redelivered(&self) -> bool {
+        self.message.redelivered
+    }
+
+    /// Earlier deliveries, as a quorum queue counts them.
+    pub(crate) fn delivery_count(&self) -> u32 {
+        headers::number(self.headers(), "x-delivery-count").unwrap_or(0)
+    }
+
+    /// The properties for a copy that carries `stamp`.
+    pub(crate) fn copy_properties(&self, stamp: &Stamp) -> Properties {
+        Properties::copied(&self.message.properties, stamp)
+    }
+
+    /// False once the channel is gone and the broker has taken the message back.
+    pub(crate) fn is_held(&self) -> bool {
+        self.channel.status().connected()
+    }
+
+    pub(crate) async fn ack(&self) -> Result<(), Error> {
+        let tag = self.message.delivery_tag;
+        self.channel.basic_ack(tag, BasicAckOptions::default()).await.map_err(broker_error)
+    }
+}

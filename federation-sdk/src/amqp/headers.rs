@@ -1,0 +1,119 @@
+//! A [`Stamp`] as AMQP headers. Reading forgives anything: another client may
+//! have written any value of any type.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, SystemTime},
+};
+
+use chrono::{DateTime, SecondsFormat, Utc};
+use federation_core::{
+    Reason,
+    internal::{Role, bounded, reason_named},
+};
+use lapin::types::{AMQPValue, ShortString};
+
+use crate::stamp::{Failure, Stamp};
+
+pub(super) type Headers = BTreeMap<ShortString, AMQPValue>;
+
+const ATTEMPT: &str = "fed-attempt";
+const CRASHES: &str = "fed-crashes";
+const EPOCH: &str = "fed-epoch";
+const REASON: &str = "fed-reason";
+const ERROR: &str = "fed-error";
+const QUEUE: &str = "fed-queue";
+const FAILED_AT: &str = "fed-failed-at";
+const WORKER: &str = "fed-worker";
+pub(super) const REMAINING: &str = "fed-remaining-ms";
+pub(super) const TRACEPARENT: &str = "traceparent";
+
+pub(super) fn number<T: TryFrom<i64>>(headers: &Headers, name: &str) -> Option<T> {
+    let number = match headers.get(name)? {
+        AMQPValue::ShortShortInt(n) => (*n).into(),
+        AMQPValue::ShortShortUInt(n) => (*n).into(),
+        AMQPValue::ShortInt(n) => (*n).into(),
+        AMQPValue::ShortUInt(n) => (*n).into(),
+        AMQPValue::LongInt(n) => (*n).into(),
+        AMQPValue::LongUInt(n) => (*n).into(),
+        AMQPValue::LongLongInt(n) => *n,
+        _ => text(headers, name)?.parse().ok()?,
+    };
+    T::try_from(number).ok()
+}
+
+fn text(headers: &Headers, name: &str) -> Option<String> {
+    Some(bounded(&headers.get(name)?.as_long_string()?.to_string()))
+}
+
+pub(super) fn read(headers: &Headers) -> Stamp {
+    let at = text(headers, FAILED_AT).and_then(|at| at.parse::<DateTime<Utc>>().ok());
+    let failure = Failure {
+        reason: text(headers, REASON).map(|name| reason_named(&name)),
+        error: text(headers, ERROR).unwrap_or_default(),
+        queue: text(headers, QUEUE),
+        at: at.map(SystemTime::from),
+        worker: text(headers, WORKER),
+    };
+    Stamp {
+        attempt: number(headers, ATTEMPT).unwrap_or(1u32).max(1),
+        crashes: number(headers, CRASHES).unwrap_or(0),
+        remaining: number(headers, REMAINING).filter(|ms| *ms > 0).map(Duration::from_millis),
+        epoch: number(headers, EPOCH),
+        traceparent: text(headers, TRACEPARENT).filter(|value| value.len() <= 128),
+        failure: Some(failure).filter(|it| it.reason.is_some() || it.queue.is_some()),
+    }
+}
+
+pub(super) fn write(stamp: &Stamp, headers: &mut Headers) {
+    let failure = stamp.failure.as_ref();
+    let numbers = [
+        (ATTEMPT, Some(stamp.attempt).filter(|attempt| *attempt > 1 || failure.is_some())),
+        (CRASHES, Some(stamp.crashes).filter(|crashes| *crashes > 0)),
+        (EPOCH, stamp.epoch),
+    ];
+    let at = failure.and_then(|failure| failure.at).map(DateTime::<Utc>::from);
+    let at = at.map(|at| at.to_rfc3339_opts(SecondsFormat::Millis, true));
+    let texts = [
+        (TRACEPARENT, stamp.traceparent.as_deref()),
+        (REASON, failure.and_then(|failure| failure.reason).map(Reason::name)),
+        (ERROR, failure.map(|failure| &*failure.error)),
+        (QUEUE, failure.and_then(|failure| failure.queue.as_deref())),
+        (WORKER, failure.and_then(|failure| failure.worker.as_deref())),
+        (FAILED_AT, at.as_deref()),
+    ];
+    let numbers = numbers.map(|(name, n)| (name, n.map(|n| AMQPValue::LongLongInt(n.into()))));
+    let texts = texts.map(|(name, text)| (name, text.map(|t| AMQPValue::LongString(t.into()))));
+    for (name, value) in numbers.into_iter().chain(texts) {
+        headers.extend(value.map(|value| (name.into(), value)));
+    }
+}
+
+/// Why the broker itself moved a message out of a work queue, from the newest
+/// such entry in `x-death`. The SDK's copies carry none.
+pub(super) fn broker_failure(headers: &Headers) -> Option<Failure> {
+    let deaths = headers.get("x-death")?.as_array()?.as_slice().iter();
+    deaths.filter_map(AMQPValue::as_field_table).find_map(|death| {
+        let death = death.inner();
+        let queue = text(death, "queue")?;
+        if matches!(Role::of(&queue), Some(Role::Wait(_))) {
+            return None;
+        }
+        let (reason, error) = match &*text(death, "reason")? {
+            "expired" => (Reason::Expired, "it waited longer than the queue's TTL"),
+            "delivery_limit" => (Reason::DeliveryLimit, "it passed the queue's delivery limit"),
+            "maxlen" => (Reason::Overflow, "the queue was full and dropped its oldest job"),
+            "rejected" => (Reason::Nacked, "another client rejected it"),
+            _ => return None,
+        };
+        let seconds = death.get("time").and_then(AMQPValue::as_timestamp);
+        let at = seconds.and_then(|seconds| DateTime::from_timestamp(seconds.try_into().ok()?, 0));
+        Some(Failure {
+            reason: Some(reason),
+            error: error.to_owned(),
+            queue: Some(queue),
+            at: at.map(SystemTime::from),
+            worker: None,
+        })
+    })
+}

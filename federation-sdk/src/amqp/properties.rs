@@ -1,0 +1,133 @@
+//! What a published message carries besides its body.
+
+use federation_core::{JobId, internal::WAIT_HEADER};
+use lapin::{
+    BasicProperties,
+    protocol::basic::gen_properties,
+    types::{AMQPValue, generation::gen_value},
+};
+
+use super::headers::{self, Headers, REMAINING, TRACEPARENT};
+use crate::{route::Route, stamp::Stamp};
+
+const PERSISTENT: u8 = 2;
+/// Room in a header frame for its framing and for what the broker adds.
+const FRAME_RESERVE: usize = 1024;
+
+/// Headers that would make the broker refuse, miscount or misroute a copy.
+fn is_left_behind(name: &str) -> bool {
+    const NAMES: [&str; 7] = [
+        "CC",
+        "BCC",
+        "x-death",
+        "x-delivery-count",
+        "x-acquired-count",
+        "x-delay",
+        "x-deduplication-header",
+    ];
+    NAMES.contains(&name)
+        || ["fed-", "x-first-death-", "x-last-death-"].iter().any(|start| name.starts_with(start))
+}
+
+/// The properties of a message to publish.
+#[derive(Clone)]
+pub(crate) struct Properties(BasicProperties);
+
+impl Properties {
+    /// For a new job.
+    pub(crate) fn fresh(id: JobId, stamp: &Stamp) -> Self {
+        let base = BasicProperties::default()
+            .with_content_type("application/json".into())
+            .with_message_id(id.to_string().into());
+        Self::stamped(base, Headers::new(), stamp)
+    }
+
+    /// For a copy. It has no `expiration`, and no `user_id`: the broker refuses
+    /// one that is not the publisher's.
+    pub(super) fn copied(original: &BasicProperties, stamp: &Stamp) -> Self {
+        let mut copy = BasicProperties::default();
+        macro_rules! carry {
+            ($($get:ident $set:ident),*) => {$(
+                if let Some(value) = original.$get().to_owned() {
+                    copy = copy.$set(value);
+                }
+            )*};
+        }
+        carry!(
+            content_type with_content_type, content_encoding with_content_encoding,
+            priority with_priority, correlation_id with_correlation_id,
+            message_id with_message_id, timestamp with_timestamp, kind with_type, app_id with_app_id
+        );
+        // A direct reply address is valid only on its own channel.
+        let reply_to = original.reply_to().clone();
+        if let Some(to) = reply_to.filter(|to| !to.as_str().starts_with("amq.rabbitmq.reply-to")) {
+            copy = copy.with_reply_to(to);
+        }
+        let mut headers = headers_of(original);
+        headers.retain(|name, _| !is_left_behind(name.as_str()));
+        Self::stamped(copy, headers, stamp)
+    }
+
+    fn stamped(base: BasicProperties, mut headers: Headers, stamp: &Stamp) -> Self {
+        headers::write(stamp, &mut headers);
+        let base = base.with_delivery_mode(PERSISTENT);
+        Self(if headers.is_empty() { base } else { base.with_headers(headers.into()) })
+    }
+
+    /// Adds what the route needs.
+    pub(super) fn on(&self, route: &Route, frame_max: usize) -> BasicProperties {
+        let mut properties = self.0.clone();
+        if let Route::Wait(_, hop) = route {
+            let mut headers = headers_of(&properties);
+            headers.insert(WAIT_HEADER.into(), AMQPValue::LongString(route.destination().into()));
+            if let Ok(remaining @ 1..) = i64::try_from(hop.remaining_ms) {
+                headers.insert(REMAINING.into(), AMQPValue::LongLongInt(remaining));
+            }
+            let expiration = hop.expiration_ms.to_string();
+            properties = properties.with_headers(headers.into()).with_expiration(expiration.into());
+        }
+        fit(properties, frame_max)
+    }
+}
+
+fn headers_of(properties: &BasicProperties) -> Headers {
+    properties.headers().as_ref().map(|table| table.inner().clone()).unwrap_or_default()
+}
+
+pub(super) fn encode(properties: &BasicProperties) -> Option<Vec<u8>> {
+    Some(gen_properties(properties)(Vec::new().into()).ok()?.write)
+}
+
+/// Drops headers, the largest first and the SDK's own last, until the
+/// properties fit one frame. A larger frame would end the connection.
+pub(super) fn fit(properties: BasicProperties, frame_max: usize) -> BasicProperties {
+    if properties.headers().is_none() {
+        return properties;
+    }
+    let size = encode(&properties).map_or(usize::MAX, |bytes| bytes.len());
+    let mut excess = size.saturating_add(FRAME_RESERVE).saturating_sub(frame_max);
+    if excess == 0 {
+        return properties;
+    }
+    let mut headers = headers_of(&properties);
+    let mut by_size: Vec<_> = headers
+        .iter()
+        .map(|(name, value)| {
+            let bytes = gen_value(value)(Vec::new().into()).map_or(0, |out| out.write.len());
+            let text = name.as_str();
+            let is_state = text.starts_with("fed-")
+                || [TRACEPARENT, "x-death", "x-delivery-count"].contains(&text);
+            // No header of ours is this large, whatever its name claims.
+            (!is_state || bytes > 4096, 1 + name.len() + bytes, name.clone())
+        })
+        .collect();
+    by_size.sort();
+    while excess > 0
+        && let Some((_, bytes, name)) = by_size.pop()
+    {
+        tracing::warn!(header = ?name.as_str(), bytes, "dropped a header that does not fit a frame");
+        headers.remove(&name);
+        excess = excess.saturating_sub(bytes);
+    }
+    properties.with_headers(headers.into())
+}

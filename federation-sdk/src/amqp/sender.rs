@@ -1,0 +1,101 @@
+use std::{
+    collections::HashMap,
+    sync::{Mutex, atomic::Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use federation_core::{QueueName, internal::Lane};
+use lapin::{Channel, options::BasicPublishOptions};
+
+use super::{
+    Connection, Properties,
+    connection::{broker_error, request},
+};
+use crate::{Error, ErrorKind, route::Route, runtime::lock};
+
+/// How long a queue that was seen is taken to exist.
+const SEEN_FOR: Duration = Duration::from_secs(5);
+
+/// The broker's answer to a publish.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Confirm {
+    Stored,
+    Unroutable,
+    Refused,
+}
+
+/// A connection that publishes. Each exchange has its own channel, because a
+/// missing exchange closes the channel under every publish in flight.
+pub(crate) struct Sender {
+    pub connection: Connection,
+    channels: [Mutex<Option<Channel>>; Lane::ALL.len()],
+    seen: Mutex<HashMap<QueueName, Instant>>,
+    /// Lets one of many concurrent publishes do the asking.
+    asking: tokio::sync::Mutex<()>,
+}
+
+/// An open channel in confirm mode.
+pub(crate) struct Ready<'a> {
+    sender: &'a Sender,
+    channel: Channel,
+}
+
+impl Sender {
+    pub(crate) fn new(connection: Connection) -> Self {
+        Self { connection, channels: <_>::default(), seen: <_>::default(), asking: <_>::default() }
+    }
+
+    pub(crate) async fn ready(&self, lane: Lane) -> Result<Ready<'_>, Error> {
+        let slot = &self.channels[lane as usize];
+        let open = || lock(slot).clone().filter(|channel| channel.status().connected());
+        if let Some(channel) = open() {
+            return Ok(Ready { sender: self, channel });
+        }
+        let _turn = self.asking.lock().await;
+        if let Some(channel) = open() {
+            return Ok(Ready { sender: self, channel });
+        }
+        let channel = self.connection.channel().await?;
+        request(channel.confirm_select(<_>::default())).await?;
+        *lock(slot) = Some(channel.clone());
+        Ok(Ready { sender: self, channel })
+    }
+
+    pub(crate) async fn has_queue(&self, queue: &QueueName) -> Result<bool, Error> {
+        let _turn = self.asking.lock().await;
+        if lock(&self.seen).get(queue).is_some_and(|at| at.elapsed() < SEEN_FOR) {
+            return Ok(true);
+        }
+        let exists = self.connection.count(queue.as_str()).await?.is_some();
+        if exists {
+            lock(&self.seen).insert(queue.clone(), Instant::now());
+        }
+        Ok(exists)
+    }
+}
+
+impl Ready<'_> {
+    /// Publishes persistent and mandatory. After an error the message may or
+    /// may not have arrived.
+    pub(crate) async fn publish(
+        &self,
+        route: &Route,
+        body: &[u8],
+        properties: &Properties,
+    ) -> Result<Confirm, Error> {
+        let tap = self.sender.connection.tap();
+        let properties = properties.on(route, tap.frame_max.load(Relaxed) as usize);
+        let (exchange, key) = (route.lane().exchange(), route.routing_key());
+        let watch = tap.watch(self.channel.id(), &key, body);
+        let mandatory = BasicPublishOptions { mandatory: true, immediate: false };
+        let sent =
+            self.channel.basic_publish(exchange.into(), key.into(), mandatory, body, properties);
+        match async { sent.await?.await }.await.map_err(broker_error) {
+            Ok(_) if watch.returned() => Ok(Confirm::Unroutable),
+            Ok(confirmation) if confirmation.is_ack() => Ok(Confirm::Stored),
+            Ok(_) => Ok(Confirm::Refused),
+            Err(error) if error.kind() == ErrorKind::Topology => Ok(Confirm::Unroutable),
+            Err(error) => Err(error),
+        }
+    }
+}

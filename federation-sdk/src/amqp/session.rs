@@ -1,0 +1,129 @@
+use std::time::Duration;
+
+use federation_core::{QueueName, internal::Lane};
+use futures_util::{FutureExt, StreamExt};
+use lapin::{Channel, Consumer, ExchangeKind, options::ExchangeDeclareOptions};
+use tokio::time::{sleep, timeout};
+
+use super::{
+    Connection, Delivery,
+    connection::{broker_error, look_up, request},
+};
+use crate::{Error, ErrorKind};
+
+const PREFETCH: u16 = 1;
+/// A silent broker is noticed within three of these.
+const QUIET: Duration = Duration::from_secs(20);
+
+/// A worker's connection, with its one consuming channel.
+pub(crate) struct Session {
+    pub connection: Connection,
+    channel: Channel,
+    queue: QueueName,
+}
+
+impl Session {
+    /// Checks that a job of `queue` has everywhere to go.
+    pub(crate) async fn open(connection: Connection, queue: &QueueName) -> Result<Self, Error> {
+        let missing = |what: String| {
+            Error::new(
+                ErrorKind::Topology,
+                format!(
+                    "{what} does not exist on {}: add it with `fedctl topology add-queue {queue} \
+                     --file definitions.json && fedctl topology apply --file definitions.json`",
+                    connection.host()
+                ),
+            )
+        };
+        let channel = connection.channel().await?;
+        let domain = queue.domain();
+        for name in [queue.to_string(), domain.dlq()].into_iter().chain(domain.wait_queues()) {
+            look_up(&channel, &name).await?.ok_or_else(|| missing(format!("queue {name}")))?;
+        }
+        for name in Lane::ALL.map(Lane::exchange) {
+            let passive = ExchangeDeclareOptions { passive: true, ..<_>::default() };
+            let asked = channel.exchange_declare(
+                name.into(),
+                ExchangeKind::Direct,
+                passive,
+                <_>::default(),
+            );
+            request(asked).await.map_err(|error| match error.kind() {
+                ErrorKind::Topology => missing(format!("exchange {name}")),
+                _ => error,
+            })?;
+        }
+        request(channel.basic_qos(PREFETCH, <_>::default())).await?;
+        Ok(Self { connection, channel, queue: queue.clone() })
+    }
+
+    pub(crate) async fn subscribe(&self) -> Result<Subscription, Error> {
+        Subscription::start(&self.channel, self.queue.as_str()).await
+    }
+
+    /// Resolves when the connection or the channel is of no more use.
+    pub(crate) async fn lost(&self) -> Error {
+        let closed = async {
+            let mut events = self.connection.amqp().events_listener();
+            while self.channel.status().connected()
+                && let Some(event) = events.next().await
+            {
+                if let lapin::Event::Error(error) = event {
+                    return broker_error(error);
+                }
+            }
+            Error::new(ErrorKind::Broker, "the broker closed the connection")
+        };
+        tokio::select! {
+            error = closed => error,
+            error = self.silence() => error,
+        }
+    }
+
+    /// Heartbeats would take 20 minutes to show a dead peer, and TCP keepalive
+    /// is answered by any proxy on the way. So a quiet broker is asked something.
+    async fn silence(&self) -> Error {
+        loop {
+            let reads = self.connection.reads();
+            sleep(QUIET).await;
+            if self.connection.reads() == reads {
+                let _ = timeout(QUIET, self.channel.basic_qos(PREFETCH, <_>::default())).await;
+            }
+            if self.connection.reads() == reads {
+                return Error::new(ErrorKind::Timeout, "the broker has been silent for 40 s");
+            }
+        }
+    }
+}
+
+/// A consumer on a queue.
+pub(crate) struct Subscription {
+    consumer: Consumer,
+    channel: Channel,
+}
+
+impl Subscription {
+    pub(super) async fn start(channel: &Channel, queue: &str) -> Result<Self, Error> {
+        let asked = channel.basic_consume(queue.into(), "".into(), <_>::default(), <_>::default());
+        Ok(Self { consumer: request(asked).await?, channel: channel.clone() })
+    }
+
+    /// Safe to drop before it resolves.
+    pub(crate) async fn next(&mut self) -> Result<Delivery, Error> {
+        match self.consumer.next().await {
+            Some(message) => Ok(Delivery::new(message.map_err(broker_error)?, &self.channel)),
+            None => Err(Error::new(
+                ErrorKind::Broker,
+                "the broker cancelled the consumer: the queue was deleted, \
+                 or a job outlasted consumer_timeout",
+            )),
+        }
+    }
+
+    /// Stops deliveries, and returns those that were already on their way.
+    /// What is unacked stays ours.
+    pub(crate) async fn cancel(mut self) -> Result<Vec<Delivery>, Error> {
+        request(self.channel.basic_cancel(self.consumer.tag(), <_>::default())).await?;
+        Ok(std::iter::from_fn(|| self.next().now_or_never()?.ok()).collect())
+    }
+}

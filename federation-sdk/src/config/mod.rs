@@ -1,0 +1,158 @@
+mod endpoint;
+
+use std::{collections::HashMap, io, net::SocketAddr, path::PathBuf, time::Duration};
+
+pub use endpoint::Endpoint;
+use secrecy::SecretString;
+
+use crate::Error;
+
+/// The fleet's heartbeat, in seconds.
+pub const HEARTBEAT_SEC: u16 = 600;
+
+/// Where the broker is, and the few things that a deployment may choose.
+///
+/// | Variable | Meaning |
+/// |---|---|
+/// | `AMQP_URL` | `amqp://` or `amqps://`; several nodes comma-separated |
+/// | `RABBITMQ_PASSWORD` | the password, where the URL has none |
+/// | `AMQP_CA_FILE` | an extra CA bundle for TLS |
+/// | `AMQP_HEARTBEAT_SEC` | 600 or more |
+/// | `AMQP_PUBLISH_TIMEOUT_SEC` | the deadline of a publish; default 30 |
+/// | `FEDERATION_GRACE_SEC` | see [`Worker::with_grace`](crate::Worker::with_grace) |
+/// | `FEDERATION_DATABASE_URL` | Postgres, with feature `postgres` |
+/// | `FEDERATION_METRICS_ADDR` | the metrics listener, with feature `prometheus` |
+///
+/// An empty variable counts as unset. `Debug` shows no password.
+#[derive(Debug, Clone)]
+pub struct Config {
+    pub(crate) endpoints: Vec<Endpoint>,
+    pub(crate) ca_file: Option<PathBuf>,
+    pub(crate) heartbeat_sec: u16,
+    pub(crate) publish_timeout: Duration,
+    pub(crate) grace: Option<Duration>,
+    pub(crate) database_url: Option<SecretString>,
+    pub(crate) metrics_addr: Option<SocketAddr>,
+}
+
+impl Config {
+    /// Reads the environment, then `.env` in the current folder for what is unset.
+    pub fn from_env() -> Result<Self, Error> {
+        let variables = Variables::load()?;
+        Self::from_lookup(|name| variables.get(name))
+    }
+
+    /// Takes the broker's URL, with its password, and defaults for the rest.
+    pub fn from_url(url: &str) -> Result<Self, Error> {
+        Self::from_lookup(|name| (name == "AMQP_URL").then(|| url.to_owned()))
+    }
+
+    /// Asks `lookup` for each variable, for applications that keep them
+    /// elsewhere or under other names.
+    pub fn from_lookup(lookup: impl Fn(&str) -> Option<String>) -> Result<Self, Error> {
+        let get = |name: &str| lookup(name).filter(|value| !value.is_empty());
+        let url = get("AMQP_URL").ok_or_else(|| {
+            Error::config("AMQP_URL is not set: set it, or run `fedctl dev up` for a local broker")
+        })?;
+        let endpoints = Endpoint::parse_list(&url, get("RABBITMQ_PASSWORD").as_deref())
+            .map_err(|fault| Error::config(format!("AMQP_URL {fault}")))?;
+
+        let heartbeat_sec = parsed(get, "AMQP_HEARTBEAT_SEC", "a whole number from 600 to 65535")?
+            .unwrap_or(HEARTBEAT_SEC);
+        if heartbeat_sec < HEARTBEAT_SEC {
+            return Err(Error::config(format!(
+                "AMQP_HEARTBEAT_SEC is {heartbeat_sec}, and the least is {HEARTBEAT_SEC}: with a \
+                 shorter heartbeat the broker drops a busy machine's connection and runs its job again"
+            )));
+        }
+        let publish_timeout: Option<std::num::NonZeroU32> =
+            parsed(get, "AMQP_PUBLISH_TIMEOUT_SEC", "a whole number of seconds above 0")?;
+        let grace: Option<u32> = parsed(get, "FEDERATION_GRACE_SEC", "a whole number of seconds")?;
+        let seconds = |count: u32| Duration::from_secs(count.into());
+        Ok(Self {
+            endpoints,
+            ca_file: get("AMQP_CA_FILE").map(PathBuf::from),
+            heartbeat_sec,
+            publish_timeout: seconds(publish_timeout.map_or(30, u32::from)),
+            grace: grace.map(seconds),
+            database_url: get("FEDERATION_DATABASE_URL").map(SecretString::from),
+            metrics_addr: parsed(
+                get,
+                "FEDERATION_METRICS_ADDR",
+                "an address such as 0.0.0.0:9464",
+            )?,
+        })
+    }
+
+    /// The deadline of each publish, reconnecting included.
+    #[must_use]
+    pub fn with_publish_timeout(self, publish_timeout: Duration) -> Self {
+        Self { publish_timeout, ..self }
+    }
+}
+
+fn parsed<T: std::str::FromStr>(
+    get: impl Fn(&str) -> Option<String>,
+    name: &str,
+    expected: &str,
+) -> Result<Option<T>, Error> {
+    let value = get(name).map(|value| value.trim().parse()).transpose();
+    value.map_err(|_| Error::config(format!("{name} must be {expected}")))
+}
+
+/// The environment over `.env`. The process's own environment is left alone.
+pub struct Variables(HashMap<String, String>);
+
+impl Variables {
+    /// Reads `.env` in the current folder, if there is one.
+    pub fn load() -> Result<Self, Error> {
+        let text = match std::fs::read_to_string(".env") {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
+            text => text.map_err(Error::system("read .env"))?,
+        };
+        let mut file = HashMap::new();
+        for entry in dotenvy::from_read_iter(text.trim_start_matches('\u{feff}').as_bytes()) {
+            // dotenvy's own error quotes the line, which may hold a password.
+            let (name, value) = entry.map_err(|_| {
+                let number = file.len() + 1;
+                Error::config(format!(
+                    "setting {number} in .env is not NAME=value: quote a value that has spaces"
+                ))
+            })?;
+            file.insert(name, value);
+        }
+        Ok(Self(file))
+    }
+
+    /// An empty variable in the environment hides the file's, and counts as unset.
+    pub fn get(&self, name: &str) -> Option<String> {
+        let value = std::env::var(name).ok().or_else(|| self.0.get(name).cloned());
+        value.filter(|value| !value.is_empty())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn config(name: &str, value: &str) -> Result<Config, Error> {
+        let set = HashMap::from([("AMQP_URL", "amqp://user:hunter2@host/team"), (name, value)]);
+        Config::from_lookup(|name| set.get(name).map(|value| value.to_string()))
+    }
+
+    #[test]
+    fn a_short_heartbeat_is_refused_with_the_reason() {
+        for seconds in ["0", "599"] {
+            let error = config("AMQP_HEARTBEAT_SEC", seconds).unwrap_err().to_string();
+            assert!(error.contains("runs its job again"), "{error}");
+        }
+        assert_eq!(config("AMQP_HEARTBEAT_SEC", "900").unwrap().heartbeat_sec, 900);
+    }
+
+    #[test]
+    fn debug_shows_only_host_and_port() {
+        let shown = format!("{:?}", config("FEDERATION_DATABASE_URL", "postgres://a:hunter2@db"));
+        assert!(shown.contains("host:5672"));
+        assert!(!["hunter2", "user", "team"].iter().any(|part| shown.contains(part)), "{shown}");
+    }
+}

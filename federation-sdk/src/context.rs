@@ -1,0 +1,124 @@
+use std::{fmt, sync::Arc};
+
+use federation_core::{Envelope, Job, JobError, JobId, internal::Backoff};
+use futures_util::future::BoxFuture;
+
+use crate::{
+    PublishOptions, WorkerHandle,
+    clock::Clock,
+    publisher::{Lineage, Outgoing},
+};
+
+/// What a handler reaches through its context: real servers, or the harness.
+pub(crate) trait Backend: Send + Sync {
+    fn publish<'a>(&'a self, job: &'a Outgoing) -> BoxFuture<'a, Result<(), Setback>>;
+}
+
+pub(crate) enum Setback {
+    /// It will pass: wait and try again.
+    Passing(String),
+    /// The run ends with this.
+    Final(JobError),
+}
+
+/// What a handler knows of the job that it runs, and what it can ask for.
+pub struct Context {
+    pub(crate) envelope: Envelope,
+    pub(crate) attempt: u32,
+    pub(crate) max_attempts: u32,
+    pub(crate) traceparent: Option<String>,
+    pub(crate) worker: WorkerHandle,
+    pub(crate) backend: Arc<dyn Backend>,
+    pub(crate) clock: Clock,
+}
+
+impl Context {
+    /// The job's id: the natural key for making its effects idempotent.
+    pub fn id(&self) -> JobId {
+        self.envelope.id()
+    }
+
+    /// The job's queue, source, parent, batch and time of making.
+    pub fn envelope(&self) -> &Envelope {
+        &self.envelope
+    }
+
+    /// Which attempt this is, from 1.
+    pub fn attempt(&self) -> u32 {
+        self.attempt
+    }
+
+    /// Whether a failure now sends the job to the dead-letter queue.
+    pub fn is_last_attempt(&self) -> bool {
+        self.attempt >= self.max_attempts
+    }
+
+    /// Whether the worker was asked to stop. A long job may then save its place
+    /// and return [`JobError::snooze`]; otherwise the worker waits for it.
+    pub fn is_stopping(&self) -> bool {
+        self.worker.is_stopping()
+    }
+
+    /// Resolves once [`is_stopping`](Self::is_stopping) is true.
+    pub async fn stopping(&self) {
+        self.worker.stopping().await;
+    }
+
+    /// Publishes a follow-up job, confirmed. It names this job as its parent and
+    /// joins its batch and its trace.
+    ///
+    /// While the queue is full or the broker is away, this waits, and the job's
+    /// timeout stands still. The error is the right verdict, so pass it on with
+    /// `?`. If this job runs again its follow-ups are published again: give them
+    /// keys so that they keep their ids.
+    pub fn publish<'a, J: Job>(
+        &'a self,
+        job: &J,
+    ) -> impl Future<Output = Result<JobId, JobError>> + Send + use<'a, J> {
+        self.publish_with(job, PublishOptions::new())
+    }
+
+    /// As [`publish`](Self::publish), with a key, a delay or another queue.
+    pub fn publish_with<'a, J: Job>(
+        &'a self,
+        job: &J,
+        options: PublishOptions,
+    ) -> impl Future<Output = Result<JobId, JobError>> + Send + use<'a, J> {
+        let lineage = Lineage { parent_id: Some(self.id()), batch: self.envelope.batch() };
+        let outgoing = Outgoing::within(lineage, J::QUEUE, job, &options);
+        async move {
+            let mut outgoing = outgoing.map_err(JobError::dead_letter)?;
+            outgoing.stamp.traceparent = outgoing.stamp.traceparent.or(self.traceparent.clone());
+            self.patiently(|| self.backend.publish(&outgoing)).await?;
+            Ok(outgoing.id)
+        }
+    }
+
+    async fn patiently<'a, T>(
+        &self,
+        request: impl Fn() -> BoxFuture<'a, Result<T, Setback>>,
+    ) -> Result<T, JobError> {
+        let _pause = self.clock.pause();
+        let mut failures = 0u32;
+        loop {
+            let cause = match request().await {
+                Ok(value) => return Ok(value),
+                Err(Setback::Final(error)) => return Err(error),
+                Err(Setback::Passing(cause)) => cause,
+            };
+            failures = failures.saturating_add(1);
+            let wait = Backoff::RECOVERY.after(failures);
+            tracing::warn!(cause, ?wait, "the job is waiting");
+            if tokio::time::timeout(wait, self.stopping()).await.is_ok() {
+                return Err(JobError::unavailable(cause));
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut context = f.debug_struct("Context");
+        context.field("id", &self.id()).field("attempt", &self.attempt).finish_non_exhaustive()
+    }
+}

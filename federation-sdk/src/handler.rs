@@ -1,0 +1,31 @@
+use federation_core::{Job, JobResult, RetryPolicy};
+
+use crate::Context;
+
+/// Does the work of one queue.
+///
+/// Delivery is at least once, so running a job twice must do no harm.
+///
+/// | The handler | The job | Spends an attempt |
+/// |---|---|---|
+/// | returns `Ok` | is acked | |
+/// | returns any error through `?`, or times out | retries with backoff, then is dead as `exhausted` | yes |
+/// | returns [`retry_after`](crate::JobError::retry_after) | the same, with that wait | yes |
+/// | returns [`snooze`](crate::JobError::snooze) | runs again later | no |
+/// | returns [`unavailable`](crate::JobError::unavailable) | goes back, and the worker holds | no |
+/// | returns [`dead_letter`](crate::JobError::dead_letter) | is dead as `rejected` | |
+/// | panics | is dead as `panicked`; the worker goes on | |
+/// | kills its process five times | is dead as `crashed` | |
+pub trait Handler: Send + Sync + 'static {
+    /// The payload. A job that does not decode into it is dead as `undecodable`.
+    type Job: Job;
+
+    /// Runs one job, on the runtime that runs the worker. It may block its
+    /// thread, but a timeout or a shutdown can drop it only at an `.await`.
+    fn handle(&self, job: Self::Job, ctx: &Context) -> impl Future<Output = JobResult> + Send;
+
+    /// Attempts, backoff and timeout. Read once, when the worker starts.
+    fn policy(&self) -> RetryPolicy {
+        RetryPolicy::default()
+    }
+}

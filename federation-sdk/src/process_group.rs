@@ -1,0 +1,52 @@
+use std::{
+    io,
+    os::unix::process::CommandExt,
+    process::{Child, Command, Stdio},
+};
+
+/// Child processes that do not outlive their job.
+///
+/// Every process in the group, grandchildren included, is killed when this is
+/// dropped or when this process dies, even by SIGKILL. The group is not the
+/// terminal's, so Ctrl-C stops the worker gracefully and spares the job.
+///
+/// ```
+/// let group = federation_sdk::ProcessGroup::new()?;
+/// let mut sleeper = group.adopt(std::process::Command::new("sleep").arg("60")).spawn()?;
+/// drop(group);
+/// assert!(!sleeper.wait()?.success());
+/// # std::io::Result::Ok(())
+/// ```
+#[derive(Debug)]
+pub struct ProcessGroup {
+    /// Leads the group, and kills it when our end of its input closes.
+    watchdog: Child,
+}
+
+impl ProcessGroup {
+    /// Starts an empty group.
+    pub fn new() -> io::Result<Self> {
+        let watchdog = Command::new("/bin/sh")
+            .args(["-c", "trap '' HUP INT TERM; read -r _; kill -9 0"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn()?;
+        Ok(Self { watchdog })
+    }
+
+    /// Makes `command` start in this group. For Tokio's, pass `as_std_mut()`.
+    pub fn adopt<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        command.process_group(self.watchdog.id().cast_signed())
+    }
+}
+
+impl Drop for ProcessGroup {
+    fn drop(&mut self) {
+        let leader = rustix::process::Pid::from_child(&self.watchdog);
+        // Both fail only if the group is gone already.
+        let _ = rustix::process::kill_process_group(leader, rustix::process::Signal::KILL);
+        let _ = self.watchdog.wait();
+    }
+}

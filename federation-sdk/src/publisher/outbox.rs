@@ -1,0 +1,207 @@
+//! The publishing connection: opened on first use, and again whenever it is lost.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use federation_core::{JobId, internal::Backoff};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::{Outgoing, PublishError};
+use crate::{
+    Config, Error,
+    amqp::{Confirm, Dialer, Properties, Sender},
+    route::Route,
+    runtime::lock,
+};
+
+const BLOCKED: &str = "the broker is blocked by a memory or disk alarm";
+const POLL: Duration = Duration::from_millis(50);
+
+/// One publish.
+pub(crate) struct Message<'a> {
+    pub id: JobId,
+    pub route: Route,
+    pub body: &'a [u8],
+    pub properties: Properties,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Origin {
+    /// A new job, or a replayed one. Somebody waits for the answer.
+    Producer,
+    /// A worker's copy of the job that it holds. Once sent it waits out an
+    /// alarm: it will arrive afterwards, so sending another would double it.
+    Worker,
+}
+
+pub(crate) struct Outbox {
+    dialer: Dialer,
+    timeout: Duration,
+    sender: Mutex<Option<Arc<Sender>>>,
+    /// Held by the one publish that reconnects.
+    redial: tokio::sync::Mutex<Redial>,
+    last_error: Mutex<Option<Error>>,
+}
+
+struct Redial {
+    failures: u32,
+    not_before: Instant,
+}
+
+impl Outbox {
+    pub(crate) fn new(config: &Config) -> Self {
+        Self {
+            dialer: Dialer::new(config, "publishing"),
+            timeout: config.publish_timeout,
+            sender: Mutex::default(),
+            redial: Redial { failures: 0, not_before: Instant::now() }.into(),
+            last_error: Mutex::default(),
+        }
+    }
+
+    /// One try, for a first connect that should fail fast.
+    pub(crate) async fn connect(&self) -> Result<Arc<Sender>, Error> {
+        let dialed = self.dialer.dial().await;
+        *lock(&self.last_error) = dialed.as_ref().err().cloned();
+        let sender = Arc::new(Sender::new(dialed?));
+        *lock(&self.sender) = Some(sender.clone());
+        Ok(sender)
+    }
+
+    fn current(&self) -> Option<Arc<Sender>> {
+        lock(&self.sender).clone().filter(|sender| sender.connection.is_open())
+    }
+
+    /// Waits for a connection that can take a publish.
+    async fn usable(&self) -> Arc<Sender> {
+        loop {
+            match self.current() {
+                // lapin would queue the message and send it long after its deadline.
+                Some(sender) if sender.connection.is_blocked() => sleep(POLL).await,
+                Some(sender) => return sender,
+                None => self.reconnect().await,
+            }
+        }
+    }
+
+    async fn reconnect(&self) {
+        let mut redial = self.redial.lock().await;
+        if self.current().is_some() {
+            return;
+        }
+        sleep_until(redial.not_before).await;
+        if let Err(error) = self.connect().await {
+            redial.failures = redial.failures.saturating_add(1);
+            let wait = Backoff::RECOVERY.after(redial.failures);
+            tracing::warn!(%error, ?wait, "cannot reach the broker to publish");
+            redial.not_before = Instant::now() + wait;
+        } else {
+            redial.failures = 0;
+        }
+    }
+
+    pub(crate) async fn publish(&self, job: &Outgoing) -> Result<JobId, PublishError> {
+        self.publish_by(job.route(), job).await
+    }
+
+    pub(crate) async fn publish_by(
+        &self,
+        route: Route,
+        job: &Outgoing,
+    ) -> Result<JobId, PublishError> {
+        let (id, properties) = (job.id, Properties::fresh(job.id, &job.stamp));
+        let message = Message { id, route, body: &job.body, properties, origin: Origin::Producer };
+        self.send(&message).await.map(|()| id)
+    }
+
+    /// Returns once the broker has stored the message, or by the deadline.
+    pub(crate) async fn send(&self, message: &Message<'_>) -> Result<(), PublishError> {
+        let attempt = Mutex::new(Attempt::default());
+        let mut sending = std::pin::pin!(self.try_send(message, &attempt));
+        loop {
+            if let Ok(result) = timeout(self.timeout, &mut sending).await {
+                return result;
+            }
+            let Attempt { sent, on } = lock(&attempt).clone();
+            let blocked = self.current().is_some_and(|sender| sender.connection.is_blocked());
+            if blocked && sent && message.origin == Origin::Worker {
+                tracing::warn!(id = %message.id, "{BLOCKED}: holding the job until it clears");
+                continue;
+            }
+            let cause = match on {
+                _ if blocked => BLOCKED.to_owned(),
+                Some((sender, reads)) if sender.connection.is_open() => {
+                    if sender.connection.reads() == reads {
+                        // Not one byte since we began: let the next publish reconnect.
+                        sender.connection.sever();
+                    }
+                    format!("{} did not answer within {:?}", sender.connection.host(), self.timeout)
+                }
+                _ => lock(&self.last_error)
+                    .as_ref()
+                    .map_or(format!("no connection within {:?}", self.timeout), Error::to_string),
+            };
+            return Err(if sent {
+                PublishError::Unconfirmed { id: message.id, cause }
+            } else {
+                PublishError::NotSent { cause }
+            });
+        }
+    }
+
+    async fn try_send(
+        &self,
+        message: &Message<'_>,
+        attempt: &Mutex<Attempt>,
+    ) -> Result<(), PublishError> {
+        let Message { id, route, body, properties, origin } = message;
+        loop {
+            let sender = self.usable().await;
+            lock(attempt).on = Some((sender.clone(), sender.connection.reads()));
+            let prepared = async {
+                // A wait queue would confirm a job for a missing queue and keep it for ever.
+                if let (Route::Wait(queue, _), Origin::Producer) = (route, origin)
+                    && !sender.has_queue(queue).await?
+                {
+                    return Ok(Err(PublishError::Unroutable { queue: queue.to_string() }));
+                }
+                sender.ready(route.lane()).await.map(Ok)
+            };
+            let channel = match prepared.await {
+                Ok(channel) => channel?,
+                Err(error) => {
+                    *lock(&self.last_error) = Some(error);
+                    lock(attempt).on = None;
+                    sleep(5 * POLL).await;
+                    continue;
+                }
+            };
+            lock(attempt).sent = true;
+            return match channel.publish(route, body, properties).await {
+                Ok(Confirm::Stored) => Ok(()),
+                Ok(Confirm::Unroutable) => {
+                    Err(PublishError::Unroutable { queue: route.destination() })
+                }
+                Ok(Confirm::Refused) => Err(PublishError::Rejected { queue: route.destination() }),
+                Err(error) => Err(PublishError::Unconfirmed { id: *id, cause: error.to_string() }),
+            };
+        }
+    }
+
+    pub(crate) async fn close(&self) {
+        if let Some(sender) = self.current() {
+            sender.connection.close().await;
+        }
+    }
+}
+
+/// How far a publish got, for the error at its deadline.
+#[derive(Clone, Default)]
+struct Attempt {
+    sent: bool,
+    /// The connection, and its count of reads when we came to it.
+    on: Option<(Arc<Sender>, u64)>,
+}

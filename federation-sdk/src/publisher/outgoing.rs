@@ -1,0 +1,60 @@
+use std::time::Duration;
+
+use federation_core::{
+    Envelope, Job, JobId, QueueName,
+    internal::{Draft, fresh_id},
+};
+
+use super::{PublishError, PublishOptions};
+use crate::{identity, route::Route, stamp::Stamp};
+
+/// A job that is encoded and ready to be sent.
+#[derive(Debug, Clone)]
+pub struct Outgoing {
+    pub(crate) id: JobId,
+    pub(crate) queue: QueueName,
+    pub(crate) body: Vec<u8>,
+    pub(crate) delay: Duration,
+    pub(crate) stamp: Stamp,
+}
+
+/// What a job belongs to.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Lineage<'a> {
+    pub parent_id: Option<JobId>,
+    pub batch: Option<&'a str>,
+}
+
+impl Outgoing {
+    /// Wraps `job` in a new envelope.
+    pub fn new<J: Job>(job: &J, options: &PublishOptions) -> Result<Self, PublishError> {
+        Self::within(Lineage::default(), J::QUEUE, job, options)
+    }
+
+    pub(crate) fn within(
+        Lineage { parent_id, batch }: Lineage<'_>,
+        default_queue: &str,
+        job: &impl serde::Serialize,
+        options: &PublishOptions,
+    ) -> Result<Self, PublishError> {
+        let queue: QueueName = options.queue.as_deref().unwrap_or(default_queue).parse()?;
+        let id = options.key.as_ref().map_or_else(fresh_id, |key| JobId::for_key(&queue, key));
+        let draft = Draft { id, queue: &queue, source: Some(&identity::PROGRAM), parent_id, batch };
+        let body = draft.encode(job).map_err(PublishError::unencodable)?;
+        Ok(Self { id, queue, body, delay: options.delay, stamp: Stamp::default() })
+    }
+
+    /// Sends an existing envelope, byte for byte, to the queue that it names.
+    pub fn resend(envelope: &Envelope, delay: Duration) -> Result<Self, PublishError> {
+        let (id, body) = (envelope.id(), envelope.as_json().into());
+        Ok(Self { id, queue: envelope.queue().parse()?, body, delay, stamp: Stamp::default() })
+    }
+
+    pub(crate) fn route(&self) -> Route {
+        if self.delay.is_zero() {
+            Route::Work(self.queue.clone())
+        } else {
+            Route::after(self.delay, &self.queue)
+        }
+    }
+}

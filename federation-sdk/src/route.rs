@@ -1,0 +1,44 @@
+use std::time::Duration;
+
+use federation_core::{
+    Domain, QueueName,
+    internal::{Hop, Lane},
+};
+
+/// Where a message is published to.
+#[derive(Debug, Clone)]
+pub(crate) enum Route {
+    Work(QueueName),
+    /// To a wait queue, and from there to this work queue.
+    Wait(QueueName, Hop),
+    Dead(Domain),
+}
+
+impl Route {
+    pub(crate) fn after(wait: Duration, queue: &QueueName) -> Self {
+        Self::Wait(queue.clone(), Hop::first_of(wait))
+    }
+
+    pub(crate) fn lane(&self) -> Lane {
+        match self {
+            Self::Work(_) => Lane::Work,
+            Self::Wait(..) => Lane::Wait,
+            Self::Dead(_) => Lane::Dead,
+        }
+    }
+
+    pub(crate) fn routing_key(&self) -> String {
+        match self {
+            Self::Work(queue) | Self::Wait(queue, _) => queue.to_string(),
+            Self::Dead(domain) => domain.dlq(),
+        }
+    }
+
+    /// The queue that takes the message first.
+    pub(crate) fn destination(&self) -> String {
+        match self {
+            Self::Wait(queue, hop) => hop.tier.queue(&queue.domain()),
+            Self::Work(_) | Self::Dead(_) => self.routing_key(),
+        }
+    }
+}

@@ -1,0 +1,41 @@
+use std::io::IsTerminal;
+
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+
+use crate::{Error, config::Variables};
+
+/// Logging for a program that has no `tracing` subscriber of its own.
+///
+/// Logs go to standard error. `RUST_LOG` filters them (default `info`), and
+/// `FEDERATION_LOG_FORMAT` is `text` or `json`.
+#[derive(Debug)]
+#[must_use = "keep it until the program ends"]
+pub struct Telemetry {}
+
+impl Telemetry {
+    /// Installs the global subscriber.
+    pub fn init() -> Result<Self, Error> {
+        let variables = Variables::load()?;
+        let filter = variables.get("RUST_LOG").unwrap_or("info".into());
+        let mut targets: Targets =
+            filter.parse().map_err(|error| Error::config(format!("RUST_LOG: {error}")))?;
+        if !filter.contains("lapin") {
+            // The SDK reports the same faults, with their remedy.
+            targets = targets.with_target("lapin", LevelFilter::OFF);
+        }
+        let logs = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
+        let logs = match variables.get("FEDERATION_LOG_FORMAT").as_deref() {
+            None | Some("text") => {
+                logs.with_ansi(std::io::stderr().is_terminal()).with_target(false).boxed()
+            }
+            Some("json") => logs.json().flatten_event(true).with_span_list(false).boxed(),
+            Some(_) => return Err(Error::config("FEDERATION_LOG_FORMAT must be text or json")),
+        };
+        tracing_subscriber::registry()
+            .with(logs.with_filter(targets))
+            .try_init()
+            .map_err(|error| Error::config(format!("cannot set up logging: {error}")))?;
+        Ok(Self {})
+    }
+}

@@ -1,0 +1,60 @@
+use std::fmt;
+
+use tempfile::TempDir;
+
+use super::{
+    postgres::Postgres,
+    server::{Lifetime, Server},
+};
+use crate::Error;
+
+/// A real, empty Postgres for integration tests, on loopback, in a temporary
+/// folder. It runs the installed server, and ends when this is dropped or the
+/// test process dies.
+pub struct TestDatabase {
+    postgres: Postgres,
+    server: Option<Server>,
+    _folder: TempDir,
+}
+
+impl TestDatabase {
+    /// Blocks until the server is up.
+    pub fn start() -> Result<Self, Error> {
+        let folder = TempDir::with_prefix("federation-").map_err(Error::system("make a folder"))?;
+        let postgres = Postgres::new(&folder.path().join("postgres"))?;
+        let mut database = Self { postgres, server: None, _folder: folder };
+        database.restart().map(|()| database)
+    }
+
+    /// The URL, with its password.
+    pub fn url(&self) -> String {
+        self.postgres.url()
+    }
+
+    /// Stops the server and cuts its clients off. Its data stays.
+    pub fn stop(&mut self) {
+        if let Some(server) = self.server.take() {
+            server.stop();
+        }
+    }
+
+    /// Stops the server if it runs, and starts it again on the same port and data.
+    pub fn restart(&mut self) -> Result<(), Error> {
+        self.stop();
+        self.server = Some(self.postgres.start(Lifetime::Tethered)?);
+        Ok(())
+    }
+}
+
+impl Drop for TestDatabase {
+    fn drop(&mut self) {
+        self.stop();
+        self.postgres.remove();
+    }
+}
+
+impl fmt::Debug for TestDatabase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TestDatabase").finish_non_exhaustive()
+    }
+}

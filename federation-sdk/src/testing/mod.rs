@@ -1,0 +1,15 @@
+//! Tools for an author's own tests. Needs feature `testing`.
+//!
+//! [`Harness`] runs a handler with no broker. [`TestBroker`] starts a real one,
+//! and [`TestDatabase`] a real Postgres.
+
+mod broker;
+mod database;
+mod harness;
+pub(crate) mod postgres;
+pub(crate) mod node;
+pub(crate) mod server;
+
+pub use broker::TestBroker;
+pub use database::TestDatabase;
+pub use harness::{Harness, Report};

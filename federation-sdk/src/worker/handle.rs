@@ -1,0 +1,107 @@
+use std::{fmt, sync::Arc};
+
+use tokio::{sync::watch, time::Instant};
+
+/// The state of a worker's connection to the broker.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[non_exhaustive]
+pub enum ConnectionState {
+    /// The worker has not connected yet, or has ended.
+    #[default]
+    Disconnected,
+    /// Connected, and its queues exist.
+    Connected,
+    /// It lost its connection or its queue, and is trying to get them back.
+    Reconnecting,
+}
+
+impl fmt::Display for ConnectionState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Disconnected => "disconnected",
+            Self::Connected => "connected",
+            Self::Reconnecting => "reconnecting",
+        })
+    }
+}
+
+/// What the application has asked of a worker.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Orders {
+    pub paused: bool,
+    /// When it was first asked to stop.
+    pub stop: Option<Instant>,
+    /// Stop without waiting for the job in hand.
+    pub at_once: bool,
+}
+
+/// Steers a [`Worker`](crate::Worker) from elsewhere. Every call returns at
+/// once, with no round trip to the broker.
+#[derive(Debug, Clone)]
+pub struct WorkerHandle(Arc<Shared>);
+
+#[derive(Debug, Default)]
+struct Shared {
+    orders: watch::Sender<Orders>,
+    state: watch::Sender<ConnectionState>,
+}
+
+impl WorkerHandle {
+    pub(crate) fn new() -> Self {
+        Self(Arc::default())
+    }
+
+    /// Takes no new job until [`resume`](Self::resume). The job in hand
+    /// finishes. A pause holds across reconnects.
+    pub fn pause(&self) {
+        self.0.orders.send_modify(|orders| orders.paused = true);
+    }
+
+    /// Takes jobs again.
+    pub fn resume(&self) {
+        self.0.orders.send_modify(|orders| orders.paused = false);
+    }
+
+    /// Whether a pause was asked for.
+    pub fn is_paused(&self) -> bool {
+        self.0.orders.borrow().paused
+    }
+
+    /// Takes no new job, and ends the worker after the job in hand or its grace.
+    pub fn stop(&self) {
+        self.0.orders.send_modify(|orders| _ = orders.stop.get_or_insert_with(Instant::now));
+    }
+
+    /// Ends the worker now. The job in hand goes back with no attempt spent.
+    pub fn stop_now(&self) {
+        self.stop();
+        self.0.orders.send_modify(|orders| orders.at_once = true);
+    }
+
+    /// The state of the connection.
+    pub fn connection_state(&self) -> ConnectionState {
+        *self.0.state.borrow()
+    }
+
+    /// Connected and not stopping. A paused or holding worker is still ready.
+    pub fn is_ready(&self) -> bool {
+        self.connection_state() == ConnectionState::Connected && !self.is_stopping()
+    }
+
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.0.orders.borrow().stop.is_some()
+    }
+
+    pub(crate) async fn stopping(&self) {
+        // We hold the sender, so waiting cannot fail.
+        let _ = self.orders().wait_for(|orders| orders.stop.is_some()).await;
+    }
+
+    pub(super) fn orders(&self) -> watch::Receiver<Orders> {
+        self.0.orders.subscribe()
+    }
+
+    pub(super) fn set_state(&self, state: ConnectionState) {
+        self.0.state.send_replace(state);
+    }
+}

@@ -1,0 +1,93 @@
+//! The tap on the queue: open while the worker wants a job, on whichever
+//! session the keeper has.
+
+use std::{future::pending, time::Duration};
+
+use tokio::{sync::watch, time::timeout};
+
+use super::{keeper::Link, observer::Observer};
+use crate::{
+    Error, ErrorKind, Event,
+    amqp::{Delivery, Subscription},
+};
+
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(super) struct Intake {
+    links: watch::Receiver<Option<Link>>,
+    /// The session on which we have not failed yet.
+    link: Option<Link>,
+    subscription: Option<Subscription>,
+    observer: Observer,
+    sessions: u64,
+}
+
+impl Intake {
+    pub(super) fn new(links: watch::Receiver<Option<Link>>, observer: Observer) -> Self {
+        Self { links, link: None, subscription: None, observer, sessions: 0 }
+    }
+
+    /// How many sessions there have been.
+    pub(super) fn sessions(&self) -> u64 {
+        self.sessions
+    }
+
+    /// Subscribes if there is a session. Call it only with no job in hand.
+    pub(super) async fn open(&mut self) {
+        if let (Some(link), None) = (&self.link, &self.subscription) {
+            match link.session.subscribe().await {
+                Ok(subscription) => self.subscription = Some(subscription),
+                Err(error) => self.fail(error),
+            }
+        }
+    }
+
+    /// Unsubscribes, and returns a job that was already on its way.
+    pub(super) async fn close(&mut self) -> Option<Delivery> {
+        let cancelled = timeout(CANCEL_TIMEOUT, self.subscription.take()?.cancel()).await;
+        let silent = |_| Err(Error::new(ErrorKind::Timeout, "no answer to a cancel within 5 s"));
+        match cancelled.unwrap_or_else(silent) {
+            Ok(mut late) => late.pop(),
+            Err(error) => {
+                self.observer.emit(Event::CancelFailed { error: error.to_string() });
+                self.fail(error);
+                None
+            }
+        }
+    }
+
+    /// The next job, or `None` when the session has changed. Safe to drop.
+    pub(super) async fn next(&mut self) -> Option<Delivery> {
+        let delivered = async {
+            match &mut self.subscription {
+                Some(subscription) => subscription.next().await,
+                None => pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            Ok(()) = self.links.changed() => {
+                self.subscription = None;
+                self.link = self.links.borrow_and_update().clone();
+                self.sessions += u64::from(self.link.is_some());
+                None
+            }
+            delivered = delivered => delivered.map_err(|error| self.fail(error)).ok(),
+        }
+    }
+
+    fn fail(&mut self, error: Error) {
+        self.subscription = None;
+        if let Some(link) = self.link.take() {
+            link.fail(error);
+        }
+    }
+
+    /// Closes the connection, so that the last ack is on its way before we exit.
+    pub(super) async fn hang_up(self) {
+        let link = self.links.borrow().clone();
+        if let Some(link) = link {
+            link.session.connection.close().await;
+        }
+    }
+}
