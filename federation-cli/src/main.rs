@@ -1,2 +1,69 @@
-//! x
-fn main() {}
+//! `fedctl`: the operator's tool for Federation work queues.
+
+mod commands;
+mod definitions;
+mod input;
+mod inspect;
+mod management;
+mod output;
+mod ranges;
+mod selection;
+
+use std::{io, process::ExitCode};
+
+use clap::Parser;
+
+/// Operates Federation work queues on RabbitMQ.
+///
+/// The broker comes from AMQP_URL, in the environment or in .env. Results go to
+/// standard output, and progress to standard error. Exit status: 0 fine,
+/// 1 failed or found a problem, 2 wrong usage.
+#[derive(Parser)]
+#[command(name = "fedctl", version)]
+#[command(
+    after_help = "Example:\n  fedctl dev up && fedctl publish ocr.jobs jobs.csv && fedctl status"
+)]
+struct Cli {
+    /// Print results as JSON
+    #[arg(long, global = true, display_order = 100)]
+    json: bool,
+    #[command(subcommand)]
+    command: commands::Command,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let Cli { json, command } = Cli::parse();
+    let form = if json { output::Form::Json } else { output::Form::Text };
+    command.run(form).await.unwrap_or_else(|error| {
+        // The reader of our output has seen enough, as `head` does.
+        if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        output::tell(format!("error: {error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    fn check(command: &clap::Command) {
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        assert!(help.contains("Example"), "{} has no example", command.get_name());
+        command.get_subcommands().for_each(check);
+    }
+
+    #[test]
+    fn every_command_has_an_example() {
+        super::Cli::command().debug_assert();
+        check(&super::Cli::command());
+    }
+}

@@ -12,6 +12,7 @@ use crate::{Config, Error, JobId, PublishError, Publisher, amqp};
 pub use crate::{
     config::{Endpoint, HEARTBEAT_SEC, Variables},
     publisher::{Outgoing, WINDOW},
+    tls::choose_tls_provider,
 };
 
 /// The broker's nodes. There is at least one.

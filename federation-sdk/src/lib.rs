@@ -38,6 +38,7 @@ mod stamp;
 mod telemetry;
 #[cfg(feature = "testing")]
 pub mod testing;
+mod tls;
 mod worker;
 
 pub use atomic_file::AtomicFile;

@@ -92,6 +92,7 @@ async fn open(endpoint: Endpoint, config: Config, name: String) -> Result<Connec
 
     let mut stream = AsyncTcpStream::Plain(tcp);
     if endpoint.tls {
+        crate::tls::choose_tls_provider();
         let extra = config.ca_file.as_ref().map(std::fs::read_to_string).transpose();
         let extra =
             extra.map_err(|error| Error::config(format!("cannot read AMQP_CA_FILE: {error}")))?;

@@ -44,10 +44,10 @@ impl Outgoing {
         Ok(Self { id, queue, body, delay: options.delay, stamp: Stamp::default() })
     }
 
-    /// Sends an existing envelope, byte for byte, to the queue that it names.
-    pub fn resend(envelope: &Envelope, delay: Duration) -> Result<Self, PublishError> {
+    /// Sends an existing envelope, byte for byte, to `queue`.
+    pub fn resend(envelope: &Envelope, queue: QueueName, delay: Duration) -> Self {
         let (id, body) = (envelope.id(), envelope.as_json().into());
-        Ok(Self { id, queue: envelope.queue().parse()?, body, delay, stamp: Stamp::default() })
+        Self { id, queue, body, delay, stamp: Stamp::default() }
     }
 
     pub(crate) fn route(&self) -> Route {

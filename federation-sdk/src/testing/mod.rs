@@ -6,8 +6,8 @@
 mod broker;
 mod database;
 mod harness;
-pub(crate) mod postgres;
 pub(crate) mod node;
+pub(crate) mod postgres;
 pub(crate) mod server;
 
 pub use broker::TestBroker;

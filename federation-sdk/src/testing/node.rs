@@ -202,9 +202,12 @@ impl Node {
             self.epmd.insert(epmd).wait_until(|| listens(epmd_port))?;
         }
         let mut command = self.tool("rabbitmq-server");
-        let started = Server::spawn(&mut command, &self.folder, SERVER, self.lifetime).and_then(|server| {
-            self.server.insert(server).wait_until(|| listens(management_port) && listens(amqp_port))
-        });
+        let started =
+            Server::spawn(&mut command, &self.folder, SERVER, self.lifetime).and_then(|server| {
+                self.server
+                    .insert(server)
+                    .wait_until(|| listens(management_port) && listens(amqp_port))
+            });
         if started.is_err() {
             self.epmd.iter_mut().for_each(Server::kill);
         }

@@ -113,7 +113,8 @@ fn find_tools() -> Result<PathBuf, Error> {
     let path = env::var_os("PATH").unwrap_or_default();
     let mut folders = debian.into_iter().rev().chain(env::split_paths(&path));
     folders.find(|folder| folder.join("initdb").is_file()).ok_or_else(|| {
-        let text = "Postgres was not found: install it (apt install postgresql), or put initdb on PATH";
+        let text =
+            "Postgres was not found: install it (apt install postgresql), or put initdb on PATH";
         Error::new(ErrorKind::System, text)
     })
 }

@@ -1,0 +1,21 @@
+use std::{io::Write, process::ExitCode};
+
+use anyhow::Result;
+use clap::CommandFactory;
+
+/// Print a completion script for your shell
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  source <(fedctl completions bash)")]
+pub struct Completions {
+    shell: clap_complete::Shell,
+}
+
+impl Completions {
+    pub fn run(self) -> Result<ExitCode> {
+        // Straight to a closed pipe, the generator would panic.
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut crate::Cli::command(), "fedctl", &mut script);
+        std::io::stdout().write_all(&script)?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

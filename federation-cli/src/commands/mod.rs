@@ -1,0 +1,44 @@
+mod completions;
+mod dev;
+mod dlq;
+mod doctor;
+mod publish;
+mod replay;
+mod status;
+mod topology;
+mod work;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::output::Form;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    Dev(dev::Dev),
+    Topology(topology::Topology),
+    Publish(publish::Publish),
+    Work(work::Work),
+    Status(status::Status),
+    Doctor(doctor::Doctor),
+    Dlq(dlq::Dlq),
+    ReplayDlq(replay::Replay),
+    Completions(completions::Completions),
+}
+
+impl Command {
+    pub async fn run(self, form: Form) -> Result<ExitCode> {
+        match self {
+            Self::Dev(command) => command.run(form),
+            Self::Topology(command) => command.run(form).await,
+            Self::Publish(command) => command.run(form).await,
+            Self::Work(command) => command.run().await,
+            Self::Status(command) => command.run(form).await,
+            Self::Doctor(command) => command.run(form).await,
+            Self::Dlq(command) => command.run(form).await,
+            Self::ReplayDlq(command) => command.run(form).await,
+            Self::Completions(command) => command.run(),
+        }
+    }
+}

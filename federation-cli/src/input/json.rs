@@ -1,0 +1,126 @@
+//! JSON Lines and JSON arrays, a record at a time. Values are never parsed
+//! into numbers, so every digit stays.
+
+use std::io::{BufRead, Read};
+
+use anyhow::{Result, bail};
+use serde_json::value::RawValue;
+
+use super::{MAX_RECORD_BYTES, NOT_UTF8, Sink};
+
+fn too_long(line: u64) -> anyhow::Error {
+    anyhow::anyhow!("line {line}: the record is over the limit of 8 MiB")
+}
+
+/// Gives each line that is not blank, without the white space around it.
+pub(super) fn read_lines(mut input: impl BufRead, sink: Sink<'_>) -> Result<()> {
+    for line in 1.. {
+        let mut bytes = Vec::new();
+        match input.by_ref().take(MAX_RECORD_BYTES as u64).read_until(b'\n', &mut bytes)? {
+            0 => break,
+            MAX_RECORD_BYTES => return Err(too_long(line)),
+            _ => {}
+        }
+        // Files that were joined have a byte-order mark at each seam.
+        let trim = |text: String| text.trim_start_matches('\u{feff}').trim().to_owned();
+        match String::from_utf8(bytes).map(trim) {
+            Ok(text) if text.is_empty() => {}
+            text => sink((line, text.map_err(|_| NOT_UTF8.into())))?,
+        }
+    }
+    Ok(())
+}
+
+/// Tells the bytes of strings from those of the structure.
+#[derive(Default)]
+struct Lexer {
+    in_string: bool,
+    escaped: bool,
+}
+
+impl Lexer {
+    fn is_structure(&mut self, byte: u8) -> bool {
+        let was_inside = self.in_string;
+        if byte == b'"' && !self.escaped {
+            self.in_string = !self.in_string;
+        }
+        self.escaped = was_inside && byte == b'\\' && !self.escaped;
+        !was_inside && !self.in_string
+    }
+}
+
+/// Checks a value and removes the white space between its tokens.
+pub(super) fn compact(text: &str) -> Result<String, String> {
+    if let Err(error) = serde_json::from_str::<&RawValue>(text) {
+        let what = error.to_string();
+        let what = what.split(" at line ").next().unwrap_or_default();
+        return Err(match error.line() {
+            0 | 1 => format!("not valid JSON: {what} at column {}", error.column()),
+            line => format!("not valid JSON: {what}, {} lines further down", line - 1),
+        });
+    }
+    let mut lexer = Lexer::default();
+    let kept =
+        text.bytes().filter(|byte| !(lexer.is_structure(*byte) && byte.is_ascii_whitespace()));
+    String::from_utf8(kept.collect()).map_err(|_| NOT_UTF8.into())
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Start,
+    /// The document is a run of values, as `jq` prints them.
+    Sequence,
+    Array,
+    AfterArray,
+}
+
+/// Gives the elements of an array, or each value of a document that is none.
+pub(super) fn read_document(input: impl BufRead, sink: Sink<'_>) -> Result<()> {
+    let mut give = |line: u64, value: &mut Vec<u8>| {
+        let text = String::from_utf8(std::mem::take(value)).map_err(|_| NOT_UTF8.to_owned());
+        sink((line, text.and_then(|text| compact(&text))))
+    };
+    let (mut lexer, mut place, mut depth) = (Lexer::default(), Place::Start, 0usize);
+    let (mut value, mut line, mut first_line) = (Vec::new(), 1, 1);
+    for byte in input.bytes() {
+        let byte = byte?;
+        let is_structure = lexer.is_structure(byte);
+        line += u64::from(byte == b'\n');
+        match (place, byte) {
+            _ if value.is_empty() && byte.is_ascii_whitespace() => {}
+            (Place::Start, b'[') => place = Place::Array,
+            (Place::AfterArray, _) => {
+                bail!(
+                    "line {line}: more follows the array: if each line is a job, give --format jsonl"
+                )
+            }
+            (Place::Array, b']') if value.is_empty() => place = Place::AfterArray,
+            (Place::Array, b',') if value.is_empty() => {
+                bail!("line {line}: a comma with no record before it")
+            }
+            (Place::Array, b',' | b']') if is_structure && depth == 0 => {
+                give(first_line, &mut value)?;
+                place = if byte == b']' { Place::AfterArray } else { place };
+            }
+            (Place::Sequence, b'\n') if depth == 0 => give(first_line, &mut value)?,
+            _ if value.len() >= MAX_RECORD_BYTES => return Err(too_long(first_line)),
+            _ => {
+                place = if place == Place::Start { Place::Sequence } else { place };
+                first_line = if value.is_empty() { line } else { first_line };
+                value.push(byte);
+                match byte {
+                    b'{' | b'[' if is_structure => depth += 1,
+                    b'}' | b']' if is_structure => depth = depth.saturating_sub(1),
+                    _ => {}
+                }
+            }
+        }
+    }
+    if !value.is_empty() {
+        give(first_line, &mut value)?;
+    }
+    if place == Place::Array {
+        bail!("line {line}: the array has no closing ]: the file may be cut short");
+    }
+    Ok(())
+}

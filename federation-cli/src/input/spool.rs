@@ -1,0 +1,96 @@
+//! Checked records, in a temporary file: standard input can be read only once,
+//! and a large file must not be held in memory.
+
+use std::{
+    fs::File,
+    io::{BufRead, BufReader, BufWriter, Seek, Write},
+    path::Path,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use federation_sdk::{Envelope, Job, PublishError, PublishOptions, internal::Outgoing};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::{Faults, Sink};
+
+/// Any JSON, with every digit as it was written.
+#[derive(Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Payload(pub Box<RawValue>);
+
+impl Job for Payload {
+    /// The queue is always named on the command line.
+    const QUEUE: &'static str = "";
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Record {
+    Payload { queue: String, key: Option<String>, payload: Payload },
+    Envelope { queue: String, body: String },
+}
+
+impl Record {
+    /// Where a payload goes, and under which key.
+    pub fn options(&self) -> PublishOptions {
+        let (Self::Payload { queue, .. } | Self::Envelope { queue, .. }) = self;
+        let options = PublishOptions::new().with_queue(queue);
+        match self {
+            Self::Payload { key: Some(key), .. } => options.with_key(key),
+            _ => options,
+        }
+    }
+
+    pub fn outgoing(&self, delay: Duration) -> Result<Outgoing> {
+        Ok(match self {
+            Self::Payload { payload, .. } => {
+                Outgoing::new(payload, &self.options().with_delay(delay))?
+            }
+            Self::Envelope { queue, body } => {
+                let queue = queue.parse().map_err(PublishError::from)?;
+                Outgoing::resend(&Envelope::decode(body.as_bytes())?, queue, delay)
+            }
+        })
+    }
+}
+
+pub struct Spool {
+    file: File,
+    pub count: u64,
+    /// The size of the largest record.
+    pub largest: usize,
+}
+
+impl Spool {
+    /// Lets `read` find the records' texts, and makes each into a record that can be sent.
+    pub(super) fn fill(
+        path: &Path,
+        make: impl Fn(String) -> Result<Record, String>,
+        read: impl FnOnce(Sink<'_>) -> Result<()>,
+    ) -> Result<Self> {
+        const NO_ROOM: &str = "cannot write a temporary file: set TMPDIR to a folder with room";
+        let mut file = BufWriter::new(tempfile::tempfile().context(NO_ROOM)?);
+        let (mut faults, mut count, mut largest) = (Faults::default(), 0, 0);
+        let sendable = |record: Record| match record.outgoing(Duration::ZERO) {
+            Ok(_) => Ok(record),
+            Err(error) => Err(error.to_string()),
+        };
+        let ended = read(&mut |(line, text)| match text.and_then(&make).and_then(sendable) {
+            Ok(record) => {
+                let text = serde_json::to_string(&record)?;
+                (count, largest) = (count + 1, largest.max(text.len()));
+                writeln!(file, "{text}").context(NO_ROOM)
+            }
+            Err(fault) => faults.add(line, &fault),
+        });
+        faults.conclude(path, ended)?;
+        let mut file = file.into_inner().context(NO_ROOM)?;
+        file.rewind()?;
+        Ok(Self { file, count, largest })
+    }
+
+    pub fn records(self) -> impl Iterator<Item = Result<Record>> {
+        BufReader::new(self.file).lines().map(|line| Ok(serde_json::from_str(&line?)?))
+    }
+}

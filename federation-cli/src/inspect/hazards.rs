@@ -1,0 +1,112 @@
+//! Settings under which the broker would discard a job, whatever the definitions say.
+
+use std::time::Duration;
+
+use federation_sdk::internal::{DLQ_DELIVERY_LIMIT, Lane, Queue, Role};
+
+use super::{
+    APPLY, Check, Finding, Shape,
+    shape::{Setting, is_quorum},
+};
+use crate::output::span;
+
+pub fn hazards(live: &Shape) -> Vec<Finding> {
+    let check = |queue: &Queue| match Role::of(&queue.name) {
+        Some(Role::Work(_)) if live.is_work_queue(&queue.name) => {
+            drops_oldest(live, queue).into_iter().chain(dead_letter_route(live, queue)).collect()
+        }
+        Some(Role::Dlq(_)) => dlq(live, queue),
+        Some(Role::Wait(_)) => wait_queue(live, queue).into_iter().collect(),
+        _ => Vec::new(),
+    };
+    live.queues.iter().flat_map(check).collect()
+}
+
+fn remedy(setting: &Setting<'_>) -> String {
+    match setting.policy {
+        Some(policy) => format!(
+            "it comes from policy {}: {APPLY}; if it stays, narrow that policy's pattern",
+            policy.name
+        ),
+        None => {
+            "it is an argument of the queue, which no policy can lift: export or drain the queue, \
+                 delete it, and run `fedctl topology apply`"
+                .to_owned()
+        }
+    }
+}
+
+fn cap<'a>(live: &'a Shape, queue: &'a Queue) -> Option<(String, Setting<'a>)> {
+    [("max-length", "jobs"), ("max-length-bytes", "bytes")].into_iter().find_map(|(key, unit)| {
+        live.limit(queue, key).map(|(most, setting)| (format!("{most} {unit}"), setting))
+    })
+}
+
+fn refuses_when_full(live: &Shape, queue: &Queue) -> bool {
+    live.choice(queue, "overflow").is_some_and(|overflow| overflow.starts_with("reject-publish"))
+}
+
+fn drops_oldest(live: &Shape, queue: &Queue) -> Option<Finding> {
+    let (most, setting) = cap(live, queue).filter(|_| !refuses_when_full(live, queue))?;
+    let fault = format!(
+        "at {most} the queue drops its oldest jobs, because its overflow is not reject-publish"
+    );
+    Some(Finding::new(Check::DropsOldest, &queue.name, fault, remedy(&setting)))
+}
+
+fn dead_letter_route(live: &Shape, queue: &Queue) -> Option<Finding> {
+    let key = live.choice(queue, "dead-letter-routing-key").unwrap_or(&queue.name);
+    let fault = match live.choice(queue, "dead-letter-exchange") {
+        None => "the queue has no dead-letter route, so a job that expires is discarded".to_owned(),
+        Some(name) => {
+            let exchange = live.exchanges.iter().find(|exchange| exchange.name == name);
+            let is_direct = exchange.is_none_or(|exchange| exchange.kind == "direct");
+            let routes = live
+                .bindings
+                .iter()
+                .any(|it| it.source == name && (!is_direct || it.routing_key == key));
+            (!routes).then(|| format!("the dead-letter route leads nowhere: exchange {name:?} has no binding for {key}"))?
+        }
+    };
+    let remedy =
+        format!("{APPLY}; if the queue's own arguments are wrong, drain and delete it first");
+    Some(Finding::new(Check::DeadLetterRoute, &queue.name, fault, remedy))
+}
+
+fn dlq(live: &Shape, queue: &Queue) -> Vec<Finding> {
+    let finding = |check, fault: String, setting: &Setting<'_>| {
+        Finding::new(check, &queue.name, fault, remedy(setting))
+    };
+    let mut findings = Vec::new();
+    for (key, what) in [("message-ttl", "its jobs"), ("expires", "itself, with all its jobs,")] {
+        if let Some((ms, setting)) = live.limit(queue, key) {
+            let after = span(Duration::from_millis(ms.unsigned_abs()));
+            findings.push(finding(
+                Check::DlqExpires,
+                format!("the DLQ expires {what} after {after}"),
+                &setting,
+            ));
+        }
+    }
+    if let Some((most, setting)) = cap(live, queue) {
+        findings.push(finding(Check::DlqCapped, format!("the DLQ is capped at {most}"), &setting));
+    }
+    let unset = (20, Setting { value: &serde_json::Value::Null, policy: None });
+    let (limit, setting) = live.limit(queue, "delivery-limit").unwrap_or(unset);
+    if is_quorum(queue) && limit < DLQ_DELIVERY_LIMIT as i64 {
+        let fault = format!("looking at the DLQ can drop its jobs: its delivery limit is {limit}");
+        findings.push(finding(Check::DlqDeliveryLimit, fault, &setting));
+    }
+    findings
+}
+
+fn wait_queue(live: &Shape, queue: &Queue) -> Option<Finding> {
+    let is_safe = is_quorum(queue)
+        && refuses_when_full(live, queue)
+        && live.choice(queue, "dead-letter-strategy") == Some("at-least-once")
+        && live.choice(queue, "dead-letter-exchange") == Some(Lane::Work.exchange());
+    let fault =
+        "a retry that comes due can be lost: the wait queue does not dead-letter at least once";
+    let remedy = format!("{APPLY}, and check that no policy outranks federation-wait");
+    (!is_safe).then(|| Finding::new(Check::WaitQueue, &queue.name, fault, remedy))
+}

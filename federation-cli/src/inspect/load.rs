@@ -1,0 +1,128 @@
+//! How busy each queue is, and whether its backlog will clear.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::Result;
+use federation_sdk::internal::Counter;
+use serde::Deserialize;
+
+use super::{Check, Finding, Shape};
+use crate::{
+    management::Management,
+    output::{counted, span},
+};
+
+/// A rate is taken over the shortest time that holds this many jobs, so that it
+/// is fresh for quick jobs and steady for slow ones.
+const ENOUGH_JOBS: f64 = 20.0;
+const LEAST_SPAN_MS: f64 = 15_000.0;
+const QUERY: &str = "msg_rates_age=3600&msg_rates_incr=5\
+    &columns=name,exclusive,messages_unacknowledged,messages_dlx,message_stats.ack_details.samples";
+
+/// A queue's statistics. A new queue has none: absent is unknown, not 0.
+#[derive(Deserialize)]
+pub struct Load {
+    name: String,
+    #[serde(default)]
+    exclusive: bool,
+    #[serde(rename = "messages_unacknowledged")]
+    pub running: Option<u64>,
+    /// Jobs that a wait queue keeps because their work queue is full or missing.
+    #[serde(rename = "messages_dlx")]
+    pub overdue: Option<u64>,
+    #[serde(default)]
+    message_stats: serde_json::Value,
+}
+
+#[derive(Deserialize)]
+struct Sample {
+    #[serde(rename = "sample")]
+    acks: f64,
+    #[serde(rename = "timestamp")]
+    ms: f64,
+}
+
+impl Load {
+    pub async fn fetch(api: &Management, patience: Duration) -> Result<BTreeMap<String, Self>> {
+        let loads: Vec<Self> = api.get_within(patience, &["queues", &api.vhost], QUERY).await?;
+        Ok(loads
+            .into_iter()
+            .filter(|load| !load.exclusive)
+            .map(|load| (load.name.clone(), load))
+            .collect())
+    }
+
+    /// Jobs settled a second.
+    pub fn rate(&self) -> Option<f64> {
+        rate(&Vec::deserialize(&self.message_stats["ack_details"]["samples"]).ok()?)
+    }
+}
+
+/// `samples` are running totals, newest first.
+fn rate(samples: &[Sample]) -> Option<f64> {
+    let (newest, oldest) = (samples.first()?, samples.last()?);
+    let is_enough =
+        |it: &&Sample| newest.acks - it.acks >= ENOUGH_JOBS && newest.ms - it.ms >= LEAST_SPAN_MS;
+    // The time before the first job does not count.
+    let start = samples.iter().find(|it| is_enough(it) || it.acks <= oldest.acks)?;
+    let seconds = (newest.ms - start.ms) / 1000.0;
+    Some(if seconds > 0.0 { (newest.acks - start.acks).max(0.0) / seconds } else { 0.0 })
+}
+
+pub fn time_to_drain(jobs: u64, rate: Option<f64>) -> Option<Duration> {
+    let seconds = if jobs == 0 { 0.0 } else { jobs as f64 / rate? };
+    Duration::try_from_secs_f64(seconds.ceil()).ok()
+}
+
+pub async fn backlogs(live: &Shape, api: &Management, counter: &Counter) -> Result<Vec<Finding>> {
+    let loads = Load::fetch(api, Duration::from_secs(30)).await?;
+    let mut findings = Vec::new();
+    for queue in live.queues.iter().filter(|queue| live.is_work_queue(&queue.name)) {
+        let Some((ready @ 1.., workers)) = counter.count(&queue.name).await? else { continue };
+        let drain = time_to_drain(ready.into(), loads.get(&queue.name).and_then(Load::rate));
+        let ttl = live
+            .limit(queue, "message-ttl")
+            .map(|(ms, _)| Duration::from_millis(ms.unsigned_abs()));
+        let backlog = counted(ready, "job");
+        if workers == 0 {
+            let fault = format!("a backlog of {backlog} has no worker");
+            let remedy =
+                "start a worker; one that is paused, or holding for a dependency, does not count";
+            findings.push(Finding::new(Check::NoWorker, &queue.name, fault, remedy));
+        } else if let Some((drain, ttl)) = drain.zip(ttl).filter(|(drain, ttl)| drain > ttl) {
+            let fault = format!(
+                "a backlog of {backlog} will take {} to drain, and its TTL is {}",
+                span(drain),
+                span(ttl)
+            );
+            let needed = (f64::from(workers) * drain.div_duration_f64(ttl)).ceil();
+            let remedy = format!(
+                "run {needed} workers, or load such jobs with `fedctl batch submit`; expired jobs go to the DLQ"
+            );
+            findings.push(Finding::new(Check::Backlog, &queue.name, fault, remedy));
+        }
+    }
+    Ok(findings)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rate_of(totals: impl IntoIterator<Item = u32>) -> Option<f64> {
+        let samples = totals
+            .into_iter()
+            .zip(0..)
+            .map(|(acks, age)| Sample { acks: acks.into(), ms: f64::from(age) * -5000.0 });
+        rate(&samples.collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn a_rate_suits_quick_and_slow_jobs() {
+        assert_eq!(rate_of([900, 800, 700, 600, 0, 0]), Some(20.0));
+        assert_eq!(rate_of([100, 0, 0, 0, 0]), Some(20.0));
+        assert_eq!(rate_of((0..=200).map(|age| (200 - age) / 100)), Some(2.0 / 505.0));
+        assert_eq!((rate_of([7, 7, 7]), rate_of([])), (Some(0.0), None));
+        assert_eq!(time_to_drain(5, Some(0.0)), None);
+    }
+}
