@@ -1,7 +1,14 @@
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 use federation_core::{Envelope, Job, JobError, JobId, internal::Backoff};
 use futures_util::future::BoxFuture;
+use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     PublishOptions, WorkerHandle,
@@ -9,9 +16,17 @@ use crate::{
     publisher::{Lineage, Outgoing},
 };
 
+const MAX_CHECKPOINT_BYTES: usize = 64 * 1024;
+
 /// What a handler reaches through its context: real servers, or the harness.
 pub(crate) trait Backend: Send + Sync {
     fn publish<'a>(&'a self, job: &'a Outgoing) -> BoxFuture<'a, Result<(), Setback>>;
+
+    fn keeps_checkpoints(&self) -> bool;
+
+    fn load_checkpoint(&self, id: JobId) -> BoxFuture<'_, Result<Option<String>, Setback>>;
+
+    fn save_checkpoint(&self, id: JobId, json: String) -> BoxFuture<'_, Result<(), Setback>>;
 }
 
 pub(crate) enum Setback {
@@ -30,6 +45,7 @@ pub struct Context {
     pub(crate) worker: WorkerHandle,
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) clock: Clock,
+    pub(crate) touched_checkpoint: AtomicBool,
 }
 
 impl Context {
@@ -92,6 +108,47 @@ impl Context {
             self.patiently(|| self.backend.publish(&outgoing)).await?;
             Ok(outgoing.id)
         }
+    }
+
+    /// The value that an earlier run of this job saved, if any did.
+    ///
+    /// One that no longer decodes as `T` is logged and counts as none, so the
+    /// job starts over. In a database outage this waits, as [`publish`](Self::publish) does.
+    pub async fn load_checkpoint<T: DeserializeOwned>(&self) -> Result<Option<T>, JobError> {
+        self.touched_checkpoint.store(true, Relaxed);
+        let saved = self.patiently(|| self.backend.load_checkpoint(self.id())).await?;
+        let decoded = saved.map(|json| serde_json::from_str(&json)).transpose();
+        Ok(decoded.unwrap_or_else(|error| {
+            tracing::warn!(%error, "the checkpoint does not decode, so the job starts over");
+            None
+        }))
+    }
+
+    /// Saves the job's place, as at most 64 KiB of JSON. It survives retries,
+    /// crashes, deploys and replay, and is cleared when the job is done.
+    ///
+    /// Without a database it is not kept: see [`keeps_checkpoints`](Self::keeps_checkpoints).
+    pub fn save_checkpoint<'a, T: Serialize>(
+        &'a self,
+        value: &T,
+    ) -> impl Future<Output = Result<(), JobError>> + Send + use<'a, T> {
+        let json = serde_json::to_string(value);
+        async move {
+            let json = json.map_err(JobError::dead_letter)?;
+            if json.len() > MAX_CHECKPOINT_BYTES {
+                let cause =
+                    format!("the checkpoint is {} bytes, over the limit of 64 KiB", json.len());
+                return Err(JobError::dead_letter(cause));
+            }
+            self.touched_checkpoint.store(true, Relaxed);
+            self.patiently(|| self.backend.save_checkpoint(self.id(), json.clone())).await
+        }
+    }
+
+    /// True with feature `postgres` and `FEDERATION_DATABASE_URL`. Otherwise a
+    /// job that steps aside starts over, and had better finish.
+    pub fn keeps_checkpoints(&self) -> bool {
+        self.backend.keeps_checkpoints()
     }
 
     async fn patiently<'a, T>(

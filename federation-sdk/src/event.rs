@@ -87,6 +87,8 @@ pub enum Event {
     JobStarted {
         /// The job.
         job: JobInfo,
+        /// The time since it was made, by two machines' clocks.
+        age: Duration,
     },
     /// A run is over and the broker has its outcome.
     #[non_exhaustive]

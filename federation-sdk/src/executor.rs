@@ -59,6 +59,7 @@ impl Executor {
             worker: stage.worker.clone(),
             backend: stage.backend.clone(),
             clock: Clock::start(),
+            touched_checkpoint: false.into(),
         });
         let task = stage.runtime.spawn((self.call)(context.clone()).in_current_span());
         Run { task: Some(task), context, policy: self.policy.clone() }

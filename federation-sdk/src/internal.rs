@@ -2,6 +2,8 @@
 
 pub use federation_core::internal::*;
 
+#[cfg(feature = "postgres")]
+pub use crate::ledger::{Happening, Story, batch_names, stories};
 #[cfg(feature = "testing")]
 pub use crate::testing::{
     node::{Identity, Node, Setup},

@@ -18,6 +18,7 @@
 
 mod amqp;
 mod atomic_file;
+mod books;
 mod clock;
 mod config;
 mod context;
@@ -29,8 +30,15 @@ mod handler;
 mod identity;
 #[doc(hidden)]
 pub mod internal;
+#[cfg(feature = "postgres")]
+mod ledger;
+#[cfg(feature = "prometheus")]
+mod metrics;
+#[cfg(feature = "otel")]
+mod otel;
 mod process_group;
 mod publisher;
+mod rate_limit;
 mod route;
 mod runtime;
 mod signals;
@@ -52,8 +60,11 @@ pub use federation_core::{
     QueueName, Reason, RetryPolicy,
 };
 pub use handler::Handler;
+#[cfg(feature = "postgres")]
+pub use ledger::{Batch, BatchStatus, Cause, Finished, Manifest, Submitted};
 pub use process_group::ProcessGroup;
 pub use publisher::{PublishError, PublishOptions, Publisher};
+pub use rate_limit::RateLimit;
 pub use signals::StopSignals;
 pub use telemetry::Telemetry;
 pub use worker::{ConnectionState, Worker, WorkerHandle};

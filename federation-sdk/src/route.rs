@@ -15,6 +15,11 @@ pub(crate) enum Route {
 }
 
 impl Route {
+    /// Straight to `queue`, unless there is a delay.
+    pub(crate) fn to(queue: &QueueName, delay: Duration) -> Self {
+        if delay.is_zero() { Self::Work(queue.clone()) } else { Self::after(delay, queue) }
+    }
+
     pub(crate) fn after(wait: Duration, queue: &QueueName) -> Self {
         Self::Wait(queue.clone(), Hop::first_of(wait))
     }

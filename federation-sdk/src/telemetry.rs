@@ -8,10 +8,16 @@ use crate::{Error, config::Variables};
 /// Logging for a program that has no `tracing` subscriber of its own.
 ///
 /// Logs go to standard error. `RUST_LOG` filters them (default `info`), and
-/// `FEDERATION_LOG_FORMAT` is `text` or `json`.
+/// `FEDERATION_LOG_FORMAT` is `text` or `json`. With feature `otel`, spans go by
+/// OTLP over HTTP to `OTEL_EXPORTER_OTLP_ENDPOINT`, if that is set, and dropping
+/// this sends the last of them.
 #[derive(Debug)]
 #[must_use = "keep it until the program ends"]
-pub struct Telemetry {}
+pub struct Telemetry {
+    #[cfg(feature = "otel")]
+    _export: Option<crate::otel::Export>,
+    _private: (),
+}
 
 impl Telemetry {
     /// Installs the global subscriber.
@@ -32,10 +38,18 @@ impl Telemetry {
             Some("json") => logs.json().flatten_event(true).with_span_list(false).boxed(),
             Some(_) => return Err(Error::config("FEDERATION_LOG_FORMAT must be text or json")),
         };
-        tracing_subscriber::registry()
-            .with(logs.with_filter(targets))
+        let subscriber = tracing_subscriber::registry().with(logs.with_filter(targets));
+        #[cfg(feature = "otel")]
+        let export = crate::otel::Export::from_env()?;
+        #[cfg(feature = "otel")]
+        let subscriber = subscriber.with(export.as_ref().map(crate::otel::Export::layer));
+        subscriber
             .try_init()
             .map_err(|error| Error::config(format!("cannot set up logging: {error}")))?;
-        Ok(Self {})
+        Ok(Self {
+            #[cfg(feature = "otel")]
+            _export: export,
+            _private: (),
+        })
     }
 }

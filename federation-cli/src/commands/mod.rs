@@ -1,7 +1,9 @@
+mod batch;
 mod completions;
 mod dev;
 mod dlq;
 mod doctor;
+mod job;
 mod publish;
 mod replay;
 mod status;
@@ -24,6 +26,8 @@ pub enum Command {
     Doctor(doctor::Doctor),
     Dlq(dlq::Dlq),
     ReplayDlq(replay::Replay),
+    Batch(batch::Batches),
+    Job(job::Job),
     Completions(completions::Completions),
 }
 
@@ -38,6 +42,8 @@ impl Command {
             Self::Doctor(command) => command.run(form).await,
             Self::Dlq(command) => command.run(form).await,
             Self::ReplayDlq(command) => command.run(form).await,
+            Self::Batch(command) => command.run(form).await,
+            Self::Job(command) => command.run(form).await,
             Self::Completions(command) => command.run(),
         }
     }

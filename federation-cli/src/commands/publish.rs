@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Result, anyhow};
 use clap::{CommandFactory, error::ErrorKind};
 use federation_sdk::{
-    Config, PublishError, Publisher, QueueName, StopSignals,
+    Config, PublishError, Publisher, QueueName, StopSignals, Telemetry,
     internal::{self, Outgoing, WINDOW},
 };
 use futures_util::{StreamExt, stream};
@@ -75,6 +75,7 @@ impl Publish {
     }
 
     pub async fn run(self, form: Form) -> Result<ExitCode> {
+        let _telemetry = Telemetry::init()?;
         let config = Config::from_env()?;
         let spool = self.read()?;
         let (total, skip) = (spool.count, self.skip.unwrap_or_default());

@@ -60,7 +60,9 @@ impl Sample {
         let merit = |sample: &Self| {
             let known = sample.rows.iter().map(|row| row.known(is_known)).max();
             let regular = sample.rows.iter().filter(|row| row.cells.len() == sample.width).count();
-            (known, if sample.width > 1 { regular } else { 0 })
+            let starts_regular =
+                sample.rows.first().is_some_and(|row| row.cells.len() == sample.width);
+            (known, (sample.width > 1).then_some((regular, starts_regular)))
         };
         samples.sort_by_key(|sample| (merit(sample), sample.delimiter == usual));
         match &samples[..] {

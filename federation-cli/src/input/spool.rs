@@ -72,7 +72,12 @@ impl Spool {
         const NO_ROOM: &str = "cannot write a temporary file: set TMPDIR to a folder with room";
         let mut file = BufWriter::new(tempfile::tempfile().context(NO_ROOM)?);
         let (mut faults, mut count, mut largest) = (Faults::default(), 0, 0);
-        let sendable = |record: Record| match record.outgoing(Duration::ZERO) {
+        // With no subscriber, so that a trial leaves no span.
+        let unseen = tracing::Dispatch::none();
+        let trial = |record: &Record| {
+            tracing::dispatcher::with_default(&unseen, || record.outgoing(Duration::ZERO))
+        };
+        let sendable = |record: Record| match trial(&record) {
             Ok(_) => Ok(record),
             Err(error) => Err(error.to_string()),
         };

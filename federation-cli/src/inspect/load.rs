@@ -16,8 +16,8 @@ use crate::{
 /// is fresh for quick jobs and steady for slow ones.
 const ENOUGH_JOBS: f64 = 20.0;
 const LEAST_SPAN_MS: f64 = 15_000.0;
-const QUERY: &str = "msg_rates_age=3600&msg_rates_incr=5\
-    &columns=name,exclusive,messages_unacknowledged,messages_dlx,message_stats.ack_details.samples";
+const COLUMNS: &str =
+    "name,exclusive,messages_unacknowledged,messages_dlx,message_stats.ack_details.samples";
 
 /// A queue's statistics. A new queue has none: absent is unknown, not 0.
 #[derive(Deserialize)]
@@ -44,17 +44,41 @@ struct Sample {
 
 impl Load {
     pub async fn fetch(api: &Management, patience: Duration) -> Result<BTreeMap<String, Self>> {
-        let loads: Vec<Self> = api.get_within(patience, &["queues", &api.vhost], QUERY).await?;
-        Ok(loads
-            .into_iter()
-            .filter(|load| !load.exclusive)
-            .map(|load| (load.name.clone(), load))
-            .collect())
+        let sampled = async |age: u32, every: u32| -> Result<BTreeMap<_, _>> {
+            let query = format!("msg_rates_age={age}&msg_rates_incr={every}&columns={COLUMNS}");
+            let loads: Vec<Self> =
+                api.get_within(patience, &["queues", &api.vhost], &query).await?;
+            Ok(loads
+                .into_iter()
+                .filter(|it| !it.exclusive)
+                .map(|it| (it.name.clone(), it))
+                .collect())
+        };
+        // The broker keeps ten minutes in steps of 5 s, and an hour in steps of 60 s.
+        let mut loads = sampled(600, 5).await?;
+        let is_slow = |load: &Self| load.running > Some(0) && load.jobs() < ENOUGH_JOBS;
+        if loads.values().any(is_slow) {
+            for (name, hour) in sampled(3600, 60).await? {
+                if loads.get(&name).is_some_and(|load| is_slow(load) && hour.jobs() > load.jobs()) {
+                    loads.insert(name, hour);
+                }
+            }
+        }
+        Ok(loads)
+    }
+
+    fn samples(&self) -> Vec<Sample> {
+        Vec::deserialize(&self.message_stats["ack_details"]["samples"]).unwrap_or_default()
+    }
+
+    fn jobs(&self) -> f64 {
+        let samples = self.samples();
+        samples.first().zip(samples.last()).map_or(0.0, |(new, old)| new.acks - old.acks)
     }
 
     /// Jobs settled a second.
     pub fn rate(&self) -> Option<f64> {
-        rate(&Vec::deserialize(&self.message_stats["ack_details"]["samples"]).ok()?)
+        rate(&self.samples())
     }
 }
 

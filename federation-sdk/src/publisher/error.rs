@@ -1,5 +1,7 @@
 use federation_core::{JobId, NameError, internal::EncodeError};
 
+use crate::{Error, ErrorKind};
+
 /// Why a job was not confirmed.
 ///
 /// Only after [`Unconfirmed`](Self::Unconfirmed) can the job be in its queue.
@@ -64,6 +66,16 @@ impl From<NameError> for PublishError {
 }
 
 impl PublishError {
+    /// For an operation of which this publish was one step.
+    pub(crate) fn into_error(self) -> Error {
+        let kind = match self {
+            Self::Unroutable { .. } => ErrorKind::Topology,
+            Self::TooLarge { .. } | Self::Invalid { .. } => ErrorKind::Config,
+            _ => ErrorKind::Broker,
+        };
+        Error::new(kind, self.to_string())
+    }
+
     pub(super) fn unencodable(error: EncodeError) -> Self {
         match error {
             EncodeError::TooLarge(bytes) => Self::TooLarge { bytes },

@@ -104,21 +104,30 @@ impl Outbox {
     }
 
     pub(crate) async fn publish(&self, job: &Outgoing) -> Result<JobId, PublishError> {
-        self.publish_by(job.route(), job).await
+        self.send(&job.message()).await.map(|()| job.id)
     }
 
-    pub(crate) async fn publish_by(
-        &self,
-        route: Route,
-        job: &Outgoing,
-    ) -> Result<JobId, PublishError> {
-        let (id, properties) = (job.id, Properties::fresh(job.id, &job.stamp));
-        let message = Message { id, route, body: &job.body, properties, origin: Origin::Producer };
-        self.send(&message).await.map(|()| id)
+    /// As [`send`](Self::send), for a job that must not wait for room: a wait
+    /// queue keeps it until its own queue has some.
+    pub(crate) async fn send_or_defer(&self, mut message: Message<'_>) -> Result<(), PublishError> {
+        match (self.send(&message).await, &message.route) {
+            (Err(PublishError::Rejected { .. }), Route::Work(queue)) => {
+                message.route = Route::after(Duration::ZERO, queue);
+                self.send(&message).await
+            }
+            (sent, _) => sent,
+        }
     }
 
     /// Returns once the broker has stored the message, or by the deadline.
     pub(crate) async fn send(&self, message: &Message<'_>) -> Result<(), PublishError> {
+        let sent = self.send_in_time(message).await;
+        #[cfg(feature = "prometheus")]
+        crate::metrics::published(&message.route, &sent);
+        sent
+    }
+
+    async fn send_in_time(&self, message: &Message<'_>) -> Result<(), PublishError> {
         let attempt = Mutex::new(Attempt::default());
         let mut sending = std::pin::pin!(self.try_send(message, &attempt));
         loop {

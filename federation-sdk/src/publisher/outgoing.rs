@@ -5,8 +5,10 @@ use federation_core::{
     internal::{Draft, fresh_id},
 };
 
-use super::{PublishError, PublishOptions};
-use crate::{identity, route::Route, stamp::Stamp};
+use tracing::Span;
+
+use super::{Message, Origin, PublishError, PublishOptions};
+use crate::{amqp::Properties, identity, route::Route, stamp::Stamp};
 
 /// A job that is encoded and ready to be sent.
 #[derive(Debug, Clone)]
@@ -16,6 +18,9 @@ pub struct Outgoing {
     pub(crate) body: Vec<u8>,
     pub(crate) delay: Duration,
     pub(crate) stamp: Stamp,
+    pub(crate) batch: Option<String>,
+    /// Lasts as long as the publish.
+    _span: Span,
 }
 
 /// What a job belongs to.
@@ -41,20 +46,38 @@ impl Outgoing {
         let id = options.key.as_ref().map_or_else(fresh_id, |key| JobId::for_key(&queue, key));
         let draft = Draft { id, queue: &queue, source: Some(&identity::PROGRAM), parent_id, batch };
         let body = draft.encode(job).map_err(PublishError::unencodable)?;
-        Ok(Self { id, queue, body, delay: options.delay, stamp: Stamp::default() })
+        Ok(Self { batch: batch.map(str::to_owned), ..Self::traced(id, queue, body, options.delay) })
     }
 
     /// Sends an existing envelope, byte for byte, to `queue`.
     pub fn resend(envelope: &Envelope, queue: QueueName, delay: Duration) -> Self {
         let (id, body) = (envelope.id(), envelope.as_json().into());
-        Self { id, queue, body, delay, stamp: Stamp::default() }
+        Self::traced(id, queue, body, delay)
     }
 
-    pub(crate) fn route(&self) -> Route {
-        if self.delay.is_zero() {
-            Route::Work(self.queue.clone())
-        } else {
-            Route::after(self.delay, &self.queue)
+    fn traced(id: JobId, queue: QueueName, body: Vec<u8>, delay: Duration) -> Self {
+        #[cfg(feature = "otel")]
+        let (span, traceparent) = crate::otel::publishing(id, &queue);
+        #[cfg(not(feature = "otel"))]
+        let (span, traceparent) = (Span::none(), None);
+        Self {
+            id,
+            queue,
+            body,
+            delay,
+            stamp: Stamp { traceparent, ..Stamp::default() },
+            batch: None,
+            _span: span,
+        }
+    }
+
+    pub(crate) fn message(&self) -> Message<'_> {
+        Message {
+            id: self.id,
+            route: Route::to(&self.queue, self.delay),
+            body: &self.body,
+            properties: Properties::fresh(self.id, &self.stamp),
+            origin: Origin::Producer,
         }
     }
 }

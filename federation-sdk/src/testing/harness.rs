@@ -1,10 +1,11 @@
 use std::{
+    collections::HashMap,
     fmt,
     marker::PhantomData,
     sync::{Arc, Mutex},
 };
 
-use federation_core::{Envelope, Job, Outcome};
+use federation_core::{Envelope, Job, JobId, Outcome};
 use futures_util::future::BoxFuture;
 
 use crate::{
@@ -42,6 +43,7 @@ pub struct Harness<J> {
     attempt: u32,
     options: PublishOptions,
     worker: WorkerHandle,
+    checkpoints: Checkpoints,
     job: PhantomData<fn(J)>,
 }
 
@@ -49,7 +51,14 @@ impl<J: Job> Harness<J> {
     /// A harness whose jobs are on their first attempt, each with a new id.
     pub fn new(handler: impl Handler<Job = J>) -> Self {
         let (executor, options) = (Executor::new(handler), PublishOptions::new());
-        Self { executor, attempt: 1, options, worker: WorkerHandle::new(), job: PhantomData }
+        Self {
+            executor,
+            attempt: 1,
+            options,
+            worker: WorkerHandle::new(),
+            checkpoints: <_>::default(),
+            job: PhantomData,
+        }
     }
 
     /// Runs jobs as this attempt, counted from 1.
@@ -57,7 +66,8 @@ impl<J: Job> Harness<J> {
         Self { attempt: attempt.max(1), ..self }
     }
 
-    /// Gives every job the id made from `key`, to test a rerun.
+    /// Gives every job the id made from `key`, to test a rerun. The harness
+    /// keeps a job's checkpoint from one run to the next.
     pub fn with_key(self, key: impl Into<String>) -> Self {
         Self { options: self.options.with_key(key), ..self }
     }
@@ -92,12 +102,20 @@ impl<J: Job> Harness<J> {
 
     /// Runs a message's body, envelope included.
     pub async fn run_body(&self, body: &[u8]) -> Report {
-        let backend = Arc::new(Recorder::default());
+        let backend = Arc::new(Recorder {
+            follow_ups: <_>::default(),
+            checkpoints: self.checkpoints.clone(),
+        });
         let runtime = tokio::runtime::Handle::current();
         let stage = Stage { runtime, worker: self.worker.clone(), backend: backend.clone() };
         let stamp = Stamp { attempt: self.attempt, ..Stamp::default() };
         let outcome = match Envelope::decode(body) {
-            Ok(envelope) => self.executor.start(envelope, &stamp, &stage).outcome().await,
+            Ok(envelope) => {
+                let id = envelope.id();
+                let outcome = self.executor.start(envelope, &stamp, &stage).outcome().await;
+                lock(&self.checkpoints).retain(|job, _| *job != id || outcome != Outcome::Done);
+                outcome
+            }
             Err(error) => undecodable(&error),
         };
         let follow_ups = std::mem::take(&mut *lock(&backend.follow_ups));
@@ -130,8 +148,10 @@ impl Report {
     }
 }
 
-#[derive(Default)]
+type Checkpoints = Arc<Mutex<HashMap<JobId, String>>>;
+
 struct Recorder {
+    checkpoints: Checkpoints,
     follow_ups: Mutex<Vec<Envelope>>,
 }
 
@@ -139,5 +159,18 @@ impl Backend for Recorder {
     fn publish<'a>(&'a self, job: &'a Outgoing) -> BoxFuture<'a, Result<(), Setback>> {
         let decoded = Envelope::decode(&job.body).map_err(|error| Setback::Final(error.into()));
         Box::pin(async { decoded.map(|envelope| lock(&self.follow_ups).push(envelope)) })
+    }
+
+    fn keeps_checkpoints(&self) -> bool {
+        true
+    }
+
+    fn load_checkpoint(&self, id: JobId) -> BoxFuture<'_, Result<Option<String>, Setback>> {
+        Box::pin(async move { Ok(lock(&self.checkpoints).get(&id).cloned()) })
+    }
+
+    fn save_checkpoint(&self, id: JobId, json: String) -> BoxFuture<'_, Result<(), Setback>> {
+        lock(&self.checkpoints).insert(id, json);
+        Box::pin(async { Ok(()) })
     }
 }

@@ -88,6 +88,11 @@ impl WorkerHandle {
         self.connection_state() == ConnectionState::Connected && !self.is_stopping()
     }
 
+    #[cfg(feature = "prometheus")]
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     pub(crate) fn is_stopping(&self) -> bool {
         self.0.orders.borrow().stop.is_some()
     }

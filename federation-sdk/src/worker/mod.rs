@@ -21,6 +21,7 @@ use self::{
 use crate::{
     Config, Error, Event, Handler,
     amqp::Dialer,
+    books,
     executor::{Executor, Stage},
     publisher::Outbox,
     runtime::{self, Task},
@@ -111,6 +112,23 @@ impl Worker {
     async fn work(self, runtime: Handle) -> Result<(), Error> {
         let Self { config, queue, executor, observer, handle } = self;
         let queue: QueueName = queue.parse()?;
+        let outbox = Arc::new(Outbox::new(&config));
+        let books = books::open(&config, &outbox)?;
+        #[cfg(feature = "prometheus")]
+        let observer = match config.metrics_addr {
+            Some(address) => {
+                let served = crate::metrics::Served::start(address, &queue, &handle)?;
+                Observer(Arc::new(move |event| {
+                    served.observe(event);
+                    (observer.0)(event);
+                }))
+            }
+            None => observer,
+        };
+        #[cfg(not(feature = "prometheus"))]
+        if config.metrics_addr.is_some() {
+            tracing::warn!("FEDERATION_METRICS_ADDR needs the SDK's feature `prometheus`");
+        }
         let (links, link) = watch::channel(None);
         let keeper = Keeper {
             dialer: Dialer::new(&config, &format!("working on {queue}")),
@@ -124,8 +142,11 @@ impl Worker {
             () = handle.stopping() => return Ok(()),
         };
 
-        let outbox = Arc::new(Outbox::new(&config));
-        let services = Arc::new(Services { queue: queue.clone(), outbox: outbox.clone() });
+        let services = Arc::new(Services {
+            queue: queue.clone(),
+            outbox: outbox.clone(),
+            books: books.clone(),
+        });
         let intake = Intake::new(link, observer.clone());
         let supervisor = Supervisor {
             queue,
@@ -134,6 +155,7 @@ impl Worker {
             outbox: outbox.clone(),
             gate: Gate::new(intake, handle.orders(), config.grace, observer.clone()),
             observer,
+            books,
             triage: <_>::default(),
         };
         let keeping = Task::spawn(keeper.keep(session));

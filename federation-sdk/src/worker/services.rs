@@ -1,38 +1,61 @@
 //! What a running worker offers its handler.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use federation_core::{JobError, QueueName};
-use futures_util::future::BoxFuture;
+use federation_core::{JobError, JobId, QueueName};
+use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 
 use crate::{
-    PublishError,
+    Error, ErrorKind, PublishError,
+    books::Books,
     context::{Backend, Setback},
     publisher::{Outbox, Outgoing},
-    route::Route,
 };
 
 pub(super) struct Services {
     pub queue: QueueName,
     pub outbox: Arc<Outbox>,
+    pub books: Arc<dyn Books>,
+}
+
+/// A missing queue needs an operator, so the worker holds. All else passes.
+fn setback(error: Error) -> Setback {
+    match error.kind() {
+        ErrorKind::Topology => Setback::Final(JobError::unavailable(error)),
+        _ => Setback::Passing(error.to_string()),
+    }
 }
 
 impl Services {
-    async fn follow_up(&self, job: &Outgoing) -> Result<(), Setback> {
-        let mut sent = self.outbox.publish(job).await;
-        if matches!(sent, Err(PublishError::Rejected { .. })) && job.queue == self.queue {
-            // We are who drains this queue, so waiting for room would never end.
-            sent = self.outbox.publish_by(Route::after(Duration::ZERO, &job.queue), job).await;
+    async fn follow_up(&self, job: &Outgoing) -> Result<(), Error> {
+        if let Some(batch) = &job.batch
+            && self.books.enlist(batch, job).await?
+        {
+            return self.books.feed(batch, &job.queue).await;
         }
-        sent.map(drop).map_err(|error| match error {
-            PublishError::Unroutable { .. } => Setback::Final(JobError::unavailable(error)),
-            error => Setback::Passing(error.to_string()),
-        })
+        let sent = match job.queue == self.queue {
+            // We are who drains this queue, so waiting for room would never end.
+            true => self.outbox.send_or_defer(job.message()).await,
+            false => self.outbox.send(&job.message()).await,
+        };
+        sent.map_err(PublishError::into_error)
     }
 }
 
 impl Backend for Services {
     fn publish<'a>(&'a self, job: &'a Outgoing) -> BoxFuture<'a, Result<(), Setback>> {
-        Box::pin(self.follow_up(job))
+        self.follow_up(job).map_err(setback).boxed()
+    }
+
+    fn keeps_checkpoints(&self) -> bool {
+        self.books.are_kept()
+    }
+
+    fn load_checkpoint(&self, id: JobId) -> BoxFuture<'_, Result<Option<String>, Setback>> {
+        self.books.load_checkpoint(id).map_err(setback).boxed()
+    }
+
+    fn save_checkpoint(&self, id: JobId, json: String) -> BoxFuture<'_, Result<(), Setback>> {
+        self.books.save_checkpoint(id, json).map_err(setback).boxed()
     }
 }

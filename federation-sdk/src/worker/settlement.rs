@@ -11,6 +11,7 @@ use super::observer::Observer;
 use crate::{
     Event, JobInfo, PublishError,
     amqp::Delivery,
+    books::{Books, Entry},
     identity,
     publisher::{Message, Origin, Outbox},
     route::Route,
@@ -22,6 +23,9 @@ pub(super) struct Settlement {
     pub job: JobInfo,
     pub outcome: Outcome,
     copy: Option<(Route, Stamp)>,
+    /// For the ledger, and whether it has the outcome yet.
+    entry: Option<Entry>,
+    is_recorded: bool,
     /// The handler's time, until the observer has been told.
     untold: Option<Duration>,
 }
@@ -51,13 +55,37 @@ impl Settlement {
             Outcome::Snoozed { wait, .. } => Some(Route::after(*wait, &job.queue)),
             _ => Some(Route::after(Duration::ZERO, &job.queue)),
         };
-        Self { job, outcome, copy: route.map(|route| (route, stamp)), untold: Some(elapsed) }
+        let copy = route.map(|route| (route, stamp));
+        Self { job, outcome, copy, entry: None, is_recorded: false, untold: Some(elapsed) }
     }
 
     /// For a job that goes round again without a run.
     pub(super) fn requeue(job: JobInfo, stamp: Stamp, wait: Duration) -> Self {
         let copy = Some((Route::after(wait, &job.queue), stamp));
-        Self { job, outcome: Outcome::HandedBack, copy, untold: None }
+        Self {
+            job,
+            outcome: Outcome::HandedBack,
+            copy,
+            entry: None,
+            is_recorded: true,
+            untold: None,
+        }
+    }
+
+    /// For a batch job that needs no run.
+    pub(super) fn skip(job: JobInfo, entry: Entry) -> Self {
+        Self {
+            job,
+            outcome: Outcome::Done,
+            copy: None,
+            entry: Some(entry),
+            is_recorded: true,
+            untold: None,
+        }
+    }
+
+    pub(super) fn entered(self, entry: Entry) -> Self {
+        Self { entry: Some(entry), ..self }
     }
 
     /// Returns when the job is acked, or when the broker has taken it back.
@@ -66,32 +94,48 @@ impl Settlement {
         &mut self,
         delivery: &Delivery,
         outbox: &Outbox,
+        books: &dyn Books,
         observer: &Observer,
     ) {
         let mut failures = 0u32;
-        while delivery.is_held() {
-            let Err(error) = self.copy(delivery, outbox).await else {
-                if delivery.ack().await.is_err() {
-                    break;
-                }
-                if let Some(elapsed) = self.untold.take() {
-                    let (job, outcome) = (self.job.clone(), self.outcome.clone());
-                    observer.emit(Event::JobFinished { job, outcome, elapsed });
-                }
-                return;
-            };
-            self.report(observer, error.to_string());
+        while let Err(error) = self.prepare(delivery, outbox, books).await {
+            self.report(observer, error);
             failures = failures.saturating_add(1);
             tokio::time::sleep(Backoff::RECOVERY.after(failures)).await;
         }
-        self.report(
-            observer,
-            "the connection was lost, so the broker will deliver it again".into(),
-        );
+        if !delivery.is_held() || delivery.ack().await.is_err() {
+            let error = "the connection was lost, so the broker will deliver it again";
+            self.report(observer, error.into());
+        } else if let Some(elapsed) = self.untold.take() {
+            let (job, outcome) = (self.job.clone(), self.outcome.clone());
+            observer.emit(Event::JobFinished { job, outcome, elapsed });
+        }
+    }
+
+    /// All that must hold before the ack. The copy comes last, so that a
+    /// failure of another step never doubles it.
+    async fn prepare(
+        &mut self,
+        delivery: &Delivery,
+        outbox: &Outbox,
+        books: &dyn Books,
+    ) -> Result<(), String> {
+        if let Some(entry) = &self.entry {
+            if !self.is_recorded {
+                books.record(entry, &self.outcome).await.map_err(|error| error.to_string())?;
+                self.is_recorded = true;
+            }
+            if let Some(batch) = entry.batch.as_ref().filter(|_| delivery.is_held()) {
+                books.feed(batch, &entry.queue).await.map_err(|error| error.to_string())?;
+            }
+        }
+        self.copy(delivery, outbox).await.map_err(|error| error.to_string())
     }
 
     async fn copy(&self, delivery: &Delivery, outbox: &Outbox) -> Result<(), PublishError> {
-        let Some((route, stamp)) = &self.copy else { return Ok(()) };
+        let Some((route, stamp)) = self.copy.as_ref().filter(|_| delivery.is_held()) else {
+            return Ok(());
+        };
         let message = Message {
             id: self.job.id.unwrap_or_else(fresh_id),
             route: route.clone(),

@@ -10,9 +10,12 @@
 //! The intake is open only while no pause, hold or stop forbids a new job. It
 //! closes before the ack, so the broker sends nothing that we would not run.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
-use federation_core::{Envelope, Outcome, QueueName};
+use federation_core::{Envelope, JobError, Outcome, QueueName, internal::judge};
 use tokio::time::Instant;
 use tracing::Instrument;
 
@@ -26,16 +29,21 @@ use super::{
 use crate::{
     Event, JobInfo,
     amqp::Delivery,
+    books::{Books, Claim, Entry},
     executor::{Executor, Run, Stage, undecodable},
     publisher::Outbox,
     stamp::Stamp,
 };
+
+/// How long a copy of a batch job waits while another worker has the job.
+const TAKEN_WAIT: Duration = Duration::from_secs(5);
 
 pub(super) struct Supervisor {
     pub queue: QueueName,
     pub executor: Executor,
     pub stage: Stage,
     pub outbox: Arc<Outbox>,
+    pub books: Arc<dyn Books>,
     pub observer: Observer,
     pub gate: Gate,
     pub triage: Triage,
@@ -55,6 +63,8 @@ impl Supervisor {
                 queue = %job.queue,
                 attempt = job.attempt,
             );
+            #[cfg(feature = "otel")]
+            let stamp = crate::otel::running(&span, stamp);
             self.process(delivery, job, stamp, envelope).instrument(span).await;
         }
         self.gate.intake
@@ -72,30 +82,29 @@ impl Supervisor {
         let mut settlement = match (decision, envelope) {
             (Decision::Known(settlement), _) => *settlement,
             (Decision::Requeue(wait), _) => Settlement::requeue(job, stamp, wait),
-            (Decision::Dead(outcome), _) | (Decision::Run, Err(outcome)) => {
+            (Decision::Dead(outcome), Err(_)) | (Decision::Run, Err(outcome)) => {
                 Settlement::new(job, outcome, stamp, Duration::ZERO)
+            }
+            (Decision::Dead(outcome), Ok(envelope)) => {
+                let entry = Entry::of(&envelope, &job, &stamp);
+                Settlement::new(job, outcome, stamp, Duration::ZERO).entered(entry)
             }
             // It was on its way when the intake closed.
             (Decision::Run, _) if !self.gate.wants_jobs() => {
                 Settlement::requeue(job, stamp, Duration::ZERO)
             }
             (Decision::Run, Ok(envelope)) => {
-                let began = Instant::now();
-                let (outcome, run) = self.execute(envelope, &job, &stamp).await;
-                lingering = Some(run).filter(Run::lingers);
-                Settlement::new(job, outcome, stamp, began.elapsed())
+                self.claim_and_run(envelope, job, stamp, &mut lingering).await
             }
         };
 
         if lingering.is_some() {
             self.gate.intake.close().await;
         }
-        let settling = settlement.carry_out(&delivery, &self.outbox, &self.observer);
+        let settling = settlement.carry_out(&delivery, &self.outbox, &*self.books, &self.observer);
         if self.gate.attend(settling, Patience::Settling).await.is_none() {
-            settlement.report(
-                &self.observer,
-                "the worker stopped; the broker will deliver it again".into(),
-            );
+            let error = "the worker stopped; the broker will deliver it again";
+            settlement.report(&self.observer, error.into());
         }
         self.triage.remember(&delivery, settlement);
         if let Some(mut run) = lingering {
@@ -104,19 +113,57 @@ impl Supervisor {
         }
     }
 
-    async fn execute(
+    /// Runs the job unless its batch says otherwise. A handler that could not be
+    /// dropped is left in `lingering`.
+    async fn claim_and_run(
         &mut self,
         envelope: Envelope,
-        job: &JobInfo,
-        stamp: &Stamp,
-    ) -> (Outcome, Run) {
-        self.observer.emit(Event::JobStarted { job: job.clone() });
-        let mut run = self.executor.start(envelope, stamp, &self.stage);
+        job: JobInfo,
+        mut stamp: Stamp,
+        lingering: &mut Option<Run>,
+    ) -> Settlement {
+        let mut entry = Entry::of(&envelope, &job, &stamp);
+        let claim = match entry.batch {
+            Some(_) => {
+                self.gate.attend(self.books.claim(&entry, &envelope), Patience::Settling).await
+            }
+            None => Some(Ok(Claim::Unlisted)),
+        };
+        let _lease = match claim {
+            Some(Ok(Claim::Granted { epoch, lease })) => {
+                (stamp.epoch, entry.epoch) = (Some(epoch), Some(epoch));
+                Some(lease)
+            }
+            Some(Ok(Claim::Unlisted)) => {
+                entry.batch = None;
+                None
+            }
+            Some(Ok(Claim::Spent)) => {
+                tracing::info!("acking without a run: its batch has it as done, or sent it again");
+                return Settlement::skip(job, entry);
+            }
+            Some(Ok(Claim::Taken)) => return Settlement::requeue(job, stamp, TAKEN_WAIT),
+            Some(Err(error)) => {
+                let outcome =
+                    judge(Err(JobError::unavailable(error)), job.attempt, &<_>::default());
+                self.gate.note(&outcome);
+                return Settlement::new(job, outcome, stamp, Duration::ZERO);
+            }
+            None => return Settlement::requeue(job, stamp, Duration::ZERO),
+        };
+
+        let (began, age) = (Instant::now(), envelope.created_at().elapsed().unwrap_or_default());
+        self.observer.emit(Event::JobStarted { job: job.clone(), age });
+        let mut run = self.executor.start(envelope, &stamp, &self.stage);
         let outcome = match self.gate.attend(run.outcome(), Patience::Grace).await {
             Some(outcome) => outcome,
             None => run.abort().await,
         };
+        #[cfg(feature = "otel")]
+        crate::otel::ended(&outcome);
         self.gate.note(&outcome);
-        (outcome, run)
+        entry.touched_checkpoint = run.context.touched_checkpoint.load(Relaxed);
+        *lingering = Some(run).filter(Run::lingers);
+        Settlement::new(job, outcome, stamp, began.elapsed()).entered(entry)
     }
 }

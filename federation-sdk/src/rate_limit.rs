@@ -1,0 +1,162 @@
+use std::{
+    collections::HashMap,
+    fmt,
+    num::NonZeroU32,
+    sync::{Arc, LazyLock, Mutex, Once},
+    time::Duration,
+};
+
+use federation_core::JobError;
+use tokio::time::{Instant, sleep};
+
+#[cfg(feature = "postgres")]
+use crate::ledger::Database;
+use crate::{Config, Error, runtime::lock};
+
+const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
+
+/// A named limit on requests, shared by every worker that uses the name.
+///
+/// With feature `postgres` and `FEDERATION_DATABASE_URL` it holds across the
+/// fleet, by the database's clock. Otherwise it holds for this process, and
+/// warns once. Requests are spaced evenly, a tenth further apart than the limit
+/// asks, so that the network's jitter does not bunch them past it.
+///
+/// ```
+/// # use std::{num::NonZeroU32, time::Duration};
+/// # use federation_sdk::*;
+/// # async fn example(config: &Config) -> JobResult {
+/// let ten = NonZeroU32::new(10).unwrap();
+/// let limit = RateLimit::new(config, "sec.gov", ten, Duration::from_secs(1))?;
+/// limit.acquire().await?; // then send one request
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct RateLimit {
+    name: Arc<str>,
+    gap: Duration,
+    /// How late a turn may be taken: half of the margin.
+    slack: Duration,
+    /// The quickest that a turn was ever booked.
+    usual_trip: Arc<Mutex<Duration>>,
+    #[cfg(feature = "postgres")]
+    database: Option<Database>,
+}
+
+/// The times until a booked turn, and until a hold ends.
+type Booking = (Duration, Duration);
+
+/// The next free turn, and the end of the hold.
+type Schedule = (Instant, Instant);
+
+/// The limits that have no database.
+static LOCAL: LazyLock<Mutex<HashMap<Arc<str>, Schedule>>> = LazyLock::new(<_>::default);
+
+impl RateLimit {
+    /// At most `count` requests in any stretch of `per`. It connects on first use.
+    pub fn new(
+        config: &Config,
+        name: &str,
+        count: NonZeroU32,
+        per: Duration,
+    ) -> Result<Self, Error> {
+        if per > LONGEST || name.contains('\0') {
+            return Err(Error::config(
+                "a rate limit needs a name without NUL, and a stretch of at most a year",
+            ));
+        }
+        if !cfg!(feature = "postgres") || config.database_url.is_none() {
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| {
+                tracing::warn!(name, "this rate limit holds for one process only: set FEDERATION_DATABASE_URL to share it");
+            });
+        }
+        Ok(Self {
+            name: name.into(),
+            gap: (per + per / 10) / count.get(),
+            slack: (per / 20).max(Duration::from_millis(10)),
+            usual_trip: Arc::new(Duration::MAX.into()),
+            #[cfg(feature = "postgres")]
+            database: config.database_url.as_ref().map(Database::new).transpose()?,
+        })
+    }
+
+    /// Waits for a turn. Send the request at once. During a [`hold`](Self::hold)
+    /// or a database outage the error is [`JobError::unavailable`]: pass it on.
+    pub async fn acquire(&self) -> Result<(), JobError> {
+        loop {
+            let asked = Instant::now();
+            let (wait, held) = self.book(Duration::ZERO).await.map_err(JobError::unavailable)?;
+            if !held.is_zero() {
+                return Err(JobError::unavailable_for(
+                    held,
+                    format!("rate limit {} is on hold", self.name),
+                ));
+            }
+            let usual_trip = {
+                let mut usual = lock(&self.usual_trip);
+                *usual = asked.elapsed().min(*usual);
+                *usual
+            };
+            sleep(wait).await;
+            // A turn taken late would crowd the ones after it.
+            if asked.elapsed() <= usual_trip + wait + self.slack {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Stops every user of the limit for `length`, as when the service has
+    /// blocked them. Return the error from the handler: it spends no attempt.
+    pub async fn hold(&self, length: Duration, cause: impl fmt::Display) -> JobError {
+        if let Err(error) = self.book(length.min(LONGEST)).await {
+            tracing::warn!(%error, "the other workers were not told of the hold");
+        }
+        JobError::unavailable_for(length, cause.to_string())
+    }
+
+    /// Takes the next turn, and makes the hold last at least `hold` from now.
+    async fn book(&self, hold: Duration) -> Result<Booking, Error> {
+        #[cfg(feature = "postgres")]
+        if let Some(database) = &self.database {
+            return self.book_shared(database, hold).await;
+        }
+        let (now, mut limits) = (Instant::now(), lock(&LOCAL));
+        let (next, held_until) = limits.entry(self.name.clone()).or_insert((now, now));
+        let turn = now.max(*next);
+        (*next, *held_until) = (turn + self.gap, (now + hold).max(*held_until));
+        Ok((turn - now, *held_until - now))
+    }
+
+    #[cfg(feature = "postgres")]
+    async fn book_shared(&self, database: &Database, hold: Duration) -> Result<Booking, Error> {
+        // A turn that is forgotten in a crash of Postgres is long past, so this waits for no disk.
+        let query = sqlx::query_as(
+            "INSERT INTO federation.rate_limits AS r (name, next_at, held_until)
+             SELECT $1, clock_timestamp() + make_interval(secs => $2),
+                    CASE WHEN $3 > 0 THEN now() + make_interval(secs => $3) ELSE 'epoch' END
+             FROM set_config('synchronous_commit', 'off', true)
+             ON CONFLICT (name) DO UPDATE
+             SET next_at = greatest(r.next_at, clock_timestamp()) + make_interval(secs => $2),
+                 held_until = greatest(r.held_until, excluded.held_until)
+             RETURNING date_part('epoch', next_at - clock_timestamp()) - $2,
+                       date_part('epoch', held_until - clock_timestamp())",
+        );
+        let query =
+            query.bind(self.name.to_string()).bind(self.gap.as_secs_f64()).bind(hold.as_secs_f64());
+        let (wait, held): (f64, f64) =
+            database.request(|mut db| async move { Ok(query.fetch_one(&mut *db).await?) }).await?;
+        Ok([wait, held]
+            .map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default())
+            .into())
+    }
+}
+
+impl fmt::Debug for RateLimit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RateLimit")
+            .field("name", &self.name)
+            .field("gap", &self.gap)
+            .finish_non_exhaustive()
+    }
+}
