@@ -1,0 +1,52 @@
+use std::{io::Write, path::PathBuf};
+
+use federation_sdk::{AtomicFile, Context, Handler, Job, JobError, JobResult};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    edgar::Edgar,
+    ids::{Accession, Cik},
+};
+
+/// A filing to download.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(title = "edgar.filings")]
+pub struct Filing {
+    /// The company that it is filed under. The accession number may start with another's.
+    pub cik: Cik,
+    pub accession: Accession,
+    /// Such as `10-K`. For people only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub form: Option<String>,
+}
+
+impl Job for Filing {
+    const QUEUE: &'static str = "edgar.filings";
+}
+
+pub struct Downloader {
+    pub edgar: Edgar,
+    pub output_dir: PathBuf,
+}
+
+impl Handler for Downloader {
+    type Job = Filing;
+
+    async fn handle(&self, Filing { cik, accession, .. }: Filing, _: &Context) -> JobResult {
+        let path = self.output_dir.join(format!("{cik}/{accession}.txt"));
+        if path.exists() {
+            return Ok(());
+        }
+        let outage = |error| {
+            JobError::unavailable(format!("cannot write to {}: {error}", self.output_dir.display()))
+        };
+        let mut reply = self.edgar.archive(&format!("{cik}/{}", accession.archive_path())).await?;
+        let mut file = AtomicFile::create(&path).map_err(outage)?;
+        // A download that is cut short is an error here, and leaves no file.
+        while let Some(chunk) = reply.chunk().await.map_err(reqwest::Error::without_url)? {
+            file.write_all(&chunk).map_err(outage)?;
+        }
+        file.commit().map_err(outage)
+    }
+}

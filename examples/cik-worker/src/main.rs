@@ -1,0 +1,73 @@
+//! Lists a company's SEC filings, and downloads each.
+
+mod ciks;
+mod edgar;
+mod filings;
+mod ids;
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand, ValueEnum};
+use federation_sdk::{Config, Telemetry, Worker};
+
+use crate::{
+    ciks::{Company, Lister},
+    edgar::{Edgar, Settings},
+    filings::{Downloader, Filing},
+};
+
+/// Fetches filings from SEC's EDGAR
+#[derive(Parser)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Work on edgar.ciks: publish one edgar.filings job for each of a company's filings
+    Ciks(Settings),
+    /// Work on edgar.filings: download each filing
+    Filings {
+        #[command(flatten)]
+        settings: Settings,
+        /// Where filings go, as <CIK>/<accession number>.txt
+        #[arg(long, env = "EDGAR_OUTPUT_DIR", default_value = "edgar-output")]
+        output_dir: PathBuf,
+    },
+    /// Print a payload's JSON Schema
+    Schema { of: Payload },
+}
+
+#[derive(Clone, ValueEnum)]
+enum Payload {
+    Ciks,
+    Filings,
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let _telemetry = Telemetry::init()?;
+    match Cli::parse().command {
+        Command::Ciks(settings) => {
+            let config = Config::from_env()?;
+            let edgar = Edgar::new(settings, &config)?;
+            Worker::new(config, Lister { edgar }).run().await?;
+        }
+        Command::Filings { settings, output_dir } => {
+            let config = Config::from_env()?;
+            let edgar = Edgar::new(settings, &config)?;
+            Worker::new(config, Downloader { edgar, output_dir }).run().await?;
+        }
+        Command::Schema { of: Payload::Ciks } => {
+            println!("{:#}", schemars::schema_for!(Company).as_value())
+        }
+        Command::Schema { of: Payload::Filings } => {
+            println!("{:#}", schemars::schema_for!(Filing).as_value())
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,78 @@
+use std::{path::PathBuf, time::Duration};
+
+use federation_sdk::{Context, Handler, Job, JobError, JobResult};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    document::{Document, Fingerprint},
+    output::Output,
+    tools::{Fault, Language},
+};
+
+/// A document to read.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(title = "ocr.jobs")]
+pub struct Scan {
+    /// A PDF, TIFF, PNG or JPEG file that every worker can reach.
+    pub path: PathBuf,
+    /// Tesseract's name for the language, such as `deu` or `eng+deu`. The default is `eng`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub language: Option<String>,
+}
+
+impl Job for Scan {
+    const QUEUE: &'static str = "ocr.jobs";
+}
+
+/// How far a job has come. The pages' texts are in the output folder.
+#[derive(Serialize, Deserialize)]
+struct Place {
+    pages_read: u32,
+    /// A file that was replaced meanwhile is read from its start.
+    of: Fingerprint,
+}
+
+pub struct Reader {
+    pub output: Output,
+}
+
+impl Handler for Reader {
+    type Job = Scan;
+
+    async fn handle(&self, scan: Scan, ctx: &Context) -> JobResult {
+        match self.read(&scan, ctx).await {
+            Ok(()) => Ok(()),
+            Err(Fault::Job(cause)) => {
+                self.output.note_failure(ctx.id(), &cause);
+                Err(JobError::dead_letter(format!("{:?} {cause}", scan.path)))
+            }
+            Err(Fault::Other(verdict)) => Err(verdict),
+        }
+    }
+}
+
+impl Reader {
+    async fn read(&self, scan: &Scan, ctx: &Context) -> Result<(), Fault> {
+        let id = ctx.id();
+        if self.output.text_path(id).exists() {
+            return Ok(());
+        }
+        let language = Language::installed(scan.language.as_deref()).await?;
+        let document = Document::open(&scan.path).await?;
+        let place =
+            ctx.load_checkpoint::<Place>().await?.filter(|place| place.of == document.fingerprint);
+        let pages_read = self.output.pages_kept(id, place.map_or(0, |place| place.pages_read));
+
+        for page in pages_read + 1..=document.pages {
+            let text = document.read_page(page, &language).await?;
+            self.output.keep_page(id, page, &text)?;
+            ctx.save_checkpoint(&Place { pages_read: page, of: document.fingerprint }).await?;
+            tracing::info!(page, of = document.pages, "page read");
+            if ctx.is_stopping() && ctx.keeps_checkpoints() && page < document.pages {
+                return Err(JobError::snooze(Duration::ZERO).into());
+            }
+        }
+        Ok(self.output.assemble(id, document.pages)?)
+    }
+}

@@ -1,0 +1,51 @@
+//! Reads scanned documents with Tesseract, and takes them over HTTP.
+
+mod document;
+mod handler;
+mod output;
+mod serve;
+mod tools;
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+use federation_sdk::{Config, Telemetry, Worker};
+
+use crate::{
+    handler::{Reader, Scan},
+    output::Output,
+};
+
+/// Works on ocr.jobs: reads PDF, TIFF, PNG and JPEG files into text
+#[derive(Parser)]
+struct Cli {
+    /// Where each job's text goes, as <job id>.txt
+    #[arg(long, global = true, env = "OCR_OUTPUT_DIR", default_value = "ocr-output")]
+    output_dir: PathBuf,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Take uploads over HTTP, and give their text back
+    Serve(serve::Settings),
+    /// Print the payload's JSON Schema
+    Schema,
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let Cli { output_dir, command } = Cli::parse();
+    let _telemetry = Telemetry::init()?;
+    let output = Output::new(output_dir);
+    match command {
+        None => Worker::new(Config::from_env()?, Reader { output }).run().await?,
+        Some(Command::Serve(settings)) => serve::run(settings, output).await?,
+        Some(Command::Schema) => println!("{:#}", schemars::schema_for!(Scan).as_value()),
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests;
