@@ -1,1 +1,44 @@
-//! x
+//! What the end-to-end tests, the chaos run and the benchmark share: private
+//! brokers, a proxy that misbehaves, and a handler that does as its job says.
+#![allow(missing_docs, clippy::unwrap_used)]
+
+mod broker;
+pub mod chaos;
+mod drill;
+mod process;
+mod proxy;
+mod site;
+
+use std::time::{Duration, Instant};
+
+pub use broker::{Broker, http};
+pub use drill::{Act, Drill, Journal, Line, Mark, QUEUE};
+pub use process::{Process, Ran, binary, project_file};
+pub use proxy::{Flow, Proxy};
+pub use site::{Queues, Running, Site};
+
+/// Waits for a condition. The deadline is only there to end a test that would hang.
+pub async fn until(what: &str, holds: impl AsyncFnMut() -> bool) {
+    until_within(Duration::from_secs(120), what, holds).await;
+}
+
+pub async fn until_within(patience: Duration, what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let began = Instant::now();
+    while !holds().await {
+        assert!(began.elapsed() < patience, "gave up waiting until {what}");
+        tokio::time::sleep(
+            (began.elapsed() / 20).clamp(Duration::from_millis(20), Duration::from_millis(250)),
+        )
+        .await;
+    }
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
+
+/// Compiles the README's examples.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;

@@ -96,6 +96,12 @@ async fn apply(source: &definitions::Source, dry_run: bool, form: Form) -> Resul
     };
     let wanted = live.complete(file);
     let changes = inspect::changes(&wanted, &live);
+    if let dlqs @ [_, ..] = &inspect::expiring_classic_dlqs(&live)[..] {
+        tell(format!(
+            "warning: jobs that are in {} now keep their old expiry. Replay or export them soon.",
+            dlqs.join(", ")
+        ));
+    }
     let bar = output::progress("applying", changes.len() as u64);
     for change in changes.iter().filter(|_| !dry_run) {
         make(change, &api).await.with_context(|| format!("cannot {change}"))?;

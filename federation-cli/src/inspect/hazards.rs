@@ -22,6 +22,15 @@ pub fn hazards(live: &Shape) -> Vec<Finding> {
     live.queues.iter().flat_map(check).collect()
 }
 
+/// Classic DLQs under a TTL. Such a queue fixes each job's expiry when it
+/// arrives, so lifting the TTL saves only the jobs that come later.
+pub fn expiring_classic_dlqs(live: &Shape) -> Vec<&str> {
+    let expires = |queue: &&Queue| {
+        matches!(Role::of(&queue.name), Some(Role::Dlq(_))) && !is_quorum(queue) && live.limit(queue, "message-ttl").is_some()
+    };
+    live.queues.iter().filter(expires).map(|queue| &*queue.name).collect()
+}
+
 fn remedy(setting: &Setting<'_>) -> String {
     match setting.policy {
         Some(policy) => format!(

@@ -11,7 +11,7 @@ use serde::Serialize;
 pub use self::{
     clients::alarms_and_clients,
     drift::{Change, changes, mismatches},
-    hazards::hazards,
+    hazards::{expiring_classic_dlqs, hazards},
     load::{Load, backlogs, time_to_drain},
     shape::Shape,
 };

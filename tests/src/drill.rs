@@ -1,0 +1,214 @@
+//! A handler that does what its job says, and keeps a journal of its own.
+
+use std::{
+    collections::HashMap,
+    fs::{self, File},
+    io::Write,
+    path::{Path, PathBuf},
+    sync::Mutex,
+    time::{Duration, SystemTime},
+};
+
+use federation_sdk::{
+    Context, Handler, Job, JobError, JobId, JobResult, PublishOptions, RetryPolicy,
+};
+use serde::{Deserialize, Serialize};
+use tokio::time::sleep;
+
+use crate::until;
+
+pub const QUEUE: &str = "drill.jobs";
+
+/// Times are in milliseconds. A flag is a file beside the journal.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Act {
+    Succeed,
+    Sleep(u64),
+    /// Blocks the thread.
+    Block(u64),
+    AwaitFlag(String),
+    Fail(String),
+    FailOnce,
+    /// Asks for each of these waits in turn, then succeeds.
+    RetryAfter(Vec<u64>),
+    /// So many times in each worker.
+    Snooze {
+        times: u32,
+        wait: u64,
+    },
+    UnavailableUntilFlag(String),
+    Reject(String),
+    RejectUntilFlag(String),
+    Panic,
+    Abort,
+    FollowUp {
+        queue: String,
+        act: Box<Act>,
+    },
+    /// Counts its runs in a checkpoint, and fails until there were so many.
+    CountTo(u32),
+    All(Vec<Act>),
+}
+
+impl Job for Act {
+    const QUEUE: &'static str = QUEUE;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mark {
+    Started,
+    Done,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Line {
+    pub mark: Mark,
+    pub id: JobId,
+    pub attempt: u32,
+    pub at: SystemTime,
+    pub parent: Option<JobId>,
+}
+
+/// What the handlers did, by their own account. Processes share it.
+#[derive(Debug, Clone)]
+pub struct Journal(PathBuf);
+
+impl Journal {
+    pub fn in_folder(folder: &Path) -> Self {
+        Self(folder.join("journal"))
+    }
+
+    fn note(&self, mark: Mark, ctx: &Context) {
+        let (id, attempt, parent) = (ctx.id(), ctx.attempt(), ctx.envelope().parent_id());
+        let line =
+            serde_json::to_string(&Line { mark, id, attempt, at: SystemTime::now(), parent })
+                .unwrap()
+                + "\n";
+        // The line feed in front ends a line that a kill tore.
+        let mut file = File::options().create(true).append(true).open(&self.0).unwrap();
+        file.write_all(format!("\n{line}").as_bytes()).unwrap();
+    }
+
+    pub fn lines(&self, mark: Mark) -> Vec<Line> {
+        let text = fs::read_to_string(&self.0).unwrap_or_default();
+        let lines =
+            text.lines().filter(|line| !line.is_empty()).flat_map(serde_json::from_str::<Line>);
+        lines.filter(|line| line.mark == mark).collect()
+    }
+
+    pub fn count(&self, mark: Mark) -> usize {
+        fs::read_to_string(&self.0).unwrap_or_default().matches(&format!("\"{mark:?}\"")).count()
+    }
+
+    pub async fn until(&self, mark: Mark, count: usize) {
+        until(&format!("{count} runs are {mark:?}"), async || self.count(mark) >= count).await;
+    }
+
+    /// The attempt number of each of a job's runs.
+    pub fn attempts(&self, id: JobId) -> Vec<u32> {
+        self.lines(Mark::Started)
+            .iter()
+            .filter(|line| line.id == id)
+            .map(|line| line.attempt)
+            .collect()
+    }
+
+    pub fn raise(&self, flag: &str) {
+        fs::write(self.0.with_file_name(flag), "").unwrap();
+    }
+
+    fn is_raised(&self, flag: &str) -> bool {
+        self.0.with_file_name(flag).exists()
+    }
+}
+
+pub struct Drill {
+    journal: Journal,
+    policy: RetryPolicy,
+    snoozes: Mutex<HashMap<JobId, u32>>,
+}
+
+impl Drill {
+    /// Three attempts, with next to no backoff.
+    pub fn new(journal: Journal) -> Self {
+        let backoff = Duration::from_millis(20);
+        let policy = RetryPolicy::default().with_max_attempts(3).with_backoff(backoff, backoff);
+        Self { journal, policy, snoozes: <_>::default() }
+    }
+
+    pub fn with_policy(self, change: impl FnOnce(RetryPolicy) -> RetryPolicy) -> Self {
+        Self { policy: change(self.policy), ..self }
+    }
+
+    async fn perform(&self, act: Act, ctx: &Context) -> JobResult {
+        let ms = Duration::from_millis;
+        match act {
+            Act::Sleep(time) => sleep(ms(time)).await,
+            Act::Block(time) => std::thread::sleep(ms(time)),
+            Act::AwaitFlag(flag) => {
+                while !self.journal.is_raised(&flag) {
+                    sleep(ms(20)).await;
+                }
+            }
+            Act::Fail(text) => Err(std::io::Error::other(text))?,
+            Act::FailOnce if ctx.attempt() == 1 => Err("the first attempt fails")?,
+            Act::RetryAfter(waits) => {
+                let wait = waits.get(ctx.attempt() as usize - 1);
+                wait.map_or(Ok(()), |wait| Err(JobError::retry_after(ms(*wait), "not yet")))?;
+            }
+            Act::Snooze { times, wait } => {
+                let count = *self
+                    .snoozes
+                    .lock()
+                    .unwrap()
+                    .entry(ctx.id())
+                    .and_modify(|count| *count += 1)
+                    .or_insert(1);
+                return if count <= times { Err(JobError::snooze(ms(wait))) } else { Ok(()) };
+            }
+            Act::UnavailableUntilFlag(flag) if !self.journal.is_raised(&flag) => {
+                Err(JobError::unavailable(flag))?
+            }
+            Act::Reject(text) => Err(JobError::dead_letter(text))?,
+            Act::RejectUntilFlag(flag) if !self.journal.is_raised(&flag) => {
+                Err(JobError::dead_letter(format!("no {flag} for job {}", ctx.id())))?;
+            }
+            Act::Panic => panic!("the drill panics"),
+            Act::Abort => std::process::abort(),
+            Act::FollowUp { queue, act } => {
+                _ = ctx.publish_with(&*act, PublishOptions::new().with_queue(queue)).await?
+            }
+            Act::CountTo(runs) => {
+                let count = ctx.load_checkpoint::<u32>().await?.unwrap_or(0) + 1;
+                ctx.save_checkpoint(&count).await?;
+                return if count < runs { Err(format!("at {count}").into()) } else { Ok(()) };
+            }
+            Act::All(acts) => {
+                for act in acts {
+                    Box::pin(self.perform(act, ctx)).await?;
+                }
+            }
+            Act::Succeed
+            | Act::FailOnce
+            | Act::UnavailableUntilFlag(_)
+            | Act::RejectUntilFlag(_) => {}
+        }
+        Ok(())
+    }
+}
+
+impl Handler for Drill {
+    type Job = Act;
+
+    fn policy(&self) -> RetryPolicy {
+        self.policy.clone()
+    }
+
+    async fn handle(&self, act: Act, ctx: &Context) -> JobResult {
+        self.journal.note(Mark::Started, ctx);
+        self.perform(act, ctx).await?;
+        self.journal.note(Mark::Done, ctx);
+        Ok(())
+    }
+}

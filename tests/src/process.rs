@@ -1,0 +1,153 @@
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::{Child, Command, ExitStatus, Stdio},
+    sync::Once,
+};
+
+use federation_sdk::ProcessGroup;
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::NamedTempFile;
+
+use crate::until;
+
+pub fn project_file(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
+}
+
+/// One of the workspace's programs, from the build that this one is part of.
+pub fn binary(name: &str) -> PathBuf {
+    let this = std::env::current_exe().unwrap();
+    let folder = this.parent().unwrap();
+    if !folder.ends_with("deps") {
+        return folder.join(name);
+    }
+    // Cargo builds no other package's programs for a test.
+    static BUILT: Once = Once::new();
+    BUILT.call_once(|| {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo
+            .args(["build", "--quiet", "--workspace", "--all-targets"])
+            .current_dir(project_file("."));
+        cargo.args(folder.with_file_name("").ends_with("release").then_some("--release"));
+        // Build scripts watch these, and would run again.
+        let is_ours = |name: &String| {
+            ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|start| name.starts_with(start))
+        };
+        std::env::vars()
+            .map(|(name, _)| name)
+            .filter(is_ours)
+            .for_each(|name| _ = cargo.env_remove(name));
+        assert!(cargo.status().unwrap().success());
+    });
+    folder.with_file_name(name)
+}
+
+/// A child that ends with its test.
+pub struct Process {
+    child: Child,
+    stdout: NamedTempFile,
+    stderr: NamedTempFile,
+    _group: ProcessGroup,
+}
+
+/// What a program did.
+#[derive(Debug)]
+pub struct Ran {
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Process {
+    pub fn start(command: &mut Command) -> Self {
+        Self::with_input(command, Stdio::null())
+    }
+
+    pub fn with_input(command: &mut Command, input: impl Into<Stdio>) -> Self {
+        let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
+        let append = |file: &NamedTempFile| File::options().append(true).open(file).unwrap();
+        let group = ProcessGroup::new().unwrap();
+        let child = group
+            .adopt(command)
+            .stdin(input)
+            .stdout(append(&stdout))
+            .stderr(append(&stderr))
+            .spawn();
+        Self { child: child.unwrap(), stdout, stderr, _group: group }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn output(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.stdout).unwrap()).into_owned()
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.stderr).unwrap()).into_owned()
+    }
+
+    pub async fn until_logged(&self, text: &str) {
+        until(&format!("{text:?} is logged"), async || self.log().contains(text)).await;
+    }
+
+    pub fn terminate(&self) {
+        kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();
+    }
+
+    /// SIGKILL, for this process alone.
+    pub fn kill(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
+    pub async fn ended(mut self) -> Ran {
+        until("the program ends", async || self.has_ended()).await;
+        Ran { status: self.child.wait().unwrap(), stdout: self.output(), stderr: self.log() }
+    }
+
+    /// A figure of `/proc/<pid>/status`, such as `VmRSS` in KiB.
+    pub fn figure(&self, name: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let line = status.lines().find(|line| line.starts_with(name)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse().unwrap()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let log = self.log();
+            eprintln!(
+                "--- process {}:\n{}",
+                self.id(),
+                &log[log.floor_char_boundary(log.len().saturating_sub(3000))..]
+            );
+        }
+        self.kill();
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.status.code(), Some(code), "\n{}\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    pub fn lines(&self) -> Vec<Value> {
+        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap()
+    }
+}

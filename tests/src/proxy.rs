@@ -1,0 +1,77 @@
+use std::net::Ipv4Addr;
+
+use tokio::{
+    net::{TcpListener, TcpStream},
+    runtime::{Builder, Runtime},
+    sync::watch,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Flow {
+    Open,
+    /// Sockets stay open and nothing passes, as when a cable is pulled.
+    Silent,
+    /// Every connection is closed at once.
+    Refusing,
+}
+
+/// A loopback TCP proxy, on a thread of its own.
+pub struct Proxy {
+    pub port: u16,
+    flow: watch::Sender<Flow>,
+    accepted: watch::Receiver<u64>,
+    runtime: Option<Runtime>,
+}
+
+impl Proxy {
+    pub fn to(target: u16) -> Self {
+        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let (flow, (count, accepted)) = (watch::Sender::new(Flow::Open), watch::channel(0));
+        let flows = flow.clone();
+        runtime.spawn(async move {
+            let listener = TcpListener::from_std(listener).unwrap();
+            while let Ok((client, _)) = listener.accept().await {
+                count.send_modify(|count| *count += 1);
+                tokio::spawn(relay(client, target, flows.subscribe()));
+            }
+        });
+        Self { port, flow, accepted, runtime: Some(runtime) }
+    }
+
+    /// Ends or silences the connections that are open, and treats new ones as `flow` says.
+    pub fn set(&self, flow: Flow) {
+        self.flow.send_replace(flow);
+    }
+
+    pub fn cut(&self) {
+        self.set(Flow::Open);
+    }
+
+    pub fn accepted(&self) -> u64 {
+        *self.accepted.borrow()
+    }
+}
+
+async fn relay(mut client: TcpStream, target: u16, mut flow: watch::Receiver<Flow>) -> Option<()> {
+    let mut server = None;
+    if *flow.borrow_and_update() == Flow::Open {
+        let server = server.insert(TcpStream::connect((Ipv4Addr::LOCALHOST, target)).await.ok()?);
+        client.set_nodelay(true).and(server.set_nodelay(true)).ok()?;
+        tokio::select! {
+            _ = tokio::io::copy_bidirectional(&mut client, server) => return None,
+            _ = flow.changed() => {}
+        }
+    }
+    flow.wait_for(|flow| *flow != Flow::Silent).await.ok().map(drop)
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}

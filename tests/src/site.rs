@@ -1,0 +1,300 @@
+//! One test's own vhost, folder and settings.
+
+use std::{
+    collections::BTreeMap,
+    ops::ControlFlow,
+    path::PathBuf,
+    process::Command,
+    sync::{Arc, Mutex},
+};
+
+use federation_sdk::{
+    Config, DeadJob, DeadLetters, Event, Handler, JobId, Publisher, Worker, WorkerHandle,
+    internal::{Counter, Definitions, Identity, Role},
+};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use lapin::{BasicProperties, Channel, Connection, message::Delivery, options::BasicGetOptions};
+use reqwest::Method;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::task::JoinHandle;
+
+use crate::{Act, Broker, Drill, Journal, Process, Proxy, QUEUE, Ran, binary, broker, until};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Queues {
+    Quorum,
+    /// The older topology, as a fleet has it before the upgrade.
+    Older,
+    /// The older topology, upgraded.
+    Classic,
+}
+
+#[derive(Clone)]
+pub struct Site {
+    pub node: Identity,
+    pub vhost: String,
+    pub journal: Journal,
+    variables: BTreeMap<String, String>,
+    folder: Arc<TempDir>,
+}
+
+impl Site {
+    /// With the drill's queue, on the shared broker.
+    pub async fn new() -> Self {
+        Self::on(Broker::shared(), Queues::Quorum, &[QUEUE]).await
+    }
+
+    pub async fn of_both_kinds() -> [Self; 2] {
+        [Self::new().await, Self::on(Broker::shared(), Queues::Classic, &[QUEUE]).await]
+    }
+
+    /// Its `definitions.json` has these work queues.
+    pub async fn on(broker: &Broker, kind: Queues, queues: &[&str]) -> Self {
+        let (vhost, folder) = (uuid::Uuid::new_v4().simple().to_string(), TempDir::new().unwrap());
+        let (node, journal) = (broker.identity.clone(), Journal::in_folder(folder.path()));
+        let variables = node.variables().map(|(name, value)| (name.to_owned(), value)).into();
+        let site = Self { node, vhost, journal, variables, folder: folder.into() };
+        let site = site.with("AMQP_URL", &site.url(site.node.amqp_port));
+        let mut definitions = Definitions::default();
+        queues.iter().for_each(|queue| definitions.add_queue(&queue.parse().unwrap()));
+        site.write("definitions.json", serde_json::to_vec(&definitions).unwrap());
+        if kind != Queues::Quorum {
+            site.api(Method::PUT, "vhosts/{}", json!({})).await;
+            site.api(Method::POST, "definitions/{}", json!(older(definitions))).await;
+        }
+        if kind != Queues::Older {
+            site.apply().await;
+        }
+        site
+    }
+
+    pub async fn apply(&self) -> Ran {
+        self.fedctl("topology apply --file definitions.json").await.exits(0)
+    }
+
+    pub fn url(&self, port: u16) -> String {
+        format!("amqp://127.0.0.1:{port}/{}", self.vhost)
+    }
+
+    /// The same site, with one variable changed.
+    pub fn with(&self, name: &str, value: &str) -> Self {
+        let mut site = self.clone();
+        site.variables.insert(name.into(), value.into());
+        site
+    }
+
+    /// The same site, reached through a proxy.
+    pub fn proxied(&self) -> (Self, Proxy) {
+        let proxy = Proxy::to(self.node.amqp_port);
+        (self.with("AMQP_URL", &self.url(proxy.port)), proxy)
+    }
+
+    /// With the password, for clients that are not ours.
+    pub fn full_url(&self) -> String {
+        self.variables["AMQP_URL"].replace("://", &format!("://federation:{}@", self.node.password))
+    }
+
+    pub fn config(&self) -> Config {
+        Config::from_lookup(|name| self.variables.get(name).cloned()).unwrap()
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        std::fs::write(self.path(name), bytes).unwrap();
+    }
+
+    /// Any program, in this site's folder and with no other setting than this site's.
+    pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.folder.path()).env_clear();
+        command.envs(
+            ["PATH", "TMPDIR"].iter().filter_map(|name| Some((name, std::env::var_os(name)?))),
+        );
+        command.envs(&self.variables);
+        command
+    }
+
+    /// One of our programs and its arguments, split at spaces.
+    pub fn command(&self, line: &str) -> Command {
+        let mut words = line.split_whitespace();
+        let mut command = self.program(binary(words.next().unwrap()));
+        command.args(words);
+        command
+    }
+
+    pub fn start(&self, line: &str) -> Process {
+        Process::start(&mut self.command(line))
+    }
+
+    pub async fn fedctl(&self, arguments: &str) -> Ran {
+        self.start(&format!("fedctl {arguments}")).ended().await
+    }
+
+    /// `{}` in the path stands for the vhost.
+    pub async fn api(&self, method: Method, path: &str, body: Value) -> Value {
+        broker::api(&self.node, method, &path.replace("{}", &self.vhost), body).await
+    }
+
+    pub async fn get(&self, path: &str) -> Value {
+        self.api(Method::GET, path, Value::Null).await
+    }
+
+    pub async fn delete(&self, path: &str) {
+        self.api(Method::DELETE, path, Value::Null).await;
+    }
+
+    /// Overrides the shipped policies for one queue, until `policies/{}/test` is deleted.
+    pub async fn set_policy(&self, queue: &str, definition: Value) {
+        let policy = json!({"pattern": format!("^{queue}$"), "priority": 99, "apply-to": "queues", "definition": definition});
+        self.api(Method::PUT, "policies/{}/test", policy).await;
+        until("the policy applies", async || {
+            self.get(&format!("queues/{{}}/{queue}")).await["policy"] == "test"
+        })
+        .await;
+    }
+
+    pub async fn publisher(&self) -> Publisher {
+        Publisher::connect(&self.config()).await.unwrap()
+    }
+
+    pub async fn publish(&self, act: Act) -> JobId {
+        self.publish_all([act]).await[0]
+    }
+
+    pub async fn publish_all(&self, acts: impl IntoIterator<Item = Act>) -> Vec<JobId> {
+        self.publisher().await.publish_all(stream::iter(acts)).try_collect().await.unwrap()
+    }
+
+    /// Ready messages and consumers.
+    pub async fn count(&self, queue: &str) -> (u32, u32) {
+        Counter::connect(&self.config()).await.unwrap().count(queue).await.unwrap().unwrap()
+    }
+
+    pub async fn until_ready(&self, queue: &str, jobs: u32) {
+        let counter = Counter::connect(&self.config()).await.unwrap();
+        let holds =
+            async || counter.count(queue).await.unwrap().is_some_and(|(ready, _)| ready == jobs);
+        until(&format!("{queue} holds {jobs} jobs"), holds).await;
+    }
+
+    /// Something of each dead job of the drill's domain.
+    pub async fn dead<T>(&self, take: impl Fn(&DeadJob) -> T) -> Vec<T> {
+        let (pass, mut found) =
+            (DeadLetters::open(&self.config(), &"drill".parse().unwrap()).await, Vec::new());
+        let browsing = pass.unwrap().browse(|job| {
+            found.push(take(job));
+            ControlFlow::Continue(())
+        });
+        browsing.await.unwrap();
+        found
+    }
+
+    /// A channel of a client that is not ours, in confirm mode.
+    pub async fn foreign_client(&self) -> (Connection, Channel) {
+        let connection = Connection::connect(&self.full_url(), <_>::default()).await.unwrap();
+        let channel = connection.create_channel().await.unwrap();
+        channel.confirm_select(<_>::default()).await.unwrap();
+        (connection, channel)
+    }
+
+    /// Publishes as another client would.
+    pub async fn inject(
+        &self,
+        queue: &str,
+        messages: impl IntoIterator<Item = (Vec<u8>, BasicProperties)>,
+    ) {
+        let (connection, channel) = self.foreign_client().await;
+        let channel = &channel;
+        let sends = stream::iter(messages).map(|(body, properties)| async move {
+            let sent =
+                channel.basic_publish("".into(), queue.into(), <_>::default(), &body, properties);
+            assert!(sent.await.unwrap().await.unwrap().is_ack());
+        });
+        sends.buffered(256).count().await;
+        connection.close(200, "".into()).await.unwrap();
+    }
+
+    /// The first message of a queue, which stays there.
+    pub async fn peek(&self, queue: &str) -> Delivery {
+        let (connection, channel) = self.foreign_client().await;
+        let message =
+            channel.basic_get(queue.into(), BasicGetOptions::default()).await.unwrap().unwrap();
+        connection.close(200, "".into()).await.unwrap();
+        message.delivery
+    }
+
+    pub fn drill(&self) -> Drill {
+        Drill::new(self.journal.clone())
+    }
+
+    /// A worker in this process.
+    pub fn work(&self, handler: impl Handler) -> Running {
+        let events = Arc::new(Mutex::new(Vec::new()));
+        let seen = events.clone();
+        let worker = Worker::new(self.config(), handler)
+            .with_observer(move |event| seen.lock().unwrap().push(event.clone()));
+        let handle = worker.handle();
+        let task =
+            tokio::spawn(async { worker.run_until(std::future::pending::<()>()).await.unwrap() });
+        Running { handle, events, task }
+    }
+}
+
+/// Classic work queues and DLQs, two exchanges, and one policy with no `overflow`.
+fn older(mut definitions: Definitions) -> Definitions {
+    definitions.queues.retain(|queue| !matches!(Role::of(&queue.name), Some(Role::Wait(_))));
+    for queue in &mut definitions.queues {
+        queue.arguments.retain(|name, _| name.starts_with("x-dead-letter"));
+    }
+    definitions.exchanges.retain(|exchange| exchange.kind == "direct");
+    definitions.bindings.retain(|binding| binding.source != "federation.wait");
+    definitions.policies.retain(|policy| policy.name == "ha-default");
+    definitions.policies[0].definition.remove("overflow");
+    definitions
+}
+
+pub struct Running {
+    pub handle: WorkerHandle,
+    events: Arc<Mutex<Vec<Event>>>,
+    task: JoinHandle<()>,
+}
+
+impl Running {
+    /// How many events have `text` in their `Debug` form.
+    pub fn count(&self, text: &str) -> usize {
+        self.events
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|event| format!("{event:?}").contains(text))
+            .count()
+    }
+
+    pub async fn until(&self, text: &str, count: usize) {
+        until(&format!("{count} events have {text:?}"), async || self.count(text) >= count).await;
+    }
+
+    pub async fn stop(mut self) {
+        self.handle.stop();
+        (&mut self.task).await.unwrap();
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let events = self.events.lock().unwrap();
+            events
+                .iter()
+                .rev()
+                .take(12)
+                .rev()
+                .for_each(|event| eprintln!("{:.400}", format!("{event:?}")));
+        }
+        self.task.abort();
+    }
+}

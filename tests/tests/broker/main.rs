@@ -1,0 +1,38 @@
+//! The SDK and `fedctl` against a real broker. CI runs these on RabbitMQ 3.10 and 4.2.
+#![allow(clippy::unwrap_used)]
+
+mod connections;
+mod dead_letters;
+mod fleet_commands;
+mod foreign;
+mod full_queues;
+mod loading;
+mod outcomes;
+mod shutdown;
+mod upgrade;
+mod waits;
+
+use federation_sdk::JobId;
+use federation_tests::chaos;
+use serde_json::json;
+
+/// An envelope as another producer would write it.
+fn envelope(payload: impl serde::Serialize) -> (JobId, Vec<u8>) {
+    let id = uuid::Uuid::new_v4().to_string();
+    let body = json!({"v": 1, "id": id, "queue": "drill.jobs", "created_at": "2026-12-25T17:00:00Z", "payload": payload});
+    (id.parse().unwrap(), body.to_string().into_bytes())
+}
+
+#[tokio::test]
+async fn a_short_chaos_run_loses_nothing() {
+    let audit = chaos::run(chaos::Plan { seed: 1, jobs: 1500, nodes: 1 }).await;
+    assert!(audit.passes() && audit.done + audit.dead == 1500 && audit.dead > 0, "{audit}");
+}
+
+#[test]
+fn the_audit_tells_loss_from_duplicates() {
+    let [a, b, c] = [(); 3].map(|()| envelope(0).0);
+    let audit = chaos::Audit::of(&[a, b, c].into(), vec![a, a], vec![a, b], 5);
+    assert_eq!((audit.done, audit.dead, audit.duplicated, &audit.lost), (1, 1, 2, &vec![c]));
+    assert!(!audit.passes());
+}
