@@ -1,4 +1,4 @@
-use std::io::IsTerminal;
+use std::{fs::File, io::IsTerminal, path::Path};
 
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
@@ -22,6 +22,18 @@ pub struct Telemetry {
 impl Telemetry {
     /// Installs the global subscriber.
     pub fn init() -> Result<Self, Error> {
+        Self::install(None)
+    }
+
+    /// As [`init`](Self::init), and errors are also appended to the file at `path`.
+    pub fn init_with_error_log(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let file = File::options().create(true).append(true).open(&path);
+        Self::install(Some(
+            file.map_err(Error::system(format_args!("open {}", path.as_ref().display())))?,
+        ))
+    }
+
+    fn install(error_log: Option<File>) -> Result<Self, Error> {
         let variables = Variables::load()?;
         let filter = variables.get("RUST_LOG").unwrap_or("info".into());
         let mut targets: Targets =
@@ -38,7 +50,19 @@ impl Telemetry {
             Some("json") => logs.json().flatten_event(true).with_span_list(false).boxed(),
             Some(_) => return Err(Error::config("FEDERATION_LOG_FORMAT must be text or json")),
         };
-        let subscriber = tracing_subscriber::registry().with(logs.with_filter(targets));
+        let errors = error_log.map(|file| {
+            let errors = Targets::new()
+                .with_default(LevelFilter::ERROR)
+                .with_target("lapin", LevelFilter::OFF);
+            tracing_subscriber::fmt::layer()
+                .with_writer(file)
+                .with_ansi(false)
+                .with_target(false)
+                .with_filter(errors)
+        });
+        // The first layer formats a span's fields for both, so it is the one without colours.
+        let subscriber =
+            tracing_subscriber::registry().with(errors).with(logs.with_filter(targets));
         #[cfg(feature = "otel")]
         let export = crate::otel::Export::from_env()?;
         #[cfg(feature = "otel")]

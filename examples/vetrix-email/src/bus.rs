@@ -1,0 +1,130 @@
+//! The broker, when it is wired: a publisher and the consumers.
+
+use std::{
+    future::pending,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use federation_sdk::{
+    Config, ConnectionState, Domain, Event, Job, Publisher, QueueName, Worker, WorkerHandle,
+};
+use tokio::{
+    sync::{Mutex, watch},
+    task::JoinSet,
+};
+
+use crate::{
+    config::optional,
+    consumer::{Consumer, SendEmail},
+    courier::Courier,
+    events,
+    management::Management,
+};
+
+const PUBLISH_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Bus {
+    pub config: Config,
+    pub domain: Domain,
+    pub publisher: Publisher,
+    pub management: Option<Management>,
+    workers: Vec<WorkerHandle>,
+    /// When each worker last lost its connection.
+    lost_at: watch::Sender<Vec<Instant>>,
+    running: Mutex<JoinSet<Result<(), federation_sdk::Error>>>,
+}
+
+impl Bus {
+    /// Returns once every consumer is connected.
+    pub async fn connect(url: &str, courier: &Arc<Courier>) -> Result<Self> {
+        let config = Config::from_lookup(|name| {
+            if name == "AMQP_URL" { Some(url.into()) } else { optional(name) }
+        })?;
+        let config = config.with_publish_timeout(PUBLISH_TIMEOUT);
+        let management = optional("EVENTS_AMQP_MANAGEMENT_URL")
+            .map(|api| Management::new(&api, url))
+            .transpose()?;
+        let publisher = Publisher::connect(&config).await?;
+        let count = usize::from(courier.config.workers.get());
+        tracing::info!(
+            routing_key = SendEmail::QUEUE,
+            workers = count,
+            prefetch = 1,
+            "vetrix: email queue consumer starting"
+        );
+
+        let lost_at = watch::Sender::new(vec![Instant::now(); count]);
+        let (mut workers, mut running) = (Vec::new(), JoinSet::new());
+        for number in 0..count {
+            let (consumer, lost_at) = (
+                Consumer { courier: courier.clone(), publisher: publisher.clone() },
+                lost_at.clone(),
+            );
+            let worker = Worker::new(config.clone(), consumer).with_observer(move |event| {
+                if let Event::ConnectionLost { .. } = event {
+                    lost_at.send_modify(|times| times[number] = Instant::now());
+                }
+                events::log(SendEmail::QUEUE, event);
+            });
+            workers.push(worker.handle());
+            running.spawn(worker.run_until(pending::<()>()));
+        }
+        while !workers.iter().all(WorkerHandle::is_ready) {
+            if let Ok(Some(ended)) =
+                tokio::time::timeout(Duration::from_millis(20), running.join_next()).await
+            {
+                ended??;
+            }
+        }
+        let domain = SendEmail::QUEUE.parse::<QueueName>()?.domain();
+        Ok(Self {
+            config,
+            domain,
+            publisher,
+            management,
+            workers,
+            lost_at,
+            running: running.into(),
+        })
+    }
+
+    /// Connected only if every consumer is. It asks nothing of the broker.
+    pub fn state(&self) -> ConnectionState {
+        let mut states = self.workers.iter().map(WorkerHandle::connection_state);
+        states
+            .find(|state| *state != ConnectionState::Connected)
+            .unwrap_or(ConnectionState::Connected)
+    }
+
+    /// `None` while it is connected.
+    pub fn down_for(&self) -> Option<Duration> {
+        let lost_at = self.lost_at.borrow();
+        let down = self
+            .workers
+            .iter()
+            .zip(&*lost_at)
+            .filter(|(worker, _)| worker.connection_state() != ConnectionState::Connected);
+        down.map(|(_, at)| at.elapsed()).max()
+    }
+
+    pub fn pause(&self) {
+        self.workers.iter().for_each(WorkerHandle::pause);
+    }
+
+    pub fn resume(&self) {
+        self.workers.iter().for_each(WorkerHandle::resume);
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.workers.iter().all(WorkerHandle::is_paused)
+    }
+
+    /// Lets the emails in hand finish.
+    pub async fn stop(&self) {
+        self.workers.iter().for_each(WorkerHandle::stop);
+        let mut running = self.running.lock().await;
+        while running.join_next().await.is_some() {}
+    }
+}

@@ -1,0 +1,127 @@
+//! `app.toml`, and the secrets that come from the environment alone.
+
+use std::{collections::BTreeMap, io, num::NonZeroU8, path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use lettre::message::Mailbox;
+use serde::{Deserialize, Deserializer, de::Error};
+
+use crate::mail::Template;
+
+pub const SECRET_REFUSED: &str =
+    "broker URLs are secrets: give them only in EVENTS_AMQP_URL and EVENTS_AMQP_MANAGEMENT_URL";
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AppConfig {
+    #[serde(deserialize_with = "parsed")]
+    pub from: Mailbox,
+    pub workers: NonZeroU8,
+    pub max_attempts: NonZeroU8,
+    #[serde(deserialize_with = "duration")]
+    pub first_backoff: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub claim_timeout: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub degraded_after: Duration,
+    pub error_log: PathBuf,
+    pub templates: BTreeMap<String, Template>,
+}
+
+fn parsed<'de, D: Deserializer<'de>>(toml: D) -> Result<Mailbox, D::Error> {
+    String::deserialize(toml)?.parse().map_err(D::Error::custom)
+}
+
+fn duration<'de, D: Deserializer<'de>>(toml: D) -> Result<Duration, D::Error> {
+    parse_duration(&String::deserialize(toml)?).ok_or_else(|| D::Error::custom(DURATION_FORM))
+}
+
+pub const DURATION_FORM: &str = "give a time from 100ms to 24h, such as 30s";
+
+/// A bare number is seconds.
+pub fn parse_duration(text: &str) -> Option<Duration> {
+    let length =
+        text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text)).ok()?;
+    (Duration::from_millis(100)..=Duration::from_secs(86_400)).contains(&length).then_some(length)
+}
+
+/// Whether a setting's name or value looks like one of the broker's URLs.
+pub fn names_a_broker_url(text: &str) -> bool {
+    let text = text.to_lowercase().replace(['.', '-'], "_");
+    ["amqp://", "amqps://", "amqp_url", "management_url", ":15672", ":15671"]
+        .iter()
+        .any(|sign| text.contains(sign))
+}
+
+impl AppConfig {
+    pub fn load(path: &str) -> Result<Self> {
+        match std::fs::read_to_string(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Self::parse(""),
+            text => Self::parse(&text?),
+        }
+        .with_context(|| format!("cannot use {path}"))
+    }
+
+    pub fn parse(text: &str) -> Result<Self> {
+        let mut settings = text.lines().filter(|line| !line.trim_start().starts_with('#'));
+        ensure!(!settings.any(names_a_broker_url), SECRET_REFUSED);
+        let mut table: toml::Table = include_str!("../app.example.toml").parse()?;
+        // The parser's own message quotes the line, which may hold a secret.
+        let own: toml::Table = text.parse().map_err(|error: toml::de::Error| {
+            let before = text.as_bytes().iter().take(error.span().map_or(0, |span| span.start));
+            anyhow!(
+                "line {}: {}",
+                1 + before.filter(|byte| **byte == b'\n').count(),
+                error.message()
+            )
+        })?;
+        table.extend(own);
+        Ok(table.try_into()?)
+    }
+}
+
+pub fn optional(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+pub fn required(name: &str) -> Result<String> {
+    match optional(name) {
+        Some(value) => Ok(value),
+        None => bail!("{name} is not set"),
+    }
+}
+
+/// A URL that may hold a password. No error quotes it.
+pub fn secret_url(name: &str, text: &str) -> Result<url::Url> {
+    // An unescaped / ? or # would make part of the password the host.
+    let url = url::Url::parse(text)
+        .ok()
+        .filter(|url| !url[url::Position::BeforePath..].contains(['@', '#']));
+    url.with_context(|| format!("{name} is not a URL: percent-encode / ? # in its password"))
+}
+
+pub fn decoded(part: &str) -> String {
+    percent_encoding::percent_decode_str(part).decode_utf8_lossy().into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_broker_url_in_app_toml_is_refused_and_not_repeated() {
+        for line in [
+            "from = 'AMQP://u:hunter2@host'",
+            "EVENTS_AMQP_URL = 'hunter2'",
+            "[events]\nmanagement_url = 'http://u:hunter2@host'",
+        ] {
+            let error = format!("{:#}", AppConfig::parse(line).err().unwrap());
+            assert!(error.contains("secrets") && !error.contains("hunter2"), "{error}");
+        }
+        assert!(
+            !format!("{:#}", AppConfig::parse("password = hunter2").err().unwrap())
+                .contains("hunter2")
+        );
+        assert_eq!(AppConfig::parse("\u{feff}workers = 3\r\n").unwrap().workers.get(), 3);
+    }
+}

@@ -1,0 +1,86 @@
+use std::{sync::Arc, time::Duration};
+
+use federation_sdk::{
+    Context, Handler, Job, JobError, JobResult, PublishError, PublishOptions, Publisher,
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use sqlx::PgPool;
+use uuid::Uuid;
+
+use crate::{
+    courier::Courier,
+    deliveries::{self, Claimant, Ending, Turn},
+    settings,
+};
+
+/// Asks for one attempt at an email. All else is in its row.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(title = "email.deliveries")]
+pub struct SendEmail {
+    /// A row of `email_deliveries`.
+    delivery_id: Uuid,
+}
+
+impl Job for SendEmail {
+    const QUEUE: &'static str = "email.deliveries";
+}
+
+/// Asks the broker for an attempt after `wait`. If that fails, the row is the poller's.
+pub async fn enqueue(
+    publisher: &Publisher,
+    database: &PgPool,
+    delivery_id: Uuid,
+    wait: Duration,
+) -> Result<(), PublishError> {
+    let published = publisher
+        .publish_with(&SendEmail { delivery_id }, PublishOptions::new().with_delay(wait))
+        .await;
+    if published.is_err() {
+        // Without this the poller only comes later.
+        let _ = deliveries::end_head_start(database, delivery_id).await;
+    }
+    published.map(drop)
+}
+
+pub struct Consumer {
+    pub courier: Arc<Courier>,
+    pub publisher: Publisher,
+}
+
+impl Handler for Consumer {
+    type Job = SendEmail;
+
+    async fn handle(&self, SendEmail { delivery_id }: SendEmail, ctx: &Context) -> JobResult {
+        if delivery_id.is_nil() {
+            tracing::warn!(message_id = %ctx.id(), "vetrix: email consumer parking message with nil delivery id");
+            return Err(JobError::dead_letter("the delivery id is nil"));
+        }
+        let settings = settings::current(&self.courier.database).await;
+        let turn = |ending: &Ending| match ending {
+            // A wait queue may be late by about as long again.
+            Ending::Retry { wait, .. } if settings.broker_retry() => {
+                Turn::Broker(*wait + settings.head_start())
+            }
+            Ending::Outage(_) => Turn::Broker(settings.head_start()),
+            _ => Turn::Poller,
+        };
+        match self.courier.attempt(delivery_id, Claimant::Consumer, turn).await {
+            Err(err) => {
+                tracing::error!(%delivery_id, %err, "vetrix: email consumer claim failed");
+                return Err(JobError::unavailable(err));
+            }
+            Ok(None) => tracing::debug!(%delivery_id, "vetrix: email consumer claim miss (no-op)"),
+            Ok(Some(Ending::Outage(cause))) => return Err(JobError::unavailable(cause)),
+            Ok(Some(Ending::Retry { wait, .. })) if settings.broker_retry() => {
+                if let Err(err) =
+                    enqueue(&self.publisher, &self.courier.database, delivery_id, wait).await
+                {
+                    tracing::error!(%delivery_id, %err, "vetrix: email consumer re-publish failed; poller will reconcile");
+                }
+            }
+            Ok(Some(_)) => {}
+        }
+        Ok(())
+    }
+}

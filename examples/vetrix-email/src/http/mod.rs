@@ -1,0 +1,68 @@
+mod admin;
+mod email;
+mod gate;
+mod pages;
+
+use std::sync::Arc;
+
+use axum::{
+    Json, Router,
+    http::StatusCode,
+    middleware::from_fn_with_state,
+    response::{IntoResponse, Response},
+    routing::{get, post},
+};
+pub use gate::Gate;
+use serde_json::json;
+
+use crate::{bus::Bus, courier::Courier};
+
+#[derive(Clone)]
+struct App {
+    gate: Gate,
+    courier: Arc<Courier>,
+    bus: Option<Arc<Bus>>,
+}
+
+pub fn routes(gate: Gate, courier: Arc<Courier>, bus: Option<Arc<Bus>>) -> Router {
+    let app = App { gate, courier, bus };
+    Router::new()
+        .route("/api/v1/email", post(email::submit))
+        .route("/api/v1/email/{id}", get(email::describe))
+        .route("/api/v1/admin/health", get(admin::health))
+        .route("/api/v1/admin/settings", get(admin::settings).put(admin::change_settings))
+        .route("/api/v1/admin/email/queue/stats", get(admin::stats))
+        .route("/api/v1/admin/email/queue/{action}", post(admin::act))
+        .route("/", get(async || axum::response::Redirect::to("/admin")))
+        .route("/admin", get(pages::overview).post(pages::act))
+        .route("/admin/settings", get(pages::settings).post(pages::change_settings))
+        .layer(from_fn_with_state(app.clone(), gate::guard))
+        .route("/admin/login", get(pages::sign_in_form).post(pages::sign_in))
+        .route("/api/v1/status", get(admin::status))
+        .with_state(app)
+}
+
+struct Refusal(StatusCode, String);
+
+impl Refusal {
+    fn bad_request(why: impl ToString) -> Self {
+        Self(StatusCode::BAD_REQUEST, why.to_string())
+    }
+
+    fn unavailable(why: impl ToString) -> Self {
+        Self(StatusCode::SERVICE_UNAVAILABLE, why.to_string())
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        (self.0, Json(json!({"error": self.1}))).into_response()
+    }
+}
+
+impl From<sqlx::Error> for Refusal {
+    fn from(err: sqlx::Error) -> Self {
+        tracing::error!(%err, "vetrix: a request failed in the database");
+        Self::unavailable("the database is unavailable: try again later")
+    }
+}

@@ -1,0 +1,56 @@
+//! The one thing asked of the broker's management API.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use federation_sdk::Domain;
+use serde_json::Value;
+use url::Url;
+
+use crate::config::{decoded, optional, secret_url};
+
+const TIMEOUT: Duration = Duration::from_secs(3);
+
+pub struct Management {
+    client: reqwest::Client,
+    queues: Url,
+    user: String,
+    password: Option<String>,
+}
+
+impl Management {
+    /// The vhost, and the login unless `api` has its own, are those of `amqp`.
+    pub fn new(api: &str, amqp: &str) -> Result<Self> {
+        let api = secret_url("EVENTS_AMQP_MANAGEMENT_URL", api)?;
+        let amqp = secret_url("EVENTS_AMQP_URL", amqp.split(",amqp").next().unwrap_or(amqp))?;
+        let or_default =
+            |part: &str| if part.is_empty() { "federation".to_owned() } else { part.to_owned() };
+        let login = if api.username().is_empty() { &amqp } else { &api };
+        let (user, password) =
+            (decoded(&or_default(login.username())), login.password().map(decoded));
+        let base = api.origin().ascii_serialization()
+            + api.path().trim_end_matches('/').trim_end_matches("/api");
+        let vhost = or_default(amqp.path().trim_start_matches('/'));
+        Ok(Self {
+            client: reqwest::Client::builder().no_proxy().timeout(TIMEOUT).build()?,
+            queues: secret_url(
+                "EVENTS_AMQP_MANAGEMENT_URL",
+                &format!("{base}/api/queues/{vhost}?columns=name,messages"),
+            )?,
+            user,
+            password: password.or(optional("RABBITMQ_PASSWORD")),
+        })
+    }
+
+    /// The jobs in the domain's wait queues. `None` unless every one has a count.
+    pub async fn waiting(&self, domain: &Domain) -> Option<u64> {
+        let request =
+            self.client.get(self.queues.clone()).basic_auth(&self.user, self.password.as_ref());
+        let queues: Vec<Value> =
+            request.send().await.ok()?.error_for_status().ok()?.json().await.ok()?;
+        let depth = |name: &String| {
+            queues.iter().find(|queue| queue["name"] == *name)?["messages"].as_u64()
+        };
+        domain.wait_queues().iter().try_fold(0u64, |sum, name| sum.checked_add(depth(name)?))
+    }
+}

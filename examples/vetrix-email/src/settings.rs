@@ -1,0 +1,122 @@
+//! The table `app_settings`.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::{Result, ensure};
+use serde_json::{Map, Value, json};
+use sqlx::PgPool;
+
+use crate::config::{DURATION_FORM, SECRET_REFUSED, names_a_broker_url, parse_duration};
+
+pub const EVENTS_ENABLED: &str = "events.enabled";
+pub const BROKER_RETRY: &str = "email.broker_retry";
+pub const POLL_INTERVAL: &str = "email.reconcile_poll_interval";
+const DEPRECATED_POLL_INTERVAL: &str = "email.retry_poll_interval";
+
+#[derive(Default)]
+pub struct Settings(BTreeMap<String, String>);
+
+impl Settings {
+    fn is_on(&self, key: &str) -> bool {
+        self.0.get(key).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+
+    pub fn events_enabled(&self) -> bool {
+        self.is_on(EVENTS_ENABLED)
+    }
+
+    pub fn broker_retry(&self) -> bool {
+        self.is_on(BROKER_RETRY)
+    }
+
+    pub fn poll_interval(&self) -> Duration {
+        let set = [POLL_INTERVAL, DEPRECATED_POLL_INTERVAL]
+            .iter()
+            .find_map(|key| parse_duration(self.0.get(*key)?));
+        set.unwrap_or(Duration::from_secs(30))
+    }
+
+    /// How long the poller leaves a row to the broker.
+    pub fn head_start(&self) -> Duration {
+        (2 * self.poll_interval()).max(Duration::from_secs(5))
+    }
+
+    pub fn to_json(&self) -> Value {
+        json!({
+            EVENTS_ENABLED: self.events_enabled(),
+            BROKER_RETRY: self.broker_retry(),
+            POLL_INTERVAL: self.0.get(POLL_INTERVAL),
+            DEPRECATED_POLL_INTERVAL: self.0.get(DEPRECATED_POLL_INTERVAL),
+        })
+    }
+}
+
+/// Fails if somebody has put a broker URL in the table.
+pub async fn load(database: &PgPool) -> Result<Settings> {
+    let rows: Vec<(String, String)> =
+        sqlx::query_as("SELECT key, value FROM app_settings").fetch_all(database).await?;
+    let has_secret =
+        rows.iter().any(|(key, value)| names_a_broker_url(key) || names_a_broker_url(value));
+    ensure!(!has_secret, "app_settings has a row that must be deleted: {SECRET_REFUSED}");
+    Ok(Settings(rows.into_iter().collect()))
+}
+
+/// For a running process, which must go on sending whatever the table holds.
+pub async fn current(database: &PgPool) -> Settings {
+    load(database).await.unwrap_or_default()
+}
+
+/// Checked changes. `None` unsets a key.
+pub struct Changes(Vec<(String, Option<String>)>);
+
+impl Changes {
+    pub fn check(wanted: Map<String, Value>) -> Result<Self, String> {
+        let check = |(key, value): (String, Value)| {
+            let text = value.as_str().map_or(value.to_string(), |text| text.trim().to_owned());
+            let fault = match &*key {
+                _ if names_a_broker_url(&key) || names_a_broker_url(&text) => {
+                    return Err(SECRET_REFUSED.to_owned());
+                }
+                EVENTS_ENABLED | BROKER_RETRY => {
+                    text.parse::<bool>().is_err().then_some("give true or false")
+                }
+                POLL_INTERVAL | DEPRECATED_POLL_INTERVAL => {
+                    parse_duration(&text).is_none().then_some(DURATION_FORM)
+                }
+                _ => return Err(format!("there is no setting {key:?}")),
+            };
+            match fault {
+                _ if value.is_null() || text.is_empty() => Ok((key, None)),
+                Some(fault) => Err(format!("{key}: {fault}")),
+                None => Ok((key, Some(text))),
+            }
+        };
+        wanted.into_iter().map(check).collect::<Result<_, _>>().map(Self)
+    }
+
+    pub async fn save(self, database: &PgPool) -> sqlx::Result<()> {
+        let (keys, values): (Vec<_>, Vec<_>) = self.0.into_iter().unzip();
+        let query = sqlx::query(
+            "WITH given AS (SELECT * FROM unnest($1::text[], $2::text[]) AS t (key, value)),
+             unset AS (DELETE FROM app_settings WHERE key IN (SELECT key FROM given WHERE value IS NULL))
+             INSERT INTO app_settings SELECT * FROM given WHERE value IS NOT NULL
+             ON CONFLICT (key) DO UPDATE SET value = excluded.value",
+        );
+        query.bind(keys).bind(values).execute(database).await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_poll_interval_falls_back_to_the_deprecated_key_and_then_the_default() {
+        let set = [(DEPRECATED_POLL_INTERVAL, "7"), (POLL_INTERVAL, "2m")]
+            .map(|(key, value)| (key.into(), value.into()));
+        let seconds = [0, 1, 2].map(|count| {
+            Settings(set[..count].iter().cloned().collect()).poll_interval().as_secs()
+        });
+        assert_eq!(seconds, [30, 7, 120]);
+    }
+}
