@@ -11,6 +11,8 @@ use tokio::{
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     Builder::new_multi_thread()
         .worker_threads(1)
+        // They only look up host names.
+        .max_blocking_threads(4)
         .thread_name("federation")
         .enable_all()
         .build()

@@ -5,6 +5,7 @@
 mod broker;
 pub mod chaos;
 mod drill;
+pub mod ordeal;
 mod process;
 mod proxy;
 mod site;

@@ -113,11 +113,11 @@ impl Process {
         Ran { status: self.child.wait().unwrap(), stdout: self.output(), stderr: self.log() }
     }
 
-    /// A figure of `/proc/<pid>/status`, such as `VmRSS` in KiB.
+    /// A figure of `/proc/<pid>/status`, such as `VmRSS` in KiB. 0 once it has ended.
     pub fn figure(&self, name: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-        let line = status.lines().find(|line| line.starts_with(name)).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse().unwrap()
+        let line = status.lines().find(|line| line.starts_with(name));
+        line.map_or(0, |line| line.split_whitespace().nth(1).unwrap().parse().unwrap())
     }
 }
 

@@ -9,7 +9,7 @@ use std::{
 };
 
 use federation_sdk::{
-    Config, DeadJob, DeadLetters, Event, Handler, JobId, Publisher, Worker, WorkerHandle,
+    Config, DeadJob, DeadLetters, Handler, JobId, Publisher, Worker, WorkerHandle,
     internal::{Counter, Definitions, Identity, Role},
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -236,7 +236,7 @@ impl Site {
         let events = Arc::new(Mutex::new(Vec::new()));
         let seen = events.clone();
         let worker = Worker::new(self.config(), handler)
-            .with_observer(move |event| seen.lock().unwrap().push(event.clone()));
+            .with_observer(move |event| seen.lock().unwrap().push(format!("{event:?}")));
         let handle = worker.handle();
         let task =
             tokio::spawn(async { worker.run_until(std::future::pending::<()>()).await.unwrap() });
@@ -259,19 +259,14 @@ fn older(mut definitions: Definitions) -> Definitions {
 
 pub struct Running {
     pub handle: WorkerHandle,
-    events: Arc<Mutex<Vec<Event>>>,
+    events: Arc<Mutex<Vec<String>>>,
     task: JoinHandle<()>,
 }
 
 impl Running {
     /// How many events have `text` in their `Debug` form.
     pub fn count(&self, text: &str) -> usize {
-        self.events
-            .lock()
-            .unwrap()
-            .iter()
-            .filter(|event| format!("{event:?}").contains(text))
-            .count()
+        self.events.lock().unwrap().iter().filter(|event| event.contains(text)).count()
     }
 
     pub async fn until(&self, text: &str, count: usize) {
@@ -288,12 +283,7 @@ impl Drop for Running {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let events = self.events.lock().unwrap();
-            events
-                .iter()
-                .rev()
-                .take(12)
-                .rev()
-                .for_each(|event| eprintln!("{:.400}", format!("{event:?}")));
+            events.iter().rev().take(12).rev().for_each(|event| eprintln!("{event:.400}"));
         }
         self.task.abort();
     }

@@ -60,9 +60,8 @@ impl Sample {
         let merit = |sample: &Self| {
             let known = sample.rows.iter().map(|row| row.known(is_known)).max();
             let regular = sample.rows.iter().filter(|row| row.cells.len() == sample.width).count();
-            let starts_regular =
-                sample.rows.first().is_some_and(|row| row.cells.len() == sample.width);
-            (known, (sample.width > 1).then_some((regular, starts_regular)))
+
+            (known, (sample.width > 1).then(|| 1000 * regular / sample.rows.len()))
         };
         samples.sort_by_key(|sample| (merit(sample), sample.delimiter == usual));
         match &samples[..] {

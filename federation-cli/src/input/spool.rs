@@ -9,7 +9,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use federation_sdk::{Envelope, Job, PublishError, PublishOptions, internal::Outgoing};
+use federation_sdk::{
+    Envelope, Job, PublishError, PublishOptions,
+    internal::{Draft, Outgoing, fresh_id},
+};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -42,6 +45,16 @@ impl Record {
         }
     }
 
+    fn check(&self) -> Result<()> {
+        let (Self::Payload { queue, .. } | Self::Envelope { queue, .. }) = self;
+        let queue = &queue.parse()?;
+        if let Self::Payload { payload, .. } = self {
+            Draft { id: fresh_id(), queue, source: Some("fedctl"), parent_id: None, batch: None }
+                .encode(payload)?;
+        }
+        Ok(())
+    }
+
     pub fn outgoing(&self, delay: Duration) -> Result<Outgoing> {
         Ok(match self {
             Self::Payload { payload, .. } => {
@@ -72,15 +85,8 @@ impl Spool {
         const NO_ROOM: &str = "cannot write a temporary file: set TMPDIR to a folder with room";
         let mut file = BufWriter::new(tempfile::tempfile().context(NO_ROOM)?);
         let (mut faults, mut count, mut largest) = (Faults::default(), 0, 0);
-        // With no subscriber, so that a trial leaves no span.
-        let unseen = tracing::Dispatch::none();
-        let trial = |record: &Record| {
-            tracing::dispatcher::with_default(&unseen, || record.outgoing(Duration::ZERO))
-        };
-        let sendable = |record: Record| match trial(&record) {
-            Ok(_) => Ok(record),
-            Err(error) => Err(error.to_string()),
-        };
+        let sendable =
+            |record: Record| record.check().map(|()| record).map_err(|error| error.to_string());
         let ended = read(&mut |(line, text)| match text.and_then(&make).and_then(sendable) {
             Ok(record) => {
                 let text = serde_json::to_string(&record)?;

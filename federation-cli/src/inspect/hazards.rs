@@ -26,7 +26,9 @@ pub fn hazards(live: &Shape) -> Vec<Finding> {
 /// arrives, so lifting the TTL saves only the jobs that come later.
 pub fn expiring_classic_dlqs(live: &Shape) -> Vec<&str> {
     let expires = |queue: &&Queue| {
-        matches!(Role::of(&queue.name), Some(Role::Dlq(_))) && !is_quorum(queue) && live.limit(queue, "message-ttl").is_some()
+        matches!(Role::of(&queue.name), Some(Role::Dlq(_)))
+            && !is_quorum(queue)
+            && live.limit(queue, "message-ttl").is_some()
     };
     live.queues.iter().filter(expires).map(|queue| &*queue.name).collect()
 }

@@ -228,7 +228,7 @@ impl Node {
     pub fn kill(&mut self) {
         if let Some(mut server) = self.server.take() {
             server.kill();
-            while listens(self.identity.amqp_port) {
+            while listens(self.identity.amqp_port) || listens(self.identity.management_port) {
                 std::thread::sleep(Duration::from_millis(10));
             }
         }

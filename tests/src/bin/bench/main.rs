@@ -1,2 +1,55 @@
-//! x
-fn main() {}
+//! The benchmark. `scripts/bench` runs it, and `docs/performance.md` explains it.
+#![allow(clippy::unwrap_used)]
+
+mod consume;
+mod large;
+mod measure;
+mod publish;
+
+use clap::{Parser, ValueEnum};
+use federation_tests::Broker;
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Part {
+    /// Jobs a second, against the peers
+    Consume,
+    /// Confirmed publishes a second, against the peers
+    Publish,
+    /// A worker's memory and idle CPU
+    Footprint,
+    /// From 1 to 16 replicas
+    Replicas,
+    /// The ledger's cost, with 10,000 and 1,000,000 rows
+    Ledger,
+    /// fedctl with 10,000 and 100,000 jobs
+    Operator,
+    /// A batch of 50,000 under faults
+    Ordeal,
+}
+
+/// Measures Federation and its peers on one private broker
+#[derive(Parser)]
+struct Cli {
+    /// What to measure [default: all]
+    parts: Vec<Part>,
+    /// How often each interleaved measurement is repeated
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
+    rounds: u8,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let Cli { parts, rounds } = Cli::parse();
+    println!("RabbitMQ {}", Broker::shared().ctl(&["version"]).trim());
+    for part in if parts.is_empty() { Part::value_variants() } else { &parts } {
+        match part {
+            Part::Consume => consume::against_peers(rounds).await,
+            Part::Publish => publish::against_peers(rounds).await,
+            Part::Footprint => consume::footprint().await,
+            Part::Replicas => consume::replicas(rounds).await,
+            Part::Ledger => large::ledger(rounds).await,
+            Part::Operator => large::operator().await,
+            Part::Ordeal => large::ordeal().await,
+        }
+    }
+}

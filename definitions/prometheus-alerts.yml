@@ -1,0 +1,48 @@
+# Alerts on what workers serve at /metrics. Give the scrape job the name `federation`.
+groups:
+  - name: federation
+    rules:
+      - alert: FederationJobsDeadLettered
+        expr: sum by (queue, reason) (increase(federation_dead_jobs_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Jobs of {{ $labels.queue }} are dead as {{ $labels.reason }}. See `fedctl dlq groups`."
+      - alert: FederationWorkerDisconnected
+        expr: federation_connection_state{state="reconnecting"} > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "A worker of {{ $labels.queue }} has lost the broker or its queue."
+      - alert: FederationWorkerDown
+        expr: up{job="federation"} == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Worker {{ $labels.instance }} does not answer."
+      - alert: FederationCannotSettle
+        expr: increase(federation_settle_failures_total[3m]) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "A worker of {{ $labels.queue }} cannot store an outcome. Run `fedctl doctor`."
+      - alert: FederationDependencyDown
+        expr: >
+          sum by (queue) (increase(federation_jobs_total{outcome="unavailable"}[15m])) > 0
+          unless sum by (queue) (increase(federation_jobs_total{outcome="done"}[15m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The workers of {{ $labels.queue }} are holding for a dependency."
+      - alert: FederationMostRunsFail
+        expr: >
+          sum by (queue) (rate(federation_jobs_total{outcome=~"retry|dead"}[30m]))
+          / sum by (queue) (rate(federation_jobs_total[30m])) > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "More than half of the runs of {{ $labels.queue }} fail."
+      - alert: FederationConnectionFlapping
+        expr: increase(federation_reconnects_total[30m]) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: "A worker of {{ $labels.queue }} keeps losing its connection."

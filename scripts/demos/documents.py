@@ -1,0 +1,24 @@
+"""For the OCR demo: `jobs FOLDER` prints a payload for each document, and `texts FOLDER` what was read."""
+import json, os, pathlib, sys, uuid
+
+action, folder = sys.argv[1], pathlib.Path(sys.argv[2])
+kinds = {".pdf", ".tif", ".tiff", ".png", ".jpg", ".jpeg"}
+documents = sorted(path for path in folder.rglob("[!.]*") if path.suffix.lower() in kinds and path.is_file())
+if not documents:
+    sys.exit(f"{folder} has no PDF, TIFF, PNG or JPEG file")
+
+
+def shown(text):
+    return "".join(c if c.isprintable() else " " for c in text)
+
+
+for path in documents:
+    job_id = uuid.uuid5(uuid.NAMESPACE_URL, f"federation:ocr.jobs/{path}")
+    output = pathlib.Path(os.environ.get("OCR_OUTPUT_DIR", ""), f"{job_id}.txt")
+    if action == "jobs":
+        print(json.dumps({"path": str(path)}))
+    elif output.exists():
+        text = output.read_text()
+        lines = [line for line in text.splitlines() if line.strip()]
+        print(f"\n{shown(path.name)} -> {output.name} ({len(text.split())} words)")
+        print(*("  | " + shown(line) for line in lines[:5]), sep="\n")

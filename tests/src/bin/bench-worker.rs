@@ -1,0 +1,32 @@
+//! The benchmark's worker. An argument makes each job take so many milliseconds.
+
+use std::time::Duration;
+
+use federation_sdk::{Config, Context, Handler, Job, JobResult, Telemetry, Worker};
+
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Any(serde_json::Value);
+
+impl Job for Any {
+    const QUEUE: &'static str = "drill.jobs";
+}
+
+struct Idler(Option<Duration>);
+
+impl Handler for Idler {
+    type Job = Any;
+
+    async fn handle(&self, _: Any, _: &Context) -> JobResult {
+        if let Some(time) = self.0 {
+            tokio::time::sleep(time).await;
+        }
+        Ok(())
+    }
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let _telemetry = Telemetry::init()?;
+    let time = std::env::args().nth(1).map(|ms| ms.parse()).transpose()?.map(Duration::from_millis);
+    Ok(Worker::new(Config::from_env()?, Idler(time)).run().await?)
+}

@@ -1,0 +1,100 @@
+use std::time::{Duration, Instant};
+
+use federation_sdk::{Job, internal::Counter};
+use federation_tests::{Broker, Process, QUEUE, Queues, Site, project_file};
+use futures_util::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
+
+/// With its envelope, about 0.5 kB.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Filler(String);
+
+impl Job for Filler {
+    const QUEUE: &'static str = QUEUE;
+}
+
+pub fn filler() -> Filler {
+    Filler("x".repeat(370))
+}
+
+pub async fn site(kind: Queues) -> Site {
+    Site::on(Broker::shared(), kind, &[QUEUE]).await.with("RUST_LOG", "warn")
+}
+
+pub async fn fill(site: &Site, jobs: usize) {
+    let publisher = site.publisher().await;
+    publisher
+        .publish_all(stream::repeat(filler()).take(jobs))
+        .for_each(async |sent| _ = sent.unwrap())
+        .await;
+}
+
+/// Empties the queue once its consumers have gone.
+pub async fn clear(site: &Site) {
+    federation_tests::until("the consumers have gone", async || site.count(QUEUE).await.1 == 0)
+        .await;
+    site.delete(&format!("queues/{{}}/{QUEUE}/contents")).await;
+}
+
+/// One of `tests/peers`, with what `scripts/bench` installed for it.
+pub fn peer(site: &Site, script: &str, arguments: &[&str]) -> Process {
+    let installed =
+        std::path::PathBuf::from(std::env::var_os("BENCH_PEERS").expect("run scripts/bench"));
+    let program =
+        if script.ends_with(".js") { "node".into() } else { installed.join("bin/python") };
+    let mut command = site.program(program);
+    command.arg(project_file("tests/peers").join(script)).args(arguments);
+    command.env("NODE_PATH", installed.join("node_modules")).env("PYTHONDONTWRITEBYTECODE", "1");
+    Process::start(command.env("AMQP_URL", site.full_url()).env("QUEUE", QUEUE))
+}
+
+/// Jobs a second by which the queue shrinks, as the broker counts them. It
+/// leaves out the first tenth, and with it every consumer's start-up.
+pub async fn drain_rate(site: &Site, jobs: usize) -> f64 {
+    let counter = Counter::connect(&site.config()).await.unwrap();
+    let (began, mut samples) = (Instant::now(), Vec::new());
+    loop {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        assert!(began.elapsed() < Duration::from_secs(300), "the queue does not drain");
+        match counter.count(QUEUE).await.unwrap().unwrap().0 {
+            0 => break,
+            ready if ready as usize <= jobs * 9 / 10 => samples.push((Instant::now(), ready)),
+            _ => {}
+        }
+    }
+    let ((start, first), (end, last)) = (samples[0], samples[samples.len() - 1]);
+    f64::from(first - last) / (end - start).as_secs_f64()
+}
+
+/// Repeated measurements of several things, in the order of their first.
+#[derive(Default)]
+pub struct Results(Vec<(String, Vec<f64>)>);
+
+impl Results {
+    pub fn add(&mut self, name: &str, value: f64) {
+        match self.0.iter_mut().find(|(known, _)| known == name) {
+            Some((_, values)) => values.insert(values.partition_point(|it| *it < value), value),
+            None => self.0.push((name.to_owned(), vec![value])),
+        }
+    }
+
+    pub fn median(&self, name: &str) -> f64 {
+        let (_, values) = self.0.iter().find(|(known, _)| known == name).unwrap();
+        f64::midpoint(values[(values.len() - 1) / 2], values[values.len() / 2])
+    }
+
+    /// Each median and range, and how the median of `ours` compares.
+    pub fn print(&self, title: &str, ours: &str) {
+        println!("\n{title}");
+        for (name, values) in &self.0 {
+            let (median, range) = (
+                self.median(name),
+                format!("({:.0} to {:.0})", values[0], values[values.len() - 1]),
+            );
+            println!(
+                "  {name:28} {median:8.0} {range:20} {ours} is {:.2}x",
+                self.median(ours) / median
+            );
+        }
+    }
+}

@@ -1,0 +1,69 @@
+use std::time::Instant;
+
+use federation_sdk::internal::WINDOW;
+use federation_tests::{QUEUE, Queues, Site};
+use futures_util::{StreamExt, future::try_join_all, stream};
+use lapin::{BasicProperties, options::BasicPublishOptions};
+
+use crate::measure::{Results, clear, fill, filler, peer, site};
+
+async fn rate(jobs: usize, publishing: impl Future) -> f64 {
+    let began = Instant::now();
+    publishing.await;
+    jobs as f64 / began.elapsed().as_secs_f64()
+}
+
+/// With as many confirms open as our bulk publish keeps.
+async fn pipelined_lapin(site: &Site, jobs: usize) {
+    let ((_connection, channel), body) = (site.foreign_client().await, [b'x'; 500]);
+    let send = async |_| {
+        let mandatory = BasicPublishOptions { mandatory: true, immediate: false };
+        let persistent = BasicProperties::default().with_delivery_mode(2);
+        let sent = channel.basic_publish(
+            "federation.work".into(),
+            QUEUE.into(),
+            mandatory,
+            &body,
+            persistent,
+        );
+        assert!(sent.await.unwrap().await.unwrap().is_ack());
+    };
+    stream::iter(0..jobs).map(send).buffered(WINDOW).count().await;
+}
+
+async fn from_tasks(site: &Site, tasks: usize, each: usize) {
+    let publisher = site.publisher().await;
+    let task = |_| {
+        let publisher = publisher.clone();
+        tokio::spawn(async move {
+            for _ in 0..each {
+                publisher.publish_confirmed(&filler()).await.unwrap();
+            }
+        })
+    };
+    try_join_all((0..tasks).map(task)).await.unwrap();
+}
+
+pub async fn against_peers(rounds: u8) {
+    for (kind, name) in [(Queues::Classic, "classic"), (Queues::Quorum, "quorum")] {
+        let (site, mut bulk, mut single) =
+            (site(kind).await, Results::default(), Results::default());
+        for _ in 0..rounds {
+            bulk.add("federation", rate(20_000, fill(&site, 20_000)).await);
+            clear(&site).await;
+            bulk.add("lapin", rate(20_000, pipelined_lapin(&site, 20_000)).await);
+            clear(&site).await;
+            let celery =
+                peer(&site, "celery_peer.py", &["publish", name, "1000"]).ended().await.exits(0);
+            bulk.add("celery", celery.stdout.trim().parse().unwrap());
+            single.add("1 task", rate(1000, from_tasks(&site, 1, 1000)).await);
+            single.add("64 tasks", rate(64 * 200, from_tasks(&site, 64, 200)).await);
+            clear(&site).await;
+        }
+        bulk.print(&format!("Confirmed publishes a second in bulk, {name} queue"), "federation");
+        single.print(
+            &format!("publish_confirmed a second on one Publisher, {name} queue"),
+            "64 tasks",
+        );
+    }
+}

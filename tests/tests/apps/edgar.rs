@@ -1,0 +1,52 @@
+use std::{
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use axum::{Router, http::Uri};
+use federation_tests::*;
+use serde_json::json;
+
+#[tokio::test]
+async fn a_batch_of_ciks_ends_with_its_filings_and_four_replicas_share_one_limit() {
+    let requests = Arc::new(Mutex::new(Vec::new()));
+    let seen = requests.clone();
+    let answer = async move |uri: Uri| {
+        seen.lock().unwrap().push(Instant::now());
+        let numbers: Vec<_> = (0..60).map(|number| format!("0000000007-25-{number:06}")).collect();
+        match uri.path() {
+            "/submissions/CIK0000000007.json" => {
+                json!({"filings": {"recent": {"accessionNumber": numbers, "form": vec!["4"; 60]}}})
+                    .to_string()
+            }
+            path => path.to_owned(),
+        }
+    };
+    let began = Instant::now();
+    let url = crate::serve(Router::new().fallback(answer)).await;
+    let (site, _database) = crate::site_with_ledger(&["edgar.ciks", "edgar.filings"]).await;
+    let site = site.with("EDGAR_DATA_URL", &url).with("EDGAR_ARCHIVES_URL", &url);
+    assert_has(&site.start("cik-worker ciks").ended().await.exits(2).stderr, "--user-agent");
+    let site = site.with("EDGAR_USER_AGENT", "Tests tests@example.org");
+    let _workers = ["ciks", "filings", "filings", "filings", "filings"]
+        .map(|kind| site.start(&format!("cik-worker {kind}")));
+    site.write("ciks.csv", "CIK\nCIK0000000007\n");
+    site.fedctl("batch submit companies edgar.ciks ciks.csv").await.exits(0);
+    assert_eq!(site.fedctl("batch wait companies --json").await.exits(0).json()["done"], 61);
+
+    let saved =
+        std::fs::read_to_string(site.path("edgar-output/7/0000000007-25-000059.txt")).unwrap();
+    assert_eq!(saved, "/Archives/edgar/data/7/000000000725000059/0000000007-25-000059.txt");
+    // A busy machine can only delay a request, so this holds however late the server sees them.
+    let requests = requests.lock().unwrap();
+    let first_turn =
+        site.path("ciks.csv").metadata().unwrap().modified().unwrap().elapsed().unwrap();
+    let start = began.max(Instant::now() - first_turn);
+    assert_eq!(requests.len(), 61);
+    assert!(
+        requests
+            .iter()
+            .zip(0..)
+            .all(|(at, number)| *at - start >= Duration::from_millis(100) * number)
+    );
+}

@@ -1,0 +1,136 @@
+//! The admin API and pages of `vetrix-email`.
+
+use federation_tests::*;
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use crate::{
+    browser::Browser,
+    email::{Office, TOKEN},
+};
+
+#[tokio::test]
+async fn the_broker_card_goes_through_its_four_states_in_a_browser() {
+    let office = Office::open(Broker::shared()).await;
+    let (server, browser) = (office.serve().await, Browser::open().await);
+    let admin = format!("http://127.0.0.1:{}/admin", office.port);
+    let until_card = async |state: &str| {
+        let shows = async || {
+            browser.go(&admin).await;
+            office.assert_no_secret(&browser.source().await);
+            browser.text("//*[@id='broker']//span").await == state
+        };
+        until(&format!("the card says {state}"), shows).await;
+    };
+    browser.go(&admin).await;
+    browser.type_into("//input[@name='token']", TOKEN).await;
+    browser.click("//button[.='Sign in']").await;
+    assert_eq!(browser.text("//*[@id='broker']//h2").await, "Message Queue");
+    until_card("Not configured").await;
+    assert_eq!(
+        office.get("admin/health").await["rabbitmq"],
+        json!({"configured": false, "reachable": false, "latency_ms": 0})
+    );
+
+    browser.click("//a[.='Settings']").await;
+    browser.click("//fieldset[legend='Email Queue']/label[.='Enable event bus']").await;
+    browser.click("//button[.='Save']").await;
+    assert_eq!(browser.text("//*[@role='status']").await, "Saved.");
+    drop(server);
+    let _server = office.serve().await;
+    until_card("Connected").await;
+    assert_eq!(office.get("admin/health").await["rabbitmq"].get("ping_err"), None);
+    office.proxy.set(Flow::Refusing);
+    until_card("Connecting").await;
+    until_card("Degraded").await;
+    assert_eq!(
+        office.get("admin/health").await["rabbitmq"]["ping_err"],
+        "events: amqpBus not connected"
+    );
+    assert_eq!(
+        office.get("status").await["components"][1],
+        json!({"label": "Message Queue", "status": "degraded"})
+    );
+    assert_eq!(office.stats().await["connection_state"], "reconnecting");
+}
+
+#[tokio::test]
+async fn every_route_but_status_needs_the_token() {
+    let office = Office::open(Broker::shared()).await;
+    let _server = office.serve().await;
+    let url = |path: &str| format!("http://127.0.0.1:{}{path}", office.port);
+    for path in [
+        "/api/v1/email",
+        "/api/v1/admin/health",
+        "/api/v1/admin/settings",
+        "/api/v1/admin/email/queue/purge",
+        "/admin",
+    ] {
+        for request in [http().get(url(path)), http().post(url(path)).bearer_auth("wrong")] {
+            assert_eq!(
+                request
+                    .header("cookie", "vetrix_session=99999999999.AAAA")
+                    .send()
+                    .await
+                    .unwrap()
+                    .status(),
+                401
+            );
+        }
+    }
+    assert_eq!(http().get(url("/api/v1/status")).send().await.unwrap().status(), 200);
+    let form = |path: &str| {
+        http().post(url(path)).header("content-type", "application/x-www-form-urlencoded")
+    };
+    let signed_in = form("/admin/login").body(format!("token={TOKEN}")).send().await.unwrap();
+    let cookie = signed_in.headers()["set-cookie"].clone();
+    let forged =
+        form("/admin/settings").header("cookie", cookie).header("origin", "http://127.0.0.1:1");
+    assert_eq!(forged.send().await.unwrap().status(), 401);
+    let sly = json!({"to": "a@example.org", "subject": "a\r\nBcc: b@example.org", "text": ""});
+    assert_eq!(office.call(Method::POST, "email", sly).await.0, 400);
+}
+
+#[tokio::test]
+async fn an_operator_pauses_resumes_requeues_and_purges() {
+    let office = Office::open(Broker::shared()).await;
+    let server = office.serve_with(json!({"events.enabled": true})).await;
+    let act = async |action: &str| {
+        office.call(Method::POST, &format!("admin/email/queue/{action}"), Value::Null).await.1
+    };
+    act("pause").await;
+    office.proxy.cut();
+    until("both are back", async || server.log().matches("re-established").count() == 2).await;
+    let id = office.send("user").await;
+    until("the job waits", async || office.site.count("email.deliveries").await == (1, 0)).await;
+    act("resume").await;
+    office.until_status(&id, "sent").await;
+
+    let jobs = [json!({}), json!({"delivery_id": uuid::Uuid::nil()}), json!({"delivery_id": id})];
+    office.site.write("jobs.json", json!(jobs).to_string());
+    office.site.fedctl("publish email.deliveries jobs.json").await.exits(0);
+    for line in [
+        "vetrix: email consumer parking undecodable message message_id=",
+        "vetrix: email consumer parking message with nil delivery id message_id=",
+        "vetrix: email consumer claim miss (no-op) delivery_id=",
+        "events: parked poison message event=",
+    ] {
+        server.until_logged(line).await;
+    }
+    let depths = |stats: Value| {
+        json!([stats["dlq_depth"], stats["retry_delayed_depth"], stats["EmailPollerReconcile"]])
+    };
+    until("the depths are known", async || depths(office.stats().await) == json!([2, 0, 0])).await;
+    assert_eq!(act("requeue").await["requeued"], 2);
+    office.site.until_ready("email.dlq", 2).await;
+    assert_eq!(act("purge").await["purged"], 2);
+
+    drop(server);
+    let nonsense = crate::serve(axum::Router::new().fallback(async || "[]")).await;
+    for url in ["", "http://127.0.0.1:1", &nonsense] {
+        let server =
+            office.site.with("EVENTS_AMQP_MANAGEMENT_URL", url).start("vetrix-email serve");
+        server.until_logged("vetrix: listening").await;
+        assert_eq!(office.stats().await.get("retry_delayed_depth"), Some(&Value::Null));
+    }
+}

@@ -1,0 +1,31 @@
+//! Batches, observability, stored formats and the examples, end to end.
+#![allow(clippy::unwrap_used)]
+
+mod api;
+mod batches;
+mod browser;
+mod edgar;
+mod email;
+mod email_admin;
+mod fraud;
+mod observability;
+mod ocr;
+mod stored;
+
+use federation_sdk::testing::TestDatabase;
+use federation_tests::{Broker, Queues, Site};
+
+/// A site on the shared broker, with a ledger of its own.
+async fn site_with_ledger(queues: &[&str]) -> (Site, TestDatabase) {
+    let database = TestDatabase::start().unwrap();
+    let site = Site::on(Broker::shared(), Queues::Quorum, queues).await;
+    (site.with("FEDERATION_DATABASE_URL", &database.url()), database)
+}
+
+/// Serves `routes` on loopback, and returns the URL.
+async fn serve(routes: axum::Router) -> String {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, routes).into_future());
+    url
+}

@@ -1,0 +1,102 @@
+use std::os::unix::fs::PermissionsExt;
+
+use federation_sdk::internal::{free_port, listens};
+use federation_tests::*;
+use serde_json::{Value, json};
+
+fn sample(name: &str) -> std::path::PathBuf {
+    project_file("examples/ocr-worker/samples").join(name)
+}
+
+async fn publish(site: &Site, name: &str) {
+    site.write("job.jsonl", json!({"path": sample(name)}).to_string());
+    site.fedctl("publish ocr.jobs job.jsonl").await.exits(0);
+}
+
+#[tokio::test]
+async fn a_worker_killed_on_page_3_does_not_read_pages_1_and_2_again() {
+    let (site, _database) = crate::site_with_ledger(&["ocr.jobs"]).await;
+    // The real renderer, except that it stalls on page 3 for the first worker.
+    let path = std::env::var("PATH").unwrap();
+    site.write("pdftoppm", format!("#!/bin/sh\nPATH='{path}'\ncase \"$*\" in *'-f 3'*) echo $$ >stalled; sleep 600;; esac\nexec pdftoppm \"$@\"\n"));
+    std::fs::set_permissions(site.path("pdftoppm"), PermissionsExt::from_mode(0o755)).unwrap();
+    publish(&site, "handbook.pdf").await;
+    let mut first =
+        site.with("PATH", &format!("{}:{path}", site.path("").display())).start("ocr-worker");
+    let stalled = || std::fs::read_to_string(site.path("stalled")).unwrap_or_default();
+    until("it is on page 3", async || stalled().ends_with('\n')).await;
+    first.kill();
+    let stat = format!("/proc/{}/stat", stalled().trim());
+    until("its child is gone", async || {
+        std::fs::read_to_string(&stat).map_or(true, |stat| stat.contains(") Z "))
+    })
+    .await;
+
+    let second = site.start("ocr-worker");
+    second.until_logged("job done").await;
+    assert_eq!(
+        [1, 2, 3, 4].map(|page| second.log().contains(&format!("page={page}"))),
+        [false, false, true, true]
+    );
+    let files =
+        std::fs::read_dir(site.path("ocr-output")).unwrap().map(|file| file.unwrap().path());
+    let text: String = files.flat_map(std::fs::read_to_string).collect();
+    assert!(
+        text.split('\x0c')
+            .zip(["first", "second", "third", "fourth"])
+            .filter(|(page, word)| page.contains(word))
+            .count()
+            == 4
+    );
+}
+
+#[tokio::test]
+async fn a_missing_tesseract_is_an_outage() {
+    let site = Site::on(Broker::shared(), Queues::Quorum, &["ocr.jobs"]).await;
+    publish(&site, "receipt.jpg").await;
+    let worker = site.with("PATH", "/nowhere").start("ocr-worker");
+    worker.until_logged("cannot run tesseract").await;
+    assert!(worker.log().contains("holding") && site.count("ocr.dlq").await.0 == 0);
+}
+
+#[tokio::test]
+async fn a_scan_uploaded_with_curl_comes_back_as_text() {
+    let (site, port) =
+        (Site::on(Broker::shared(), Queues::Quorum, &["ocr.jobs"]).await, free_port().unwrap());
+    let _programs = [
+        site.start("ocr-worker"),
+        site.start(&format!("ocr-worker serve --listen 127.0.0.1:{port} --max-upload-mib 1")),
+    ];
+    until("it listens", async || listens(port)).await;
+    let curl = async |path: &str, arguments: &[&str]| {
+        let mut curl = site.program("curl");
+        curl.args(["-s", "-w", "%{stderr}%{http_code}", &format!("http://127.0.0.1:{port}{path}")])
+            .args(arguments);
+        let Ran { stdout, stderr, .. } = Process::start(&mut curl).ended().await;
+        (stderr, stdout)
+    };
+    let scan = std::fs::read(sample("receipt.jpg")).unwrap();
+    site.write("scan", &scan);
+    site.write("huge", scan.repeat(60));
+    site.write("cut", &scan[..2000]);
+    for (upload, ending, words) in [
+        (["-F", "file=@scan;filename=../../escaped"], "200", "twelve boxes"),
+        (["--data-binary", "@scan"], "200", "twelve boxes"),
+        (["-F", "file=@cut"], "422", "is broken"),
+    ] {
+        let (status, reply) = curl("/jobs", &upload).await;
+        assert_eq!(status, "202", "{reply}");
+        let path = format!(
+            "/jobs/{}",
+            serde_json::from_str::<Value>(&reply).unwrap()["id"].as_str().unwrap()
+        );
+        until("it has been read", async || curl(&path, &[]).await.0 == ending).await;
+        assert_has(&curl(&path, &[]).await.1, words);
+    }
+    assert_eq!(curl("/jobs", &["-F", "file=@huge"]).await.0, "413");
+    assert_eq!(curl("/jobs", &["-F", "file=@definitions.json;type=image/png"]).await.0, "415");
+    assert_eq!(curl("/jobs/..%2Fscan", &[]).await.0, "404");
+    site.delete("queues/{}/ocr.jobs").await;
+    assert_eq!(curl("/jobs", &["-F", "file=@scan"]).await.0, "503");
+    assert_eq!(std::fs::read_dir(site.path("ocr-uploads")).unwrap().count(), 3);
+}

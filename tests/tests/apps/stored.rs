@@ -1,0 +1,103 @@
+//! Generated files are current, and what users stored with a release still opens.
+//! A file in `tests/stored` never changes: a new format gets a new one.
+
+use federation_sdk::{
+    Batch, Envelope, JobId, Reason,
+    internal::{Definitions, envelope_schema},
+};
+use federation_tests::*;
+use lapin::{
+    BasicProperties,
+    types::{AMQPValue, FieldTable},
+};
+use serde_json::{Map, Value, json};
+
+fn read(path: &str) -> String {
+    std::fs::read_to_string(project_file(path)).unwrap()
+}
+
+/// With `UPDATE=1`, writes the file instead.
+fn assert_current(path: &str, generated: &str) {
+    if std::env::var_os("UPDATE").is_some() {
+        std::fs::write(project_file(path), generated).unwrap();
+    }
+    assert!(read(path) == generated, "{path} is out of date: run `UPDATE=1 scripts/test current`");
+}
+
+#[test]
+fn the_schemas_and_definitions_are_current() {
+    assert_current("specs/schemas/envelope.json", &format!("{:#}\n", envelope_schema().as_value()));
+    let definitions = serde_json::to_string_pretty(&Definitions::built_in()).unwrap() + "\n";
+    assert_current("definitions/rabbitmq-definitions.json", &definitions);
+    for (queue, program, arguments) in [
+        ("ocr.jobs", "ocr-worker", &["schema"][..]),
+        ("fraud.rows", "fraud-worker", &["schema"]),
+        ("edgar.ciks", "cik-worker", &["schema", "ciks"]),
+        ("edgar.filings", "cik-worker", &["schema", "filings"]),
+        ("email.deliveries", "vetrix-email", &["schema"]),
+    ] {
+        let printed =
+            std::process::Command::new(binary(program)).args(arguments).output().unwrap().stdout;
+        assert_current(
+            &format!("specs/schemas/{queue}.json"),
+            &String::from_utf8(printed).unwrap(),
+        );
+    }
+}
+
+#[test]
+fn a_stored_envelope_opens_whole_and_its_key_gives_its_id() {
+    let envelope = Envelope::decode(read("tests/stored/envelope-v1.json").as_bytes()).unwrap();
+    assert_eq!(envelope.id(), JobId::for_key(&QUEUE.parse().unwrap(), "stored"));
+    assert_eq!(
+        (envelope.queue(), envelope.source(), envelope.batch()),
+        (QUEUE, Some("ocr-api"), Some("december"))
+    );
+    assert!(envelope.parent_id().is_some() && matches!(envelope.payload(), Ok(Act::Sleep(1))));
+}
+
+#[tokio::test]
+async fn a_stored_dead_job_opens_whole_and_replays_on_stored_definitions() {
+    let site = Site::new().await;
+    site.write("definitions.json", read("tests/stored/definitions-v1.json"));
+    site.apply().await;
+    let mut headers = FieldTable::default();
+    for (name, value) in
+        serde_json::from_str::<Map<_, _>>(&read("tests/stored/dead-headers-v1.json")).unwrap()
+    {
+        let text = || AMQPValue::LongString(value.as_str().unwrap().into());
+        headers.insert(name.into(), value.as_i64().map_or_else(text, AMQPValue::LongLongInt));
+    }
+    let body = read("tests/stored/envelope-v1.json").into_bytes();
+    site.inject("drill.dlq", [(body, BasicProperties::default().with_headers(headers))]).await;
+    let mut line = site.fedctl("dlq list drill --json").await.exits(0).json();
+    line["id"] = Value::Null;
+    let expected = json!({
+        "id": null, "queue": QUEUE, "reason": "exhausted", "error": "cannot open /scans/7.pdf", "attempts": 5,
+        "failed_at": "2026-12-25T17:01:15Z", "worker": "ocr-worker@host:7", "group": "a00c520b",
+    });
+    assert_eq!(line, expected);
+    site.fedctl("replay-dlq drill").await.exits(0);
+    site.work(site.drill()).until("Done", 1).await;
+}
+
+#[tokio::test]
+async fn a_stored_ledger_opens_whole_and_its_batch_can_be_finished() {
+    let (site, database) = crate::site_with_ledger(&[QUEUE]).await;
+    let pool = sqlx::PgPool::connect(&database.url()).await.unwrap();
+    sqlx::raw_sql(include_str!("../../stored/ledger-v1.sql")).execute(&pool).await.unwrap();
+    let batch = Batch::new(&site.config(), "stored").unwrap();
+    let status = batch.status().await.unwrap();
+    assert_eq!(
+        (status.done, status.dead, status.pending, status.causes[0].reason),
+        (1, 1, 2, Reason::Exhausted)
+    );
+    let jobs = [Act::Succeed, Act::CountTo(4), Act::AwaitFlag("go".into()), Act::Succeed];
+    site.journal.raise("go");
+    assert_eq!(batch.submit(jobs).await.unwrap().added, 0);
+    batch.finish().await.unwrap();
+    let _worker = site.work(site.drill());
+    assert_eq!(batch.wait(|_| {}).await.unwrap().done, 4);
+    // The dead job went on from its checkpoint.
+    assert_eq!(site.journal.count(Mark::Started), 3);
+}
