@@ -48,8 +48,11 @@ impl Selection {
 
     /// Begins a pass over the selected jobs.
     pub async fn open(&self, config: &Config) -> Result<DeadLetters<'_>, Error> {
-        let pass = DeadLetters::open(config, &self.domain).await?;
-        Ok(pass.with_filter(|job| self.matches(job)).with_limit(self.limit.unwrap_or(usize::MAX)))
+        Ok(self.narrow(DeadLetters::open(config, &self.domain).await?))
+    }
+
+    pub fn narrow<'a>(&'a self, pass: DeadLetters<'a>) -> DeadLetters<'a> {
+        pass.with_filter(|job| self.matches(job)).with_limit(self.limit.unwrap_or(usize::MAX))
     }
 
     /// Shows each selected job to `visit`, until that fails. Changes nothing.

@@ -9,6 +9,7 @@ use futures_util::future::BoxFuture;
 
 use crate::{
     Config, Error, JobInfo,
+    context::CheckpointKey,
     publisher::{Outbox, Outgoing},
     runtime::Task,
     stamp::Stamp,
@@ -86,16 +87,21 @@ pub(crate) trait Books: Send + Sync {
         answer(false)
     }
 
+    /// Notes that these jobs, each with its batch, have been replayed since `began`.
+    fn revive(&self, _jobs: Vec<(String, JobId)>, _began: tokio::time::Instant) -> Answer<'_, ()> {
+        answer(())
+    }
+
     /// Publishes more of a batch's jobs, if its window has room.
     fn feed<'a>(&'a self, _batch: &'a str, _: &'a QueueName) -> Answer<'a, ()> {
         answer(())
     }
 
-    fn load_checkpoint(&self, _: JobId) -> Answer<'_, Option<String>> {
+    fn load_checkpoint(&self, _: CheckpointKey) -> Answer<'_, Option<String>> {
         answer(None)
     }
 
-    fn save_checkpoint(&self, _: JobId, _json: String) -> Answer<'_, ()> {
+    fn save_checkpoint(&self, _: CheckpointKey, _json: String) -> Answer<'_, ()> {
         answer(())
     }
 }

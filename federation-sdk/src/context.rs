@@ -9,6 +9,7 @@ use std::{
 use federation_core::{Envelope, Job, JobError, JobId, internal::Backoff};
 use futures_util::future::BoxFuture;
 use serde::{Serialize, de::DeserializeOwned};
+use uuid::Uuid;
 
 use crate::{
     PublishOptions, WorkerHandle,
@@ -18,15 +19,24 @@ use crate::{
 
 const MAX_CHECKPOINT_BYTES: usize = 64 * 1024;
 
+/// A job's id and its payload's digest: a key that comes again with another
+/// payload must not take up the old one's place.
+pub(crate) type CheckpointKey = (JobId, Uuid);
+
 /// What a handler reaches through its context: real servers, or the harness.
 pub(crate) trait Backend: Send + Sync {
     fn publish<'a>(&'a self, job: &'a Outgoing) -> BoxFuture<'a, Result<(), Setback>>;
 
     fn keeps_checkpoints(&self) -> bool;
 
-    fn load_checkpoint(&self, id: JobId) -> BoxFuture<'_, Result<Option<String>, Setback>>;
+    fn load_checkpoint(&self, key: CheckpointKey)
+    -> BoxFuture<'_, Result<Option<String>, Setback>>;
 
-    fn save_checkpoint(&self, id: JobId, json: String) -> BoxFuture<'_, Result<(), Setback>>;
+    fn save_checkpoint(
+        &self,
+        key: CheckpointKey,
+        json: String,
+    ) -> BoxFuture<'_, Result<(), Setback>>;
 }
 
 pub(crate) enum Setback {
@@ -116,7 +126,7 @@ impl Context {
     /// job starts over. In a database outage this waits, as [`publish`](Self::publish) does.
     pub async fn load_checkpoint<T: DeserializeOwned>(&self) -> Result<Option<T>, JobError> {
         self.touched_checkpoint.store(true, Relaxed);
-        let saved = self.patiently(|| self.backend.load_checkpoint(self.id())).await?;
+        let saved = self.patiently(|| self.backend.load_checkpoint(self.checkpoint_key())).await?;
         let decoded = saved.map(|json| serde_json::from_str(&json)).transpose();
         Ok(decoded.unwrap_or_else(|error| {
             tracing::warn!(%error, "the checkpoint does not decode, so the job starts over");
@@ -141,7 +151,8 @@ impl Context {
                 return Err(JobError::dead_letter(cause));
             }
             self.touched_checkpoint.store(true, Relaxed);
-            self.patiently(|| self.backend.save_checkpoint(self.id(), json.clone())).await
+            self.patiently(|| self.backend.save_checkpoint(self.checkpoint_key(), json.clone()))
+                .await
         }
     }
 
@@ -149,6 +160,10 @@ impl Context {
     /// job that steps aside starts over, and had better finish.
     pub fn keeps_checkpoints(&self) -> bool {
         self.backend.keeps_checkpoints()
+    }
+
+    fn checkpoint_key(&self) -> CheckpointKey {
+        (self.id(), Uuid::new_v5(&Uuid::NAMESPACE_OID, self.envelope.payload_json().as_bytes()))
     }
 
     async fn patiently<'a, T>(

@@ -7,7 +7,7 @@ use federation_core::{
     DecodeError, Envelope, JobResult, Outcome, Reason, RetryPolicy,
     internal::{dead, judge},
 };
-use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, future::BoxFuture};
 use tokio::{runtime::Handle, task::JoinHandle, time::timeout};
 use tracing::Instrument;
 
@@ -50,7 +50,14 @@ impl Executor {
         Self { call: Box::new(call), policy }
     }
 
-    pub(crate) fn start(&self, envelope: Envelope, stamp: &Stamp, stage: &Stage) -> Run {
+    /// `on_success` runs on the handler's thread, as soon as that has returned `Ok`.
+    pub(crate) fn start(
+        &self,
+        envelope: Envelope,
+        stamp: &Stamp,
+        stage: &Stage,
+        on_success: impl FnOnce(&Context) + Send + 'static,
+    ) -> Run {
         let context = Arc::new(Context {
             envelope,
             attempt: stamp.attempt,
@@ -61,7 +68,13 @@ impl Executor {
             clock: Clock::start(),
             touched_checkpoint: false.into(),
         });
-        let task = stage.runtime.spawn((self.call)(context.clone()).in_current_span());
+        let ctx = context.clone();
+        let handling = (self.call)(context.clone()).inspect(move |returned| {
+            if matches!(returned, Ok(Ok(()))) {
+                on_success(&ctx);
+            }
+        });
+        let task = stage.runtime.spawn(handling.in_current_span());
         Run { task: Some(task), context, policy: self.policy.clone() }
     }
 }

@@ -1,7 +1,9 @@
 use std::{collections::BTreeMap, num::NonZeroU32, process::ExitCode};
 
 use anyhow::Result;
-use federation_sdk::{Config, DeadJob, JobId, QueueName, internal::Counter};
+use federation_sdk::{
+    Config, DeadJob, DeadLetters, JobId, QueueName, Telemetry, internal::Counter,
+};
 use serde_json::json;
 
 use crate::{
@@ -44,6 +46,7 @@ impl Summary {
 
 impl Replay {
     pub async fn run(self, form: Form) -> Result<ExitCode> {
+        let _telemetry = Telemetry::init()?;
         let summary = if self.dry_run { self.rehearse().await? } else { self.replay().await? };
         let replayed: u64 = summary.by_queue.values().sum();
         let kept: u64 = summary.kept.values().map(|(count, _)| count).sum();
@@ -74,7 +77,7 @@ impl Replay {
     }
 
     async fn replay(&self) -> Result<Summary> {
-        let mut pass = self.selection.open(&Config::from_env()?).await?;
+        let mut pass = DeadLetters::open(&Config::from_env()?, &self.selection.domain).await?;
         if let Some(rate) = self.rate {
             pass = pass.with_rate(rate);
         }
@@ -85,7 +88,7 @@ impl Replay {
             is_selected
         });
         let mut summary = Summary::default();
-        let replaying = pass.replay(|job, result| {
+        let replaying = self.selection.narrow(pass).replay(|job, result| {
             bar.inc(1);
             summary.add(job, result.map_err(|error| error.to_string()));
         });

@@ -1,3 +1,8 @@
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
 use lapin::{Channel, options::BasicAckOptions};
 
 use super::{
@@ -14,12 +19,35 @@ use crate::{
 /// channel, so its tag can never go out on another.
 pub(crate) struct Delivery {
     message: lapin::message::Delivery,
+    receipt: Receipt,
+}
+
+/// The right to ack a message, once.
+#[derive(Clone)]
+pub(crate) struct Receipt {
     channel: Channel,
+    tag: u64,
+    is_used: Arc<AtomicBool>,
+}
+
+impl Receipt {
+    /// The ack is on its way after the first poll. A second one would close the channel.
+    pub(crate) async fn ack(&self) -> Result<(), Error> {
+        if self.is_used.swap(true, Relaxed) {
+            return Ok(());
+        }
+        self.channel.basic_ack(self.tag, BasicAckOptions::default()).await.map_err(broker_error)
+    }
 }
 
 impl Delivery {
     pub(super) fn new(message: lapin::message::Delivery, channel: &Channel) -> Self {
-        Self { message, channel: channel.clone() }
+        let receipt = Receipt {
+            channel: channel.clone(),
+            tag: message.delivery_tag,
+            is_used: Arc::default(),
+        };
+        Self { message, receipt }
     }
 
     fn headers(&self) -> &Headers {
@@ -55,11 +83,14 @@ impl Delivery {
 
     /// False once the channel is gone and the broker has taken the message back.
     pub(crate) fn is_held(&self) -> bool {
-        self.channel.status().connected()
+        self.receipt.channel.status().connected()
     }
 
     pub(crate) async fn ack(&self) -> Result<(), Error> {
-        let tag = self.message.delivery_tag;
-        self.channel.basic_ack(tag, BasicAckOptions::default()).await.map_err(broker_error)
+        self.receipt.ack().await
+    }
+
+    pub(crate) fn receipt(&self) -> Receipt {
+        self.receipt.clone()
     }
 }

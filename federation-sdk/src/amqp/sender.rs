@@ -55,8 +55,8 @@ impl Sender {
         if let Some(channel) = open() {
             return Ok(Ready { sender: self, channel });
         }
-        let channel = self.connection.channel().await?;
-        request(channel.confirm_select(<_>::default())).await?;
+        let channel = Box::pin(self.connection.channel()).await?;
+        Box::pin(request(channel.confirm_select(<_>::default()))).await?;
         *lock(slot) = Some(channel.clone());
         Ok(Ready { sender: self, channel })
     }

@@ -1,6 +1,6 @@
 mod job;
 
-use std::{fmt, num::NonZeroU32, ops::ControlFlow, pin::pin, time::Duration};
+use std::{fmt, num::NonZeroU32, ops::ControlFlow, pin::pin, sync::Arc, time::Duration};
 
 use federation_core::{Domain, QueueName};
 use futures_util::{StreamExt, stream};
@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep_until};
 use crate::{
     Config, Error, ErrorKind, PublishError,
     amqp::{Browser, Dialer},
+    books,
     publisher::{Message, Origin, Outbox},
     route::Route,
     stamp::Stamp,
@@ -39,7 +40,7 @@ type Filter<'a> = Box<dyn FnMut(&DeadJob) -> bool + Send + 'a>;
 #[must_use = "a pass does nothing until it browses, replays or purges"]
 pub struct DeadLetters<'a> {
     browser: Browser,
-    outbox: Outbox,
+    config: Config,
     filter: Filter<'a>,
     left: usize,
     gap: Duration,
@@ -52,7 +53,7 @@ impl<'a> DeadLetters<'a> {
         let connection = Dialer::new(config, &format!("reading {}", domain.dlq())).dial().await?;
         Ok(Self {
             browser: Browser::open(connection, domain).await?,
-            outbox: Outbox::new(config),
+            config: config.clone(),
             filter: Box::new(|_| true),
             left: usize::MAX,
             gap: Duration::ZERO,
@@ -70,9 +71,11 @@ impl<'a> DeadLetters<'a> {
         self.browser.total()
     }
 
-    /// Acts only on the jobs for which `filter` is true.
-    pub fn with_filter(self, filter: impl FnMut(&DeadJob) -> bool + Send + 'a) -> Self {
-        Self { filter: Box::new(filter), ..self }
+    /// Acts only on the jobs for which `filter` is true. A second filter sees
+    /// only the jobs that passed the first.
+    pub fn with_filter(self, mut filter: impl FnMut(&DeadJob) -> bool + Send + 'a) -> Self {
+        let mut earlier = self.filter;
+        Self { filter: Box::new(move |job| earlier(job) && filter(job)), ..self }
     }
 
     /// Ends the pass once the filter has taken `limit` jobs.
@@ -126,10 +129,12 @@ impl<'a> DeadLetters<'a> {
         mut self,
         mut report: impl FnMut(&DeadJob, Result<(), PublishError>),
     ) -> Result<usize, Error> {
+        let outbox = &Arc::new(Outbox::new(&self.config));
+        let books = books::open(&self.config, outbox)?;
         let (mut replayed, mut due) = (0, Instant::now());
         while let Some(jobs) = self.next_jobs().await? {
             due = due.max(Instant::now());
-            let (outbox, gap) = (&self.outbox, self.gap);
+            let (gap, began, mut revived) = (self.gap, Instant::now(), Vec::new());
             let timed: Vec<_> =
                 (0..).zip(jobs).map(|(n, job)| send_back(job, due + gap * n, outbox)).collect();
             due += gap * timed.len() as u32;
@@ -139,6 +144,10 @@ impl<'a> DeadLetters<'a> {
                     Ok(()) => {
                         job.delivery.ack().await?;
                         replayed += 1;
+                        let envelope = job.envelope().filter(|_| books.are_kept());
+                        revived.extend(
+                            envelope.and_then(|it| Some((it.batch()?.replace('\0', ""), it.id()))),
+                        );
                     }
                     Err(
                         error @ (PublishError::NotSent { .. } | PublishError::Unconfirmed { .. }),
@@ -152,8 +161,13 @@ impl<'a> DeadLetters<'a> {
                 }
                 report(&job, result);
             }
+            if !revived.is_empty()
+                && let Err(error) = books.revive(revived, began).await
+            {
+                tracing::warn!(%error, "replayed batch jobs count as dead until a worker takes them");
+            }
         }
-        self.outbox.close().await;
+        outbox.close().await;
         self.browser.finish(replayed).await.map(|()| replayed)
     }
 }

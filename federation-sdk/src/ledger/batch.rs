@@ -200,11 +200,15 @@ impl Batch {
             "SELECT DISTINCT queue FROM federation.jobs WHERE batch = $1 AND state = 'held'",
         );
         let queues: Vec<String> = queues.bind(id).fetch_all(&mut *connection).await?;
+        let mut fed = Ok(0);
         for queue in queues {
             let queue: QueueName = queue.parse().map_err(Error::from)?;
-            feed(&mut connection, &self.outbox, &self.name, &queue, Appetite::AnyRoom).await?;
+            // One queue's trouble must not starve the others.
+            fed = fed.and(
+                feed(&mut connection, &self.outbox, &self.name, &queue, Appetite::AnyRoom).await,
+            );
         }
-        Ok(())
+        fed.map(drop)
     }
 
     /// `None` if there is no such queue.

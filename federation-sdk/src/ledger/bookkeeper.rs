@@ -19,6 +19,7 @@ use super::{
 use crate::{
     Error,
     books::{Answer, Books, Claim, Entry},
+    context::CheckpointKey,
     identity,
     publisher::{Outbox, Outgoing},
     runtime::{self, Task},
@@ -187,28 +188,51 @@ impl Books for Bookkeeper {
             .boxed()
     }
 
+    fn revive(&self, jobs: Vec<(String, JobId)>, began: tokio::time::Instant) -> Answer<'_, ()> {
+        let (batches, ids): (Vec<_>, Vec<_>) =
+            jobs.into_iter().map(|(batch, id)| (batch, uuid_of(id))).unzip();
+        // One that has died again meanwhile stays dead.
+        let query = sqlx::query(
+            "UPDATE federation.jobs j
+             SET state = 'queued', finished_at = NULL, reason = NULL, error = NULL, cause = NULL
+             FROM unnest($1::text[], $2::uuid[]) AS given (name, id) JOIN federation.batches b USING (name)
+             WHERE (j.batch, j.id) = (b.id, given.id) AND state = 'dead'
+               AND finished_at < now() - make_interval(secs => $3)",
+        );
+        let query = query.bind(batches).bind(ids);
+        let reviving = self.database.request(move |mut db| async move {
+            Ok(query.bind(began.elapsed().as_secs_f64()).execute(&mut *db).await.map(drop)?)
+        });
+        reviving.boxed()
+    }
+
     fn feed<'a>(&'a self, batch: &'a str, queue: &'a QueueName) -> Answer<'a, ()> {
         let (outbox, batch, queue) = (self.outbox.clone(), batch.to_owned(), queue.clone());
         let feeding = self.database.request_within(FEED_TIMEOUT, |mut db| async move {
-            feed(&mut db, &outbox, &batch, &queue, Appetite::Quarter).await.map(drop)
+            // Under an alarm acks must go on, since draining the queues is what ends it.
+            let appetite =
+                if outbox.is_blocked() { Appetite::LastChance } else { Appetite::Quarter };
+            feed(&mut db, &outbox, &batch, &queue, appetite).await.map(drop)
         });
         feeding.boxed()
     }
 
-    fn load_checkpoint(&self, id: JobId) -> Answer<'_, Option<String>> {
-        let query = sqlx::query_scalar("SELECT value FROM federation.checkpoints WHERE id = $1")
-            .bind(uuid_of(id));
+    fn load_checkpoint(&self, key: CheckpointKey) -> Answer<'_, Option<String>> {
+        let query = sqlx::query_scalar(
+            "SELECT value FROM federation.checkpoints WHERE id = $1 AND payload = $2",
+        );
+        let query = query.bind(uuid_of(key.0)).bind(key.1);
         self.database
             .request(|mut db| async move { Ok(query.fetch_optional(&mut *db).await?) })
             .boxed()
     }
 
-    fn save_checkpoint(&self, id: JobId, json: String) -> Answer<'_, ()> {
+    fn save_checkpoint(&self, key: CheckpointKey, json: String) -> Answer<'_, ()> {
         let query = sqlx::query(
-            "INSERT INTO federation.checkpoints (id, value) VALUES ($1, $2)
-             ON CONFLICT (id) DO UPDATE SET value = excluded.value, saved_at = now()",
+            "INSERT INTO federation.checkpoints (id, payload, value) VALUES ($1, $2, $3)
+             ON CONFLICT (id) DO UPDATE SET payload = $2, value = $3, saved_at = now()",
         );
-        let query = query.bind(uuid_of(id)).bind(json);
+        let query = query.bind(uuid_of(key.0)).bind(key.1).bind(json);
         self.database
             .request(|mut db| async move { Ok(query.execute(&mut *db).await.map(drop)?) })
             .boxed()

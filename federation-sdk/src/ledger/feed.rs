@@ -25,6 +25,8 @@ pub(super) enum Appetite {
     /// Once a quarter of the window is free.
     Quarter,
     AnyRoom,
+    /// Only once no job is left whose ending would feed.
+    LastChance,
 }
 
 /// Id, epoch, body, delay and traceparent.
@@ -60,6 +62,7 @@ pub(super) async fn feed(
     let is_enough = |&(_, room, window): &(i64, i64, i32)| match appetite {
         Appetite::Quarter => room > 0 && room >= (window / 4).into(),
         Appetite::AnyRoom => room > 0,
+        Appetite::LastChance => room >= window.into(),
     };
     let mut fed = 0;
     while let Some((id, ..)) = room(connection, batch, queue).await?.filter(is_enough) {
@@ -81,7 +84,8 @@ pub(super) async fn feed(
                  SELECT id, seq, epoch FROM federation.jobs
                  WHERE batch = $1 AND queue = $2 AND state = 'held' ORDER BY seq LIMIT $3 FOR UPDATE
              ), sized AS (
-                 SELECT next.*, body, delay_ms, traceparent,
+                 SELECT next.*, body, traceparent,
+                        greatest(0, ceil(1000 * date_part('epoch', not_before - now())))::bigint AS delay_ms,
                         sum(octet_length(body)) OVER (ORDER BY seq) - octet_length(body) AS before
                  FROM next, LATERAL (
                      SELECT * FROM federation.job_bodies WHERE batch = $1 AND id = next.id LIMIT 1

@@ -1,17 +1,14 @@
 //! Making a batch whole. A job is sent again by going back to `held` in a new
 //! epoch, so a copy that the broker still had is dropped when it turns up.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    num::NonZeroU16,
-    time::Duration,
-};
+use std::{collections::HashMap, num::NonZeroU16, time::Duration};
 
-use federation_core::{Domain, QueueName, internal::uuid_of};
+use chrono::{DateTime, Utc};
+use federation_core::{QueueName, internal::uuid_of};
 use uuid::Uuid;
 
 use super::{Batch, Cause, Fault, status};
-use crate::{DeadLetters, Error, identity};
+use crate::{DeadLetters, identity};
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -41,8 +38,9 @@ enum Pick<'a> {
 
 pub(super) async fn finish(batch: &Batch, canaries: Option<NonZeroU16>) -> Result<Finished, Fault> {
     let id = batch.id(&mut *batch.database.connection().await?).await?;
+    outwait_dead_workers(batch, id).await?;
     let republished =
-        resend(batch, id, Pick::Queued { queues: short_queues(batch, id).await? }).await?;
+        resend(batch, id, Pick::Queued { queues: doubtful_queues(batch, id).await? }).await?;
     let mut finished = Finished { republished: republished.len() as u64, ..Finished::default() };
     let mut causes = status::causes(&mut *batch.database.connection().await?, id).await?;
     if canaries.is_some() {
@@ -99,36 +97,40 @@ async fn resend(batch: &Batch, id: i64, pick: Pick<'_>) -> Result<Vec<Uuid>, Fau
     Ok(query.fetch_all(&mut *batch.database.connection().await?).await?)
 }
 
-/// The queues of each domain whose counts do not show that the broker has all
-/// that the ledger gave it. Looking at the jobs themselves would count as deliveries.
-async fn short_queues(batch: &Batch, id: i64) -> Result<Vec<String>, Fault> {
-    let query = sqlx::query_as(
-        "SELECT queue, count(*), bool_or(batch = $1) FROM federation.jobs
-         WHERE state = 'queued' AND NOT coalesce(lease_until > now(), false) GROUP BY queue",
+/// Waits until each lease has been renewed or has run out. A worker that has
+/// just died would otherwise pass for one that has its job.
+async fn outwait_dead_workers(batch: &Batch, id: i64) -> Result<(), Fault> {
+    let mut connection = batch.database.connection().await?;
+    let latest = sqlx::query_scalar(
+        "SELECT max(lease_until) FROM federation.jobs WHERE batch = $1 AND state = 'queued'",
     );
-    let given: Vec<(String, i64, bool)> =
+    let latest: Option<DateTime<Utc>> = latest.bind(id).fetch_one(&mut *connection).await?;
+    let unproven = "SELECT EXISTS (
+        SELECT FROM federation.jobs WHERE batch = $1 AND state = 'queued' AND lease_until > now() AND lease_until <= $2
+    )";
+    while sqlx::query_scalar(unproven).bind(id).bind(latest).fetch_one(&mut *connection).await? {
+        tokio::time::sleep(POLL).await;
+    }
+    Ok(())
+}
+
+/// The queues that do not hold exactly as many jobs as the ledger gave them.
+/// Looking at the jobs themselves would count as deliveries.
+async fn doubtful_queues(batch: &Batch, id: i64) -> Result<Vec<String>, Fault> {
+    let query = sqlx::query_as(
+        "SELECT queue, count(*) FROM federation.jobs
+         WHERE state = 'queued' AND NOT coalesce(lease_until > now(), false)
+         GROUP BY queue HAVING bool_or(batch = $1)",
+    );
+    let given: Vec<(String, i64)> =
         query.bind(id).fetch_all(&mut *batch.database.connection().await?).await?;
-    let mut domains: BTreeMap<Domain, Vec<_>> = BTreeMap::new();
-    for row in given {
-        domains
-            .entry(row.0.parse::<QueueName>().map_err(Error::from)?.domain())
-            .or_default()
-            .push(row);
-    }
-    let mut short = Vec::new();
-    for (domain, rows) in
-        domains.into_iter().filter(|(_, rows)| rows.iter().any(|(.., is_ours)| *is_ours))
-    {
-        let queues: Vec<String> = rows.iter().map(|(queue, ..)| queue.clone()).collect();
-        let mut found = 0;
-        for queue in [queues.clone(), domain.wait_queues()].concat() {
-            found += i64::from(batch.ready_jobs(&queue).await?.unwrap_or(0));
-        }
-        if found != rows.iter().map(|(_, count, _)| count).sum::<i64>() {
-            short.extend(queues);
+    let mut doubtful = Vec::new();
+    for (queue, count) in given {
+        if batch.ready_jobs(&queue).await?.map(i64::from) != Some(count) {
+            doubtful.push(queue);
         }
     }
-    Ok(short)
+    Ok(doubtful)
 }
 
 async fn all_succeed(batch: &Batch, id: i64, jobs: &[Uuid]) -> Result<bool, Fault> {

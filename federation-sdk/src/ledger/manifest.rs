@@ -10,6 +10,8 @@ use crate::{
     publisher::{Lineage, Outgoing},
 };
 
+/// About 3,000 years, which a timestamp can still hold.
+const LONGEST_DELAY_MS: u128 = 100_000_000_000_000;
 const CHUNK_ROWS: usize = 2000;
 const CHUNK_BYTES: usize = 4 * 1024 * 1024;
 
@@ -29,7 +31,7 @@ impl Rows {
         self.bytes += job.body.len();
         self.ids.push(uuid_of(job.id));
         self.queues.push(job.queue.to_string());
-        self.delays.push(job.delay.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(i64::MAX));
+        self.delays.push(job.delay.as_nanos().div_ceil(1_000_000).min(LONGEST_DELAY_MS) as i64);
         self.traceparents.push(job.stamp.traceparent);
         self.bodies.push(job.body);
     }
@@ -46,8 +48,9 @@ impl Rows {
              ), given AS (
                  SELECT * FROM unnest($2, $3, $4, $5, $6) WITH ORDINALITY AS t (id, queue, body, delay_ms, traceparent, n)
              ), bodies AS (
-                 INSERT INTO federation.job_bodies (batch, id, body, delay_ms, traceparent)
-                 SELECT b.id, given.id, body, delay_ms, traceparent FROM b, given ON CONFLICT DO NOTHING
+                 INSERT INTO federation.job_bodies (batch, id, body, not_before, traceparent)
+                 SELECT b.id, given.id, body, clock_timestamp() + nullif(delay_ms, 0) * interval '1 ms', traceparent
+                 FROM b, given ON CONFLICT DO NOTHING
              ), added AS (
                  INSERT INTO federation.jobs (batch, id, queue)
                  SELECT b.id, given.id, queue FROM b, given ORDER BY n ON CONFLICT DO NOTHING RETURNING 1
@@ -188,7 +191,8 @@ impl<'a> Manifest<'a> {
 }
 
 /// The payload with its keys sorted, because a map or a spreadsheet may give
-/// them in any order. Numbers keep their digits.
+/// them in any order. Null members are left out, so that a payload type
+/// can gain an optional field. Numbers keep their digits.
 fn canonical(json: &serde_json::value::RawValue, depth: usize) -> String {
     use serde_json::{from_str, value::RawValue};
     let inner = |json| canonical(json, depth + 1);
@@ -198,6 +202,7 @@ fn canonical(json: &serde_json::value::RawValue, depth: usize) -> String {
     {
         let members = object
             .into_iter()
+            .filter(|(_, value)| value.get() != "null")
             .map(|(key, value)| format!("{}:{}", serde_json::Value::from(key), inner(value)));
         format!("{{{}}}", members.collect::<Vec<_>>().join(","))
     } else if let Ok(array) = from_str::<Vec<&RawValue>>(json.get()) {

@@ -17,6 +17,7 @@ impl PublishOptions {
 
     /// Makes the id from the queue and `key`, so that publishing again gives
     /// the same id. The broker still delivers both; a handler can tell by the id.
+    /// In a batch one key is one job, and the first payload stands.
     pub fn with_key(self, key: impl Into<String>) -> Self {
         Self { key: Some(key.into()), ..self }
     }

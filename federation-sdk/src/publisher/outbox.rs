@@ -5,12 +5,12 @@ use std::{
     time::Duration,
 };
 
-use federation_core::{JobId, internal::Backoff};
+use federation_core::{JobId, QueueName, internal::Backoff};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{Outgoing, PublishError};
 use crate::{
-    Config, Error,
+    Config, Error, ErrorKind,
     amqp::{Confirm, Dialer, Properties, Sender},
     route::Route,
     runtime::lock,
@@ -75,6 +75,22 @@ impl Outbox {
         lock(&self.sender).clone().filter(|sender| sender.connection.is_open())
     }
 
+    pub(crate) fn is_blocked(&self) -> bool {
+        self.current().is_some_and(|sender| sender.connection.is_blocked())
+    }
+
+    /// Fails unless the queue exists, for a job that will be sent only later.
+    pub(crate) async fn expect_queue(&self, queue: &QueueName) -> Result<(), Error> {
+        let asked = timeout(self.timeout, async { self.usable().await.has_queue(queue).await });
+        match asked
+            .await
+            .map_err(|_| Error::new(ErrorKind::Timeout, "the broker is away or blocked"))??
+        {
+            true => Ok(()),
+            false => Err(PublishError::Unroutable { queue: queue.to_string() }.into_error()),
+        }
+    }
+
     /// Waits for a connection that can take a publish.
     async fn usable(&self) -> Arc<Sender> {
         loop {
@@ -82,7 +98,8 @@ impl Outbox {
                 // lapin would queue the message and send it long after its deadline.
                 Some(sender) if sender.connection.is_blocked() => sleep(POLL).await,
                 Some(sender) => return sender,
-                None => self.reconnect().await,
+                // Rare paths are boxed, because every publish in flight carries this future.
+                None => Box::pin(self.reconnect()).await,
             }
         }
     }
@@ -135,7 +152,7 @@ impl Outbox {
                 return result;
             }
             let Attempt { sent, on } = lock(&attempt).clone();
-            let blocked = self.current().is_some_and(|sender| sender.connection.is_blocked());
+            let blocked = self.is_blocked();
             if blocked && sent && message.origin == Origin::Worker {
                 tracing::warn!(id = %message.id, "{BLOCKED}: holding the job until it clears");
                 continue;
@@ -173,7 +190,7 @@ impl Outbox {
             let prepared = async {
                 // A wait queue would confirm a job for a missing queue and keep it for ever.
                 if let (Route::Wait(queue, _), Origin::Producer) = (route, origin)
-                    && !sender.has_queue(queue).await?
+                    && !Box::pin(sender.has_queue(queue)).await?
                 {
                     return Ok(Err(PublishError::Unroutable { queue: queue.to_string() }));
                 }

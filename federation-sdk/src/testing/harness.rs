@@ -5,12 +5,12 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use federation_core::{Envelope, Job, JobId, Outcome};
+use federation_core::{Envelope, Job, Outcome};
 use futures_util::future::BoxFuture;
 
 use crate::{
     Handler, PublishOptions, WorkerHandle,
-    context::{Backend, Setback},
+    context::{Backend, CheckpointKey, Setback},
     executor::{Executor, Stage, undecodable},
     publisher::Outgoing,
     runtime::lock,
@@ -112,8 +112,9 @@ impl<J: Job> Harness<J> {
         let outcome = match Envelope::decode(body) {
             Ok(envelope) => {
                 let id = envelope.id();
-                let outcome = self.executor.start(envelope, &stamp, &stage).outcome().await;
-                lock(&self.checkpoints).retain(|job, _| *job != id || outcome != Outcome::Done);
+                let outcome = self.executor.start(envelope, &stamp, &stage, |_| {}).outcome().await;
+                lock(&self.checkpoints)
+                    .retain(|(job, _), _| *job != id || outcome != Outcome::Done);
                 outcome
             }
             Err(error) => undecodable(&error),
@@ -148,7 +149,7 @@ impl Report {
     }
 }
 
-type Checkpoints = Arc<Mutex<HashMap<JobId, String>>>;
+type Checkpoints = Arc<Mutex<HashMap<CheckpointKey, String>>>;
 
 struct Recorder {
     checkpoints: Checkpoints,
@@ -165,12 +166,19 @@ impl Backend for Recorder {
         true
     }
 
-    fn load_checkpoint(&self, id: JobId) -> BoxFuture<'_, Result<Option<String>, Setback>> {
-        Box::pin(async move { Ok(lock(&self.checkpoints).get(&id).cloned()) })
+    fn load_checkpoint(
+        &self,
+        key: CheckpointKey,
+    ) -> BoxFuture<'_, Result<Option<String>, Setback>> {
+        Box::pin(async move { Ok(lock(&self.checkpoints).get(&key).cloned()) })
     }
 
-    fn save_checkpoint(&self, id: JobId, json: String) -> BoxFuture<'_, Result<(), Setback>> {
-        lock(&self.checkpoints).insert(id, json);
+    fn save_checkpoint(
+        &self,
+        key: CheckpointKey,
+        json: String,
+    ) -> BoxFuture<'_, Result<(), Setback>> {
+        lock(&self.checkpoints).insert(key, json);
         Box::pin(async { Ok(()) })
     }
 }

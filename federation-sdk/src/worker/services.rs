@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use federation_core::{JobError, JobId, QueueName};
+use federation_core::{JobError, QueueName};
 use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 
 use crate::{
     Error, ErrorKind, PublishError,
     books::Books,
-    context::{Backend, Setback},
+    context::{Backend, CheckpointKey, Setback},
     publisher::{Outbox, Outgoing},
 };
 
@@ -28,10 +28,12 @@ fn setback(error: Error) -> Setback {
 
 impl Services {
     async fn follow_up(&self, job: &Outgoing) -> Result<(), Error> {
-        if let Some(batch) = &job.batch
-            && self.books.enlist(batch, job).await?
-        {
-            return self.books.feed(batch, &job.queue).await;
+        if let Some(batch) = job.batch.as_ref().filter(|_| self.books.are_kept()) {
+            // A row for a queue that does not exist would stay pending for good.
+            self.outbox.expect_queue(&job.queue).await?;
+            if self.books.enlist(batch, job).await? {
+                return self.books.feed(batch, &job.queue).await;
+            }
         }
         let sent = match job.queue == self.queue {
             // We are who drains this queue, so waiting for room would never end.
@@ -51,11 +53,18 @@ impl Backend for Services {
         self.books.are_kept()
     }
 
-    fn load_checkpoint(&self, id: JobId) -> BoxFuture<'_, Result<Option<String>, Setback>> {
-        self.books.load_checkpoint(id).map_err(setback).boxed()
+    fn load_checkpoint(
+        &self,
+        key: CheckpointKey,
+    ) -> BoxFuture<'_, Result<Option<String>, Setback>> {
+        self.books.load_checkpoint(key).map_err(setback).boxed()
     }
 
-    fn save_checkpoint(&self, id: JobId, json: String) -> BoxFuture<'_, Result<(), Setback>> {
-        self.books.save_checkpoint(id, json).map_err(setback).boxed()
+    fn save_checkpoint(
+        &self,
+        key: CheckpointKey,
+        json: String,
+    ) -> BoxFuture<'_, Result<(), Setback>> {
+        self.books.save_checkpoint(key, json).map_err(setback).boxed()
     }
 }

@@ -20,8 +20,8 @@ use crate::{
 
 /// What must happen to a delivery.
 pub(super) struct Settlement {
-    pub job: JobInfo,
-    pub outcome: Outcome,
+    job: JobInfo,
+    outcome: Outcome,
     copy: Option<(Route, Stamp)>,
     /// For the ledger, and whether it has the outcome yet.
     entry: Option<Entry>,
@@ -143,7 +143,8 @@ impl Settlement {
             properties: delivery.copy_properties(stamp),
             origin: Origin::Worker,
         };
-        outbox.send(&message).await
+        // Boxed, so that a job that is done does not carry this future around.
+        Box::pin(outbox.send(&message)).await
     }
 
     pub(super) fn report(&self, observer: &Observer, error: String) {

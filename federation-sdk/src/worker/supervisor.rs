@@ -16,6 +16,7 @@ use std::{
 };
 
 use federation_core::{Envelope, JobError, Outcome, QueueName, internal::judge};
+use futures_util::FutureExt;
 use tokio::time::Instant;
 use tracing::Instrument;
 
@@ -85,16 +86,12 @@ impl Supervisor {
             (Decision::Dead(outcome), Err(_)) | (Decision::Run, Err(outcome)) => {
                 Settlement::new(job, outcome, stamp, Duration::ZERO)
             }
-            (Decision::Dead(outcome), Ok(envelope)) => {
-                let entry = Entry::of(&envelope, &job, &stamp);
-                Settlement::new(job, outcome, stamp, Duration::ZERO).entered(entry)
-            }
             // It was on its way when the intake closed.
             (Decision::Run, _) if !self.gate.wants_jobs() => {
                 Settlement::requeue(job, stamp, Duration::ZERO)
             }
-            (Decision::Run, Ok(envelope)) => {
-                self.claim_and_run(envelope, job, stamp, &mut lingering).await
+            (decision, Ok(envelope)) => {
+                self.claim_and_run(&delivery, decision, envelope, job, stamp, &mut lingering).await
             }
         };
 
@@ -113,10 +110,12 @@ impl Supervisor {
         }
     }
 
-    /// Runs the job unless its batch says otherwise. A handler that could not be
+    /// Runs or parks the job unless its batch says otherwise. A handler that could not be
     /// dropped is left in `lingering`.
     async fn claim_and_run(
         &mut self,
+        delivery: &Delivery,
+        decision: Decision,
         envelope: Envelope,
         job: JobInfo,
         mut stamp: Stamp,
@@ -152,9 +151,22 @@ impl Supervisor {
             None => return Settlement::requeue(job, stamp, Duration::ZERO),
         };
 
+        if let Decision::Dead(outcome) = decision {
+            return Settlement::new(job, outcome, stamp, Duration::ZERO).entered(entry);
+        }
+
         let (began, age) = (Instant::now(), envelope.created_at().elapsed().unwrap_or_default());
         self.observer.emit(Event::JobStarted { job: job.clone(), age });
-        let mut run = self.executor.start(envelope, &stamp, &self.stage);
+        let receipt = entry.batch.is_none().then(|| delivery.receipt());
+        let mut run = self.executor.start(envelope, &stamp, &self.stage, move |ctx| {
+            // Where nothing must come before the ack, it need not wait for this thread to wake.
+            let is_plain = !ctx.touched_checkpoint.load(Relaxed)
+                && !ctx.is_stopping()
+                && !ctx.worker.is_paused();
+            if let Some(receipt) = receipt.filter(|_| is_plain) {
+                receipt.ack().now_or_never();
+            }
+        });
         let outcome = match self.gate.attend(run.outcome(), Patience::Grace).await {
             Some(outcome) => outcome,
             None => run.abort().await,

@@ -36,8 +36,9 @@ pub(super) struct Triage {
 }
 
 impl Triage {
-    fn fingerprint(&self, delivery: &Delivery, attempt: u32) -> u64 {
-        self.hasher.hash_one((delivery.body(), attempt))
+    fn fingerprint(&self, delivery: &Delivery) -> u64 {
+        let Stamp { attempt, epoch, .. } = delivery.stamp();
+        self.hasher.hash_one((delivery.body(), attempt, epoch))
     }
 
     /// Adds the crashes that this delivery shows to `stamp`.
@@ -64,7 +65,7 @@ impl Triage {
             };
         }
 
-        let fingerprint = self.fingerprint(delivery, stamp.attempt);
+        let fingerprint = self.fingerprint(delivery);
         let known = self.unsettled.iter().position(|(known, _)| *known == fingerprint);
         if let Some((_, settlement)) = known.and_then(|at| self.unsettled.remove(at)) {
             return Decision::Known(settlement.into());
@@ -88,6 +89,6 @@ impl Triage {
     }
 
     pub(super) fn remember(&mut self, delivery: &Delivery, settlement: Settlement) {
-        self.last = Some((self.fingerprint(delivery, settlement.job.attempt), settlement));
+        self.last = Some((self.fingerprint(delivery), settlement));
     }
 }

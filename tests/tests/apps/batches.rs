@@ -1,4 +1,4 @@
-use std::num::NonZeroU16;
+use std::{num::NonZeroU16, time::Duration};
 
 use federation_sdk::{Batch, ErrorKind, JobId, PublishOptions};
 use federation_tests::*;
@@ -76,7 +76,7 @@ async fn canaries_recover_the_mended_cause_and_run_only_five_of_the_other() {
     // A plain replay counts too.
     site.journal.raise("ink");
     site.fedctl("replay-dlq drill").await.exits(0);
-    until("all are done", async || batch(&site).status().await.unwrap().done == 300).await;
+    assert_eq!(site.fedctl("batch wait b --json").await.exits(0).json()["done"], 300);
     let story = site
         .fedctl(&format!("job {} --json", site.journal.lines(Mark::Done)[0].id))
         .await
@@ -151,4 +151,36 @@ async fn a_checkpoint_survives_retries_and_replay_and_is_cleared_when_done() {
         site.journal.attempts(JobId::for_key(&QUEUE.parse().unwrap(), "k")),
         [1, 2, 3, 1, 2, 1, 2]
     );
+}
+
+#[tokio::test]
+async fn a_follow_up_to_a_missing_queue_adds_no_row_and_a_delay_counts_from_the_submit() {
+    let (site, _database) = site_with_ledger(&[QUEUE]).await;
+    let (batch, began) = (batch(&site), std::time::SystemTime::now());
+    let mut manifest = batch.manifest().await.unwrap();
+    let (job, delay) = (
+        Act::FollowUp { queue: "drill.nowhere".into(), act: Act::Succeed.into() },
+        Duration::from_secs(2),
+    );
+    manifest.add_with(&job, PublishOptions::new().with_delay(delay)).await.unwrap();
+    manifest.submit().await.unwrap();
+    site.work(site.drill()).until("no route to queue drill.nowhere", 2).await;
+    assert_eq!(batch.status().await.unwrap().total, 1);
+    assert!(site.journal.lines(Mark::Started)[0].at >= began + delay);
+}
+
+#[tokio::test]
+async fn under_an_alarm_the_jobs_of_a_window_are_still_acked() {
+    let (broker, database) =
+        (Broker::own(), federation_sdk::testing::TestDatabase::start().unwrap());
+    let site = Site::on(&broker, Queues::Quorum, &[QUEUE]).await;
+    let site =
+        site.with("FEDERATION_DATABASE_URL", &database.url()).with("AMQP_PUBLISH_TIMEOUT_SEC", "3");
+    batch(&site).submit(vec![Act::Succeed; 300]).await.unwrap();
+    broker.set_memory_alarm(true);
+    let _worker = site.work(site.drill());
+    site.journal.until(Mark::Done, 200).await;
+    broker.set_memory_alarm(false);
+    assert_eq!(batch(&site).wait(|_| {}).await.unwrap().done, 300);
+    assert_eq!(site.journal.count(Mark::Started), 300);
 }

@@ -41,9 +41,7 @@ impl Purge {
                 confirm(&format!("{} from {dlq}", counted(count, "job")))?;
             }
             let pass = self.selection.open(&config).await?.with_limit(count);
-            let pass = pass.with_filter(|job| {
-                self.selection.matches(job) && agreed.contains(&(job.id(), job.failed_at()))
-            });
+            let pass = pass.with_filter(|job| agreed.contains(&(job.id(), job.failed_at())));
             pass.purge().await?
         };
         Ok(form.print(

@@ -35,7 +35,8 @@ CREATE TABLE federation.job_bodies (
     batch bigint NOT NULL,
     id uuid NOT NULL,
     body bytea NOT NULL,
-    delay_ms bigint NOT NULL DEFAULT 0,
+    -- For a job with a delay.
+    not_before timestamptz,
     traceparent text,
     PRIMARY KEY (batch, id)
 );
@@ -54,6 +55,8 @@ CREATE INDEX events_of_job ON federation.events (batch, id);
 
 CREATE TABLE federation.checkpoints (
     id uuid PRIMARY KEY,
+    -- A digest of the payload that it was saved for.
+    payload uuid NOT NULL,
     value text NOT NULL,
     saved_at timestamptz NOT NULL DEFAULT now()
 );
