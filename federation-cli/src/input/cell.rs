@@ -60,7 +60,10 @@ pub(super) fn convert(
     let Some(field) = field else { return as_text() };
     let allows = |kind| field.kinds.contains(&kind);
     let text = cell.trim();
-    if text.is_empty() && !field.is_required {
+    let mut keywords = field.keywords.iter().filter(|keyword| keyword.eq_ignore_ascii_case(text));
+    if let (Some(keyword), None) = (keywords.next(), keywords.next()) {
+        return Ok(Some(Value::from(&**keyword).to_string()));
+    } else if text.is_empty() && !field.is_required {
         return Ok(None);
     } else if text.is_empty() && allows(Kind::Null) {
         return Ok(Some("null".into()));

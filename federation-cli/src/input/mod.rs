@@ -122,7 +122,10 @@ pub fn read_text(path: &Path) -> Result<String> {
 
 fn detect(path: &Path, sample: &[u8]) -> Result<Format> {
     if sample.contains(&0) {
-        bail!("{} is not UTF-8 text: save it as CSV or JSON in UTF-8", path.display());
+        bail!(
+            "{} has NUL bytes, so it is not UTF-8 text: save it as CSV or JSON in UTF-8",
+            path.display()
+        );
     }
     let text = String::from_utf8_lossy(sample);
     let lines: Vec<_> =

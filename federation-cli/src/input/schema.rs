@@ -18,6 +18,8 @@ pub(super) struct Schema {
 pub(super) struct Field {
     pub name: String,
     pub kinds: Vec<Kind>,
+    /// The strings that it lists as its values.
+    pub keywords: Vec<String>,
     pub is_required: bool,
 }
 
@@ -50,12 +52,21 @@ impl Schema {
         for (name, schema) in
             parts.iter().filter_map(|part| part["properties"].as_object()).flatten()
         {
-            let kinds = self.parts(schema, MAX_HOPS).into_iter().flat_map(Kind::allowed_by);
+            let parts = self.parts(schema, MAX_HOPS);
+            let kinds = parts.iter().flat_map(|part| Kind::allowed_by(part));
+            let listed = parts.iter().flat_map(|part| {
+                part["enum"].as_array().into_iter().flatten().chain(part.get("const"))
+            });
+            let keywords = listed.filter_map(Value::as_str).map(str::to_owned);
             match fields.iter_mut().find(|field| field.name == *name) {
-                Some(field) => field.kinds.extend(kinds),
+                Some(field) => {
+                    field.kinds.extend(kinds);
+                    field.keywords.extend(keywords);
+                }
                 None => fields.push(Field {
                     name: name.clone(),
                     kinds: kinds.collect(),
+                    keywords: keywords.collect(),
                     is_required: required.iter().any(|it| *it == name),
                 }),
             }

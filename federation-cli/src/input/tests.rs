@@ -14,7 +14,7 @@ struct Flags {
 fn read(name: &str, bytes: impl AsRef<[u8]>, flags: &str) -> Result<Vec<String>, String> {
     let folder = tempfile::tempdir().unwrap();
     let (file, schema) = (folder.path().join(name), folder.path().join("schema.json"));
-    let properties = json!({"path": {"type": "string"}, "pageCount": {"$ref": "#/$defs/n"}});
+    let properties = json!({"path": {"type": "string"}, "side": {"enum": ["FRONT"]}, "pageCount": {"$ref": "#/$defs/n"}});
     let defs = json!({"n": {"type": ["integer", "null"], "minimum": 0}});
     let text = json!({"properties": properties, "required": ["path"], "$defs": defs}).to_string();
     std::fs::write(&schema, text).unwrap();
@@ -63,8 +63,9 @@ fn tables_as_people_save_them_give_the_same_jobs() {
 #[test]
 fn a_schema_names_and_types_the_cells() {
     let payloads =
-        read("a.csv", "Scans,December\nPATH,Page count\n007,12.0\nb,\n", "SCHEMA").unwrap();
-    assert_eq!(payloads, [r#"{"path":"007","pageCount":12}"#, r#"{"path":"b"}"#]);
+        read("a.csv", "Scans,December\nPATH,Page count,side\n007,12.0, front \nb,,\n", "SCHEMA")
+            .unwrap();
+    assert_eq!(payloads, [r#"{"path":"007","pageCount":12,"side":"FRONT"}"#, r#"{"path":"b"}"#]);
 }
 
 #[test]

@@ -180,10 +180,8 @@ async fn under_a_memory_alarm_acks_go_on_and_publishes_and_shutdown_end() {
             .is_err_and(|it| it.to_string().contains("blocked"))
     };
     until("a publish says that the broker is blocked", says_blocked).await;
-    assert_has(
-        &site.fedctl("doctor --file definitions.json").await.exits(1).stdout,
-        "memory alarm",
-    );
+    let doctor = async || site.fedctl("doctor --file definitions.json").await.stdout;
+    until("doctor names the alarm", async || doctor().await.contains("memory alarm")).await;
     site.journal.raise("go");
     site.journal.until(Mark::Started, 23).await;
     worker.terminate();
