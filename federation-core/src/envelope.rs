@@ -179,6 +179,10 @@ fn check_limits(body: &[u8]) -> Result<(), EncodeError> {
     if body.len() > MAX_BODY_BYTES {
         return Err(EncodeError::TooLarge(body.len()));
     }
+    // A count is much quicker than the walk below, and clears nearly every body.
+    if body.iter().filter(|byte| matches!(byte, b'{' | b'[')).count() <= MAX_DEPTH {
+        return Ok(());
+    }
     // serde_json does not count the levels of a value that it only skips.
     let (mut depth, mut in_string) = (0usize, false);
     let mut bytes = body.iter();

@@ -94,58 +94,58 @@ impl Sample {
     /// The line of the header. A row above it is passed over only if it is
     /// plainly a title: taking a header for one would lose a job.
     pub(super) fn header_line(&self, is_known: &dyn Fn(&str) -> bool) -> Result<u64> {
-        let rows = &self.rows;
-        let is_set_apart =
-            |at: usize| rows.get(at + 1).is_some_and(|next| next.line > rows[at].line + 1);
-        let unclear = |at: usize| {
-            let line = rows[at].line;
-            anyhow::anyhow!("line {line} could be the header or a title: give --header-line")
-        };
-        let most_known = rows.iter().map(|row| row.known(is_known)).max().unwrap_or(0);
-        let named = rows.iter().position(|row| most_known > 0 && row.known(is_known) == most_known);
-        let least_filled = rows.iter().map(Row::filled).max().unwrap_or(0).min(2);
-        let is_wide = |row: &Row| row.filled() >= least_filled && !row.is_remark();
+        let (rows, columns) = (&self.rows, self.columns());
+        let is_wide = |row: &Row| row.filled() >= columns.min(2) && !row.is_remark();
         let Some(first) = rows.iter().position(is_wide) else { return Ok(1) };
-        let is_number = |cell: &[u8]| {
-            String::from_utf8_lossy(cell).trim().parse::<f64>().is_ok_and(f64::is_finite)
-        };
-        if let Some(at) =
-            named.filter(|at| *at <= first || most_known > 1 || rows[*at].cells.len() == self.width)
+
+        let most_known = rows.iter().map(|row| row.known(is_known)).max().unwrap_or(0);
+        if let Some(at) = rows.iter().position(|row| row.known(is_known) == most_known.max(1))
+            && (at <= first || most_known > 1 || rows[at].cells.len() == self.width)
         {
             return Ok(rows[at].line);
         }
-        let widest = rows.iter().map(Row::filled).max().unwrap_or(0);
-        let full =
-            rows.iter().position(|row| is_wide(row) && row.filled() >= widest.min(self.width));
+
+        let full = rows.iter().position(|row| is_wide(row) && row.filled() >= columns);
         let at = match full.unwrap_or(first) {
-            at if at > first && is_set_apart(at - 1) => at,
-            // Rows that end in a delimiter, or a header with an unnamed column.
-            at if at > first && rows[first].cells.len() >= self.width.min(widest) => first,
-            at if at > first => return Err(unclear(first)),
-            at => at,
+            at if at == first || self.is_set_apart(at - 1) => Some(at),
+            // A header with a column that has no name.
+            _ => Some(first).filter(|_| rows[first].cells.len() >= columns),
         };
-        let has_space =
-            |at: usize| rows.get(at).map(|row| row.cells.as_slice().trim_ascii().contains(&b' '));
-        let looks_like_title = (is_set_apart(at) && !is_set_apart(at + 1) && at + 2 < rows.len())
-            || (widest == 1
-                && has_space(at) == Some(true)
-                && rows.get(at + 1).is_some_and(|next| {
-                    next.cells
-                        .as_slice()
-                        .iter()
-                        .all(|byte| byte.is_ascii_alphabetic() || *byte == b'_')
-                }));
-        if looks_like_title
-            && (widest == 1 || has_space(at) == Some(true) && has_space(at + 1) == Some(false))
-        {
-            return Err(unclear(at));
-        }
-        if rows[at].cells.iter().any(is_number) {
-            let line = rows[at].line;
+        let line = rows[at.unwrap_or(first)].line;
+        let Some(at) = at.filter(|at| !self.could_be_title(*at)) else {
+            bail!("line {line} could be the header or a title: give --header-line");
+        };
+        if rows[at].texts().flatten().any(|text| text.trim().parse().is_ok_and(f64::is_finite)) {
             bail!(
-                "line {line} has a number where a column's name should be: add a header, or give --header-line {line}"
+                "line {line} has a number where a column's name should be: \
+                 add a header, or give --header-line {line}"
             );
         }
-        Ok(rows[at].line)
+        Ok(line)
+    }
+
+    /// Not counting those that are empty throughout.
+    fn columns(&self) -> usize {
+        self.rows.iter().map(Row::filled).max().unwrap_or(0).min(self.width)
+    }
+
+    /// Whether a blank row follows this one.
+    fn is_set_apart(&self, at: usize) -> bool {
+        self.rows.get(at + 1).is_some_and(|next| next.line > self.rows[at].line + 1)
+    }
+
+    /// For a row as wide as the table: it reads as prose, or stands alone, and
+    /// the next could be a header too.
+    fn could_be_title(&self, at: usize) -> bool {
+        let Some([row, next]) = self.rows[at..].first_chunk() else { return false };
+        let [text, next] = [row, next].map(|row| row.cells.as_slice().trim_ascii());
+        let is_prose = text.contains(&b' ') && !next.contains(&b' ');
+        let stands_alone =
+            self.is_set_apart(at) && !self.is_set_apart(at + 1) && at + 2 < self.rows.len();
+        let precedes_name = next.iter().all(|byte| byte.is_ascii_alphabetic() || *byte == b'_');
+        match self.columns() {
+            1 => stands_alone || (is_prose && precedes_name),
+            _ => stands_alone && is_prose,
+        }
     }
 }

@@ -95,6 +95,7 @@ fn a_fault_names_its_line_and_cause() {
         ("a.csv", b"path,n\na,\"1\nb,2\n", "", "line 2: a quote"),
         ("a.csv", b"path,n\n\"a,1\n\"b\",2\n", "", "line 2: a quote"),
         ("a.csv", b"path,n\ncaf\xe9,1\n", "", "line 2: field path: the text is not UTF-8"),
+        ("a.csv", b"path\na.pdf\nb.pdf\nc,d.pdf\n", "", "line 4: cell 2"),
         ("a.csv", b"path,Path\na,b\n", "", "two columns"),
         ("a.csv", b"a.pdf,1\nb.pdf,2\n", "", "add a header"),
         ("a.csv", b"a,b;c\nd,e;f\n", "", "--delimiter"),

@@ -22,11 +22,16 @@ const RETURN_PATIENCE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(50);
 const FIRST_CHUNK: usize = 8;
 const MAX_CHUNK: usize = 1000;
+/// Half of what a broker allows by default.
+const MAX_CHANNELS: usize = 1000;
 const CHUNK_BYTES: usize = 16 * 1024 * 1024;
 
 pub(crate) struct Browser {
     connection: Connection,
     channel: Channel,
+    /// Earlier channels, which still hold messages. The broker searches a
+    /// channel's whole list at each ack, so no list may grow long.
+    filled: Vec<Channel>,
     dlq: String,
     /// What the queue held when the pass began. Later arrivals queue behind it.
     total: usize,
@@ -47,7 +52,15 @@ impl Browser {
                 break;
             }
         }
-        Ok(Self { connection, channel, dlq, total, taken: 0, chunk: FIRST_CHUNK })
+        Ok(Self {
+            connection,
+            channel,
+            filled: Vec::new(),
+            dlq,
+            total,
+            taken: 0,
+            chunk: FIRST_CHUNK,
+        })
     }
 
     pub(crate) async fn count(connection: &Connection, dlq: &str) -> Result<usize, Error> {
@@ -70,6 +83,10 @@ impl Browser {
         if wanted == 0 {
             return Ok(Vec::new());
         }
+        if self.taken / MAX_CHUNK.max(self.total / MAX_CHANNELS) > self.filled.len() {
+            let fresh = self.connection.channel().await?;
+            self.filled.push(std::mem::replace(&mut self.channel, fresh));
+        }
         request(self.channel.basic_qos(wanted as u16, <_>::default())).await?;
         let mut subscription = Subscription::start(&self.channel, &self.dlq).await?;
         let mut chunk = Vec::with_capacity(wanted);
@@ -90,7 +107,13 @@ impl Browser {
 
     /// Puts back what was not acked, and waits until it is there for the next pass.
     pub(crate) async fn finish(self, acked: usize) -> Result<(), Error> {
-        let _ = timeout(RETURN_PATIENCE, self.channel.close(REPLY_SUCCESS, "".into())).await;
+        let closing = async {
+            for channel in self.filled.iter().chain([&self.channel]) {
+                // One that is closed already has given its messages back too.
+                let _ = channel.close(REPLY_SUCCESS, "".into()).await;
+            }
+        };
+        let _ = timeout(RETURN_PATIENCE, closing).await;
         let expected = self.total.saturating_sub(acked);
         let (mut seen, mut changed) = (0, Instant::now());
         while seen < expected && changed.elapsed() < Duration::from_secs(5) {

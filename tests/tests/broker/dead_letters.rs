@@ -170,3 +170,18 @@ async fn a_killed_replay_loses_nothing_and_one_whose_jobs_fail_again_ends() {
         site.until_ready("drill.dlq", dead.len() as u32).await;
     }
 }
+
+#[tokio::test]
+async fn a_pass_over_more_jobs_than_one_channel_takes_sees_each_once() {
+    let site = Site::new().await;
+    site.inject("drill.dlq", (0..2500).map(|_| (crate::envelope(0).1, <_>::default()))).await;
+    for _ in 0..2 {
+        let ids = site.dead(|job| job.id()).await;
+        assert_eq!((ids.len(), ids.iter().collect::<HashSet<_>>().len()), (2500, 2500));
+    }
+    assert_eq!(
+        site.fedctl("dlq purge drill --limit 2200 --yes --json").await.json()["purged"],
+        2200
+    );
+    site.until_ready("drill.dlq", 300).await;
+}
