@@ -31,7 +31,7 @@ enum Command {
     Filings {
         #[command(flatten)]
         settings: Settings,
-        /// Where filings go, as <CIK>/<accession number>.txt
+        /// Where filings go, as CIK/ACCESSION_NUMBER.txt
         #[arg(long, env = "EDGAR_OUTPUT_DIR", default_value = "edgar-output")]
         output_dir: PathBuf,
     },

@@ -19,7 +19,7 @@ use crate::{
 /// Works on ocr.jobs: reads PDF, TIFF, PNG and JPEG files into text
 #[derive(Parser)]
 struct Cli {
-    /// Where each job's text goes, as <job id>.txt
+    /// Where each job's text goes, as JOB_ID.txt
     #[arg(long, global = true, env = "OCR_OUTPUT_DIR", default_value = "ocr-output")]
     output_dir: PathBuf,
     #[command(subcommand)]

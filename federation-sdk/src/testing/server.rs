@@ -45,7 +45,7 @@ pub fn listens(port: u16) -> bool {
 pub enum Lifetime {
     /// It ends when dropped, or when this process dies.
     Tethered,
-    /// It goes on until it is stopped through its [`PidFile`].
+    /// It goes on until it is stopped through its `PidFile`.
     Detached,
 }
 
