@@ -213,16 +213,20 @@ pub struct Draft<'a> {
 impl Draft<'_> {
     /// The body to publish.
     pub fn encode(&self, payload: &impl Serialize) -> Result<Vec<u8>, EncodeError> {
-        let body = serde_json::to_vec(&Fields {
-            v: VERSION,
-            id: self.id,
-            queue: self.queue.to_string(),
-            created_at: Utc::now().trunc_subsecs(3),
-            payload,
-            source: self.source.map(str::to_owned),
-            parent_id: self.parent_id,
-            batch: self.batch.map(str::to_owned),
-        })?;
+        let mut body = Vec::with_capacity(1024);
+        serde_json::to_writer(
+            &mut body,
+            &Fields {
+                v: VERSION,
+                id: self.id,
+                queue: self.queue.to_string(),
+                created_at: Utc::now().trunc_subsecs(3),
+                payload,
+                source: self.source.map(str::to_owned),
+                parent_id: self.parent_id,
+                batch: self.batch.map(str::to_owned),
+            },
+        )?;
         check_limits(&body).map(|()| body)
     }
 }

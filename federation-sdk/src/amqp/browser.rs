@@ -88,7 +88,8 @@ impl Browser {
             self.filled.push(std::mem::replace(&mut self.channel, fresh));
         }
         request(self.channel.basic_qos(wanted as u16, <_>::default())).await?;
-        let mut subscription = Subscription::start(&self.channel, &self.dlq).await?;
+        let mut subscription =
+            Subscription::start(&self.connection, &self.channel, &self.dlq).await?;
         let mut chunk = Vec::with_capacity(wanted);
         while chunk.len() < wanted {
             match timeout(Duration::from_secs(2), subscription.next()).await {

@@ -22,10 +22,7 @@ use lapin::{
 use secrecy::ExposeSecret;
 use tokio::time::timeout;
 
-use super::{
-    reactor,
-    wire::{Tap, Wire},
-};
+use super::{reactor, tap::Tap, wire::Wire};
 use crate::{
     Config, Error, ErrorKind,
     config::Endpoint,
@@ -126,7 +123,6 @@ async fn open(endpoint: Endpoint, config: Config, name: String) -> Result<Connec
         .await
         .map_err(handshake_error)?;
 
-    tap.frame_max.store(amqp.configuration().frame_max(), Relaxed);
     warn_of_short_heartbeat(amqp.configuration().heartbeat());
     Ok(Connection(Arc::new(Open { amqp, tap, line, host: endpoint.to_string() })))
 }

@@ -9,6 +9,7 @@ use super::{
     Properties,
     connection::broker_error,
     headers::{self, Headers},
+    tap::Message,
 };
 use crate::{
     Error,
@@ -18,7 +19,7 @@ use crate::{
 /// A message that the broker holds for us until it is acked. It keeps its own
 /// channel, so its tag can never go out on another.
 pub(crate) struct Delivery {
-    message: lapin::message::Delivery,
+    message: Message,
     receipt: Receipt,
 }
 
@@ -41,12 +42,9 @@ impl Receipt {
 }
 
 impl Delivery {
-    pub(super) fn new(message: lapin::message::Delivery, channel: &Channel) -> Self {
-        let receipt = Receipt {
-            channel: channel.clone(),
-            tag: message.delivery_tag,
-            is_used: Arc::default(),
-        };
+    pub(super) fn new(message: Message, channel: &Channel) -> Self {
+        let receipt =
+            Receipt { channel: channel.clone(), tag: message.tag, is_used: Arc::default() };
         Self { message, receipt }
     }
 
@@ -56,7 +54,7 @@ impl Delivery {
     }
 
     pub(crate) fn body(&self) -> &[u8] {
-        &self.message.data
+        &self.message.body
     }
 
     pub(crate) fn stamp(&self) -> Stamp {

@@ -2,13 +2,16 @@
 
 mod browser;
 mod connection;
+mod content;
 mod delivery;
 mod headers;
-mod mend;
 mod properties;
 mod reactor;
 mod sender;
 mod session;
+mod sorter;
+mod subscription;
+mod tap;
 mod wire;
 
 pub(crate) use browser::Browser;
@@ -16,4 +19,5 @@ pub(crate) use connection::{Connection, Dialer};
 pub(crate) use delivery::Delivery;
 pub(crate) use properties::Properties;
 pub(crate) use sender::{Confirm, Sender};
-pub(crate) use session::{Session, Subscription};
+pub(crate) use session::Session;
+pub(crate) use subscription::Subscription;

@@ -29,9 +29,9 @@ fn is_left_behind(name: &str) -> bool {
         || ["fed-", "x-first-death-", "x-last-death-"].iter().any(|start| name.starts_with(start))
 }
 
-/// The properties of a message to publish.
+/// The properties of a message to publish. Boxed, because every publish in flight has them.
 #[derive(Clone)]
-pub(crate) struct Properties(BasicProperties);
+pub(crate) struct Properties(Box<BasicProperties>);
 
 impl Properties {
     /// For a new job.
@@ -71,12 +71,12 @@ impl Properties {
     fn stamped(base: BasicProperties, mut headers: Headers, stamp: &Stamp) -> Self {
         headers::write(stamp, &mut headers);
         let base = base.with_delivery_mode(PERSISTENT);
-        Self(if headers.is_empty() { base } else { base.with_headers(headers.into()) })
+        Self(Box::new(if headers.is_empty() { base } else { base.with_headers(headers.into()) }))
     }
 
     /// Adds what the route needs.
     pub(super) fn on(&self, route: &Route, frame_max: usize) -> BasicProperties {
-        let mut properties = self.0.clone();
+        let mut properties = (*self.0).clone();
         if let Route::Wait(_, hop) = route {
             let mut headers = headers_of(&properties);
             headers.insert(WAIT_HEADER.into(), AMQPValue::LongString(route.destination().into()));
@@ -94,13 +94,13 @@ fn headers_of(properties: &BasicProperties) -> Headers {
     properties.headers().as_ref().map(|table| table.inner().clone()).unwrap_or_default()
 }
 
-pub(super) fn encode(properties: &BasicProperties) -> Option<Vec<u8>> {
+fn encode(properties: &BasicProperties) -> Option<Vec<u8>> {
     Some(gen_properties(properties)(Vec::new().into()).ok()?.write)
 }
 
 /// Drops headers, the largest first and the SDK's own last, until the
 /// properties fit one frame. A larger frame would end the connection.
-pub(super) fn fit(properties: BasicProperties, frame_max: usize) -> BasicProperties {
+fn fit(properties: BasicProperties, frame_max: usize) -> BasicProperties {
     if properties.headers().is_none() {
         return properties;
     }

@@ -1,10 +1,11 @@
 use std::{
     collections::HashMap,
-    sync::{Mutex, atomic::Ordering::Relaxed},
+    sync::Mutex,
     time::{Duration, Instant},
 };
 
 use federation_core::{QueueName, internal::Lane};
+use futures_util::TryFutureExt;
 use lapin::{Channel, options::BasicPublishOptions};
 
 use super::{
@@ -83,14 +84,24 @@ impl Ready<'_> {
         body: &[u8],
         properties: &Properties,
     ) -> Result<Confirm, Error> {
-        let tap = self.sender.connection.tap();
-        let properties = properties.on(route, tap.frame_max.load(Relaxed) as usize);
+        let connection = &self.sender.connection;
+        let frame_max = connection.amqp().configuration().frame_max() as usize;
         let (exchange, key) = (route.lane().exchange(), route.routing_key());
-        let watch = tap.watch(self.channel.id(), &key, body);
+        let watch = connection.tap().watch(self.channel.id(), &key, body);
         let mandatory = BasicPublishOptions { mandatory: true, immediate: false };
-        let sent =
-            self.channel.basic_publish(exchange.into(), key.into(), mandatory, body, properties);
-        match async { sent.await?.await }.await.map_err(broker_error) {
+        // No future is kept in a local, which would double its room in every publish in flight.
+        let confirmed = self
+            .channel
+            .basic_publish(
+                exchange.into(),
+                key.into(),
+                mandatory,
+                body,
+                properties.on(route, frame_max),
+            )
+            .and_then(|confirm| confirm)
+            .await;
+        match confirmed.map_err(broker_error) {
             Ok(_) if watch.returned() => Ok(Confirm::Unroutable),
             Ok(confirmation) if confirmation.is_ack() => Ok(Confirm::Stored),
             Ok(_) => Ok(Confirm::Refused),

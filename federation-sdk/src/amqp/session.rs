@@ -1,12 +1,12 @@
 use std::time::Duration;
 
 use federation_core::{QueueName, internal::Lane};
-use futures_util::{FutureExt, StreamExt};
-use lapin::{Channel, Consumer, ExchangeKind, options::ExchangeDeclareOptions};
+use futures_util::StreamExt;
+use lapin::{Channel, ExchangeKind, options::ExchangeDeclareOptions};
 use tokio::time::{sleep, timeout};
 
 use super::{
-    Connection, Delivery,
+    Connection, Subscription,
     connection::{broker_error, look_up, request},
 };
 use crate::{Error, ErrorKind};
@@ -58,7 +58,7 @@ impl Session {
     }
 
     pub(crate) async fn subscribe(&self) -> Result<Subscription, Error> {
-        Subscription::start(&self.channel, self.queue.as_str()).await
+        Subscription::start(&self.connection, &self.channel, self.queue.as_str()).await
     }
 
     /// Resolves when the connection or the channel is of no more use.
@@ -93,37 +93,5 @@ impl Session {
                 return Error::new(ErrorKind::Timeout, "the broker has been silent for 40 s");
             }
         }
-    }
-}
-
-/// A consumer on a queue.
-pub(crate) struct Subscription {
-    consumer: Consumer,
-    channel: Channel,
-}
-
-impl Subscription {
-    pub(super) async fn start(channel: &Channel, queue: &str) -> Result<Self, Error> {
-        let asked = channel.basic_consume(queue.into(), "".into(), <_>::default(), <_>::default());
-        Ok(Self { consumer: request(asked).await?, channel: channel.clone() })
-    }
-
-    /// Safe to drop before it resolves.
-    pub(crate) async fn next(&mut self) -> Result<Delivery, Error> {
-        match self.consumer.next().await {
-            Some(message) => Ok(Delivery::new(message.map_err(broker_error)?, &self.channel)),
-            None => Err(Error::new(
-                ErrorKind::Broker,
-                "the broker cancelled the consumer: the queue was deleted, \
-                 or a job outlasted consumer_timeout",
-            )),
-        }
-    }
-
-    /// Stops deliveries, and returns those that were already on their way.
-    /// What is unacked stays ours.
-    pub(crate) async fn cancel(mut self) -> Result<Vec<Delivery>, Error> {
-        request(self.channel.basic_cancel(self.consumer.tag(), <_>::default())).await?;
-        Ok(std::iter::from_fn(|| self.next().now_or_never()?.ok()).collect())
     }
 }

@@ -64,8 +64,8 @@ impl Publisher {
         options: PublishOptions,
     ) -> impl Future<Output = Result<JobId, PublishError>> + Send + use<'a, J> {
         // Encoded at once, so the future borrows no job and `J` need not be `Sync`.
-        let outgoing = Outgoing::new(job, &options);
-        async move { self.outbox.publish(&outgoing?).await }
+        let outgoing = Outgoing::new(job, &options).map(Box::new);
+        async move { self.outbox.publish(&*outgoing?).await }
     }
 
     /// Publishes a stream of jobs with up to 256 confirms open, and yields each

@@ -195,8 +195,9 @@ impl Outbox {
                     return Ok(Err(PublishError::Unroutable { queue: queue.to_string() }));
                 }
                 sender.ready(route.lane()).await.map(Ok)
-            };
-            let channel = match prepared.await {
+            }
+            .await;
+            let channel = match prepared {
                 Ok(channel) => channel?,
                 Err(error) => {
                     *lock(&self.last_error) = Some(error);

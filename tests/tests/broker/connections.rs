@@ -63,6 +63,15 @@ async fn a_handler_that_blocks_its_only_thread_for_three_heartbeats_runs_once() 
 }
 
 #[tokio::test]
+async fn a_worker_too_busy_to_be_sent_heartbeats_keeps_its_connection() {
+    let site = strict_site().await;
+    site.publish_all(vec![Act::Sleep(100); 70]).await;
+    let worker = site.start("drill-worker");
+    site.journal.until(Mark::Started, 70).await;
+    assert!(!worker.log().contains("connection lost"), "{}", worker.log());
+}
+
+#[tokio::test]
 async fn a_job_that_outlasts_consumer_timeout_finishes_and_is_not_run_again() {
     let site = strict_site().await;
     let worker = site.start("drill-worker");

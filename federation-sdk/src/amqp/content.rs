@@ -1,16 +1,11 @@
-//! RabbitMQ delivers messages that lapin cannot parse: a short string that is
-//! not UTF-8, tables nested past 64 levels, headers grown beyond `frame_max`.
-//! lapin then drops the connection, and that one message would stop the queue
-//! and every look at its DLQ. These functions make such frames readable.
+//! Reads the frames of a message. RabbitMQ delivers some that lapin cannot
+//! parse: a short string that is not UTF-8, or tables nested past 64 levels.
+//! One such message must not stop its queue and every look at its DLQ.
 
-use lapin::protocol::basic::parse_properties;
-
-use super::properties;
+use lapin::{BasicProperties, protocol::basic::parse_properties};
 
 const BASIC_RETURN: [u8; 4] = [0, 60, 0, 50];
 const BASIC_DELIVER: [u8; 4] = [0, 60, 0, 60];
-/// Class, weight and body size.
-const BEFORE_PROPERTIES: usize = 12;
 const MAX_DEPTH: usize = 60;
 
 struct Reader<'a>(&'a mut [u8]);
@@ -20,8 +15,12 @@ impl<'a> Reader<'a> {
         self.0.split_off_mut(..count)
     }
 
+    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+        self.take(N)?.try_into().ok()
+    }
+
     fn long(&mut self) -> Option<Self> {
-        let size = u32::from_be_bytes(self.take(4)?.try_into().ok()?);
+        let size = u32::from_be_bytes(self.array()?);
         self.take(size as usize).map(Self)
     }
 
@@ -69,8 +68,9 @@ impl<'a> Reader<'a> {
         Some(())
     }
 
+    /// Mends them in place, so that lapin can parse them.
     fn properties(mut self) -> Option<()> {
-        let flags = u16::from_be_bytes(self.take(2)?.try_into().ok()?);
+        let flags = u16::from_be_bytes(self.array()?);
         for property in (0..14).filter(|property| flags & (0x8000 >> property) != 0) {
             match property {
                 2 => self.long()?.table(1)?,
@@ -83,32 +83,38 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// The routing key, if this method frame is a `basic.return`.
-pub(super) fn returned_routing_key(method: &mut [u8]) -> Option<&[u8]> {
-    let mut reader = Reader(method);
-    reader.take(6).filter(|start| start.starts_with(&BASIC_RETURN))?;
-    let (_reply_text, _exchange) = (reader.short()?, reader.short()?);
-    reader.short()
+/// Why a message comes.
+pub(super) enum Arrival {
+    Delivered { tag: u64, redelivered: bool },
+    Returned { routing_key: Vec<u8> },
 }
 
-/// Mends the exchange and routing key, if this method frame is a `basic.deliver`.
-pub(super) fn deliver(method: &mut [u8]) -> Option<()> {
+/// `None` unless this method frame begins a message.
+pub(super) fn arrival(method: &mut [u8]) -> Option<Arrival> {
     let mut reader = Reader(method);
-    reader.take(4).filter(|start| **start == BASIC_DELIVER)?;
-    let (_consumer, _tag_and_flag) = (reader.short()?, reader.take(9)?);
-    reader.short().and(reader.short()).map(drop)
-}
-
-/// Mends a content header in place. Returns another if it had to shrink.
-pub(super) fn content_header(header: &mut [u8], frame_max: usize) -> Option<Vec<u8>> {
-    let fits = header.len() + 8 <= frame_max;
-    let (start, encoded) = header.split_at_mut_checked(BEFORE_PROPERTIES)?;
-    Reader(encoded).properties()?;
-    if fits {
-        return None;
+    match reader.array()? {
+        BASIC_DELIVER => {
+            let (_consumer, tag, [flags]) = (reader.short()?, reader.array()?, reader.array()?);
+            Some(Arrival::Delivered { tag: u64::from_be_bytes(tag), redelivered: flags & 1 == 1 })
+        }
+        BASIC_RETURN => {
+            let (_code, _text, _exchange) = (reader.take(2)?, reader.short()?, reader.short()?);
+            Some(Arrival::Returned { routing_key: reader.short()?.to_vec() })
+        }
+        _ => None,
     }
-    let (_, parsed) = parse_properties(&*encoded).ok()?;
-    Some([start, &*properties::encode(&properties::fit(parsed, frame_max))?].concat())
+}
+
+/// The body's size and the properties, from a content header.
+pub(super) fn header(header: &mut [u8]) -> Option<(u64, BasicProperties)> {
+    let mut reader = Reader(header);
+    let (_class_and_weight, size) = (reader.take(4)?, u64::from_be_bytes(reader.array()?));
+    let encoded = reader.0;
+    let properties = Reader(encoded).properties().and_then(|()| parse_properties(&*encoded).ok());
+    if properties.is_none() {
+        tracing::warn!("a message's AMQP properties cannot be read: going on with its body alone");
+    }
+    Some((size, properties.map(|(_, properties)| properties).unwrap_or_default()))
 }
 
 #[cfg(test)]
@@ -123,21 +129,18 @@ mod tests {
     proptest! {
         #![proptest_config(crate::seeded())]
         #[test]
-        fn lapin_reads_any_name_at_any_depth(name in vec(any::<u8>(), 0..20), depth in 0..100) {
+        fn any_name_is_read_at_any_depth(name in vec(any::<u8>(), 0..20), depth in 0..100) {
             let short = [&[name.len() as u8], &*name].concat();
             let table = (0..depth).fold(long(&[]), |inner, _| long(&[&*short, b"F", &inner].concat()));
             // Content type, headers and correlation id.
-            let mut header = [&[0; 12][..], &[0xA4, 0], &short, &table, &short].concat();
-            prop_assert!(content_header(&mut header, 131_072).is_none());
-            prop_assert!(parse_properties(&header[12..]).is_ok());
+            let mut bytes = [&[0; 12][..], &[0xA4, 0], &short, &table, &short].concat();
+            let (_, properties) = header(&mut bytes).unwrap();
+            prop_assert!(properties.headers().is_some() && properties.correlation_id().is_some());
         }
 
         #[test]
-        fn noise_keeps_its_length_and_causes_no_panic(mut bytes in vec(any::<u8>(), 0..200)) {
-            let length = bytes.len();
-            deliver(&mut bytes);
-            prop_assert!(content_header(&mut bytes, 4096).is_none());
-            prop_assert_eq!(bytes.len(), length);
+        fn noise_for_properties_does_not_cost_the_body(mut bytes in vec(any::<u8>(), 0..200)) {
+            prop_assert_eq!(header(&mut bytes).is_some(), bytes.len() >= 12);
         }
     }
 }
