@@ -29,6 +29,8 @@ pub enum Act {
     Block(u64),
     AwaitFlag(String),
     Fail(String),
+    /// With so many euro signs, which the job itself need not carry.
+    FailAtLength(usize),
     FailOnce,
     /// Asks for each of these waits in turn, then succeeds.
     RetryAfter(Vec<u64>),
@@ -152,6 +154,7 @@ impl Drill {
                 }
             }
             Act::Fail(text) => Err(std::io::Error::other(text))?,
+            Act::FailAtLength(signs) => Err(std::io::Error::other("€".repeat(signs)))?,
             Act::FailOnce if ctx.attempt() == 1 => Err("the first attempt fails")?,
             Act::RetryAfter(waits) => {
                 let wait = waits.get(ctx.attempt() as usize - 1);

@@ -13,11 +13,8 @@ use lapin::{
 async fn headers_stay_bounded_through_a_huge_error_and_1000_snoozes() {
     let site = Site::new().await;
     let worker = site.work(site.drill());
-    site.publish(Act::All(vec![
-        Act::Snooze { times: 1000, wait: 1 },
-        Act::Fail("€".repeat(350_000)),
-    ]))
-    .await;
+    site.publish(Act::All(vec![Act::Snooze { times: 1000, wait: 1 }, Act::FailAtLength(350_000)]))
+        .await;
     worker.until("Dead", 1).await;
     let headers = site.peek("drill.dlq").await.properties.headers().clone().unwrap();
     let error = headers.inner()["fed-error"].as_long_string().unwrap().as_bytes();
