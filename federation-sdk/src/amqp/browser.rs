@@ -106,10 +106,28 @@ impl Browser {
         Ok(chunk)
     }
 
+    /// A channel holds acks back while a quorum queue is busy with earlier ones,
+    /// and drops them if it closes. So each channel must first have read its
+    /// acks, and the queue must have answered what came after them.
+    async fn deliver_acks(&self) -> Result<(), Error> {
+        for channel in self.channels().filter(|channel| channel.status().connected()) {
+            request(channel.basic_qos(1, <_>::default())).await?;
+        }
+        let subscription = Subscription::start(&self.connection, &self.channel, &self.dlq).await?;
+        subscription.cancel().await.map(drop)
+    }
+
+    fn channels(&self) -> impl Iterator<Item = &Channel> {
+        self.filled.iter().chain([&self.channel])
+    }
+
     /// Puts back what was not acked, and waits until it is there for the next pass.
     pub(crate) async fn finish(self, acked: usize) -> Result<(), Error> {
+        if acked > 0 {
+            self.deliver_acks().await?;
+        }
         let closing = async {
-            for channel in self.filled.iter().chain([&self.channel]) {
+            for channel in self.channels() {
                 // One that is closed already has given its messages back too.
                 let _ = channel.close(REPLY_SUCCESS, "".into()).await;
             }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use federation_sdk::{JobId, PublishOptions};
+use federation_sdk::{DeadLetters, JobId, PublishOptions};
 use federation_tests::*;
 use lapin::options::{BasicGetOptions, BasicRejectOptions};
 use serde_json::json;
@@ -184,4 +184,15 @@ async fn a_pass_over_more_jobs_than_one_channel_takes_sees_each_once() {
         2200
     );
     site.until_ready("drill.dlq", 300).await;
+}
+
+#[tokio::test]
+async fn a_burst_of_acks_at_the_end_of_a_pass_is_not_dropped() {
+    let (site, domain) = (Site::new().await, "drill".parse().unwrap());
+    for _ in 0..25 {
+        site.inject("drill.dlq", (0..160).map(|_| (crate::envelope(0).1, <_>::default()))).await;
+        let pass = DeadLetters::open(&site.config(), &domain).await.unwrap();
+        assert_eq!(pass.purge().await.unwrap(), 160);
+    }
+    assert!(site.dead(|job| job.id()).await.is_empty());
 }
