@@ -213,6 +213,7 @@ pub struct Draft<'a> {
 impl Draft<'_> {
     /// The body to publish.
     pub fn encode(&self, payload: &impl Serialize) -> Result<Vec<u8>, EncodeError> {
+        // Most jobs fit, so a bulk publish does not regrow each body.
         let mut body = Vec::with_capacity(1024);
         serde_json::to_writer(
             &mut body,

@@ -64,6 +64,7 @@ impl Publisher {
         options: PublishOptions,
     ) -> impl Future<Output = Result<JobId, PublishError>> + Send + use<'a, J> {
         // Encoded at once, so the future borrows no job and `J` need not be `Sync`.
+        // Boxed, to keep each publish in flight small.
         let outgoing = Outgoing::new(job, &options).map(Box::new);
         async move { self.outbox.publish(&*outgoing?).await }
     }
