@@ -17,7 +17,11 @@ pub fn project_file(path: &str) -> PathBuf {
 }
 
 /// One of the workspace's programs, from the build that this one is part of.
+/// `FEDERATION_TEST_PROGRAMS` names a folder with another build to test instead.
 pub fn binary(name: &str) -> PathBuf {
+    if let Some(folder) = std::env::var_os("FEDERATION_TEST_PROGRAMS") {
+        return Path::new(&folder).join(name);
+    }
     let this = std::env::current_exe().unwrap();
     let folder = this.parent().unwrap();
     if !folder.ends_with("deps") {
