@@ -51,7 +51,7 @@ pub struct Context {
     pub(crate) envelope: Envelope,
     pub(crate) attempt: u32,
     pub(crate) max_attempts: u32,
-    pub(crate) traceparent: Option<String>,
+    pub(crate) trace: Option<crate::stamp::TraceContext>,
     pub(crate) worker: WorkerHandle,
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) clock: Clock,
@@ -114,7 +114,7 @@ impl Context {
         let outgoing = Outgoing::within(lineage, J::QUEUE, job, &options);
         async move {
             let mut outgoing = outgoing.map_err(JobError::dead_letter)?;
-            outgoing.stamp.traceparent = outgoing.stamp.traceparent.or(self.traceparent.clone());
+            outgoing.stamp.trace = outgoing.stamp.trace.or(self.trace.clone());
             self.patiently(|| self.backend.publish(&outgoing)).await?;
             Ok(outgoing.id)
         }

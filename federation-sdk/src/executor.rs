@@ -62,7 +62,7 @@ impl Executor {
             envelope,
             attempt: stamp.attempt,
             max_attempts: self.policy.max_attempts(),
-            traceparent: stamp.traceparent.clone(),
+            trace: stamp.trace.clone(),
             worker: stage.worker.clone(),
             backend: stage.backend.clone(),
             clock: Clock::start(),

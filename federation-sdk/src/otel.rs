@@ -13,33 +13,36 @@ use tracing::{Span, Subscriber, level_filters::LevelFilter};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 use tracing_subscriber::{Layer, filter::Targets, registry::LookupSpan};
 
-use crate::{Error, identity, stamp::Stamp};
+use crate::{
+    Error, identity,
+    stamp::{Stamp, TraceContext},
+};
 
 const HEADER: &str = "traceparent";
 
-fn traceparent(span: &Span) -> Option<String> {
+fn trace_context(span: &Span) -> Option<TraceContext> {
     let mut carrier = HashMap::new();
     TraceContextPropagator::new().inject_context(&span.context(), &mut carrier);
-    carrier.remove(HEADER)
+    carrier.remove(HEADER).map(|parent| TraceContext { parent, state: None })
 }
 
 /// A span for a publish, and the header that makes it the job's parent.
-pub(crate) fn publishing(id: JobId, queue: &QueueName) -> (Span, Option<String>) {
+pub(crate) fn publishing(id: JobId, queue: &QueueName) -> (Span, Option<TraceContext>) {
     let span = tracing::info_span!("publish", %id, %queue, otel.kind = "producer");
-    let header = traceparent(&span);
+    let header = trace_context(&span);
     (span, header)
 }
 
 /// Puts a job's span in its producer's trace. A job that came without one
 /// starts a trace, which its retries then keep.
 pub(crate) fn running(span: &Span, mut stamp: Stamp) -> Stamp {
-    match &stamp.traceparent {
-        Some(header) => {
-            let carrier = HashMap::from([(HEADER.to_owned(), header.clone())]);
+    match &stamp.trace {
+        Some(trace) => {
+            let carrier = HashMap::from([(HEADER.to_owned(), trace.parent.clone())]);
             // It fails only when no layer exports spans.
             let _ = span.set_parent(TraceContextPropagator::new().extract(&carrier));
         }
-        None => stamp.traceparent = traceparent(span),
+        None => stamp.trace = trace_context(span),
     }
     stamp
 }

@@ -13,22 +13,22 @@ pub(crate) struct Stamp {
     pub remaining: Option<Duration>,
     /// Which sending of a batch job this is. A later one supersedes it.
     pub epoch: Option<u32>,
-    pub traceparent: Option<String>,
+    pub trace: Option<TraceContext>,
     /// The last failure.
     pub failure: Option<Failure>,
 }
 
 impl Default for Stamp {
     fn default() -> Self {
-        Self {
-            attempt: 1,
-            crashes: 0,
-            remaining: None,
-            epoch: None,
-            traceparent: None,
-            failure: None,
-        }
+        Self { attempt: 1, crashes: 0, remaining: None, epoch: None, trace: None, failure: None }
     }
+}
+
+/// The W3C Trace Context headers, `traceparent` and `tracestate`.
+#[derive(Debug, Clone)]
+pub(crate) struct TraceContext {
+    pub parent: String,
+    pub state: Option<String>,
 }
 
 /// Why and where a job failed.

@@ -13,7 +13,7 @@ use federation_core::{
 };
 use lapin::types::{AMQPValue, ShortString};
 
-use crate::stamp::{Failure, Stamp};
+use crate::stamp::{Failure, Stamp, TraceContext};
 
 pub(super) type Headers = BTreeMap<ShortString, AMQPValue>;
 
@@ -60,7 +60,9 @@ pub(super) fn read(headers: &Headers) -> Stamp {
         crashes: number(headers, CRASHES).unwrap_or(0),
         remaining: number(headers, REMAINING).filter(|ms| *ms > 0).map(Duration::from_millis),
         epoch: number(headers, EPOCH),
-        traceparent: text(headers, TRACEPARENT).filter(|value| value.len() <= 128),
+        trace: text(headers, TRACEPARENT)
+            .filter(|value| value.len() <= 128)
+            .map(|parent| TraceContext { parent, state: None }),
         failure: Some(failure).filter(|it| it.reason.is_some() || it.queue.is_some()),
     }
 }
@@ -75,7 +77,7 @@ pub(super) fn write(stamp: &Stamp, headers: &mut Headers) {
     let at = failure.and_then(|failure| failure.at).map(DateTime::<Utc>::from);
     let at = at.map(|at| at.to_rfc3339_opts(SecondsFormat::Millis, true));
     let texts = [
-        (TRACEPARENT, stamp.traceparent.as_deref()),
+        (TRACEPARENT, stamp.trace.as_ref().map(|trace| &*trace.parent)),
         (REASON, failure.and_then(|failure| failure.reason).map(Reason::name)),
         (ERROR, failure.map(|failure| &*failure.error)),
         (QUEUE, failure.and_then(|failure| failure.queue.as_deref())),

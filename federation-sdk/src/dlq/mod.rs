@@ -183,7 +183,9 @@ async fn send_back(
         if due > Instant::now() {
             sleep_until(due).await;
         }
-        let fresh = Stamp { traceparent: job.stamp.traceparent.clone(), ..Stamp::default() };
+        // The epoch stays, so that the ledger can tell this copy from a later sending.
+        let Stamp { epoch, trace, .. } = job.stamp.clone();
+        let fresh = Stamp { epoch, trace, ..Stamp::default() };
         let message = Message {
             id: job.id(),
             route: Route::Work(queue),

@@ -123,7 +123,7 @@ fn message<'a>(
     let id = id_from_uuid(*id);
     let stamp = Stamp {
         epoch: Some(epoch.unsigned_abs()),
-        traceparent: traceparent.clone(),
+        trace: traceparent.clone().map(|parent| crate::stamp::TraceContext { parent, state: None }),
         ..Stamp::default()
     };
     let route = Route::to(queue, Duration::from_millis(delay_ms.unsigned_abs()));

@@ -32,7 +32,7 @@ impl Rows {
         self.ids.push(uuid_of(job.id));
         self.queues.push(job.queue.to_string());
         self.delays.push(job.delay.as_nanos().div_ceil(1_000_000).min(LONGEST_DELAY_MS) as i64);
-        self.traceparents.push(job.stamp.traceparent);
+        self.traceparents.push(job.stamp.trace.map(|trace| trace.parent));
         self.bodies.push(job.body);
     }
 

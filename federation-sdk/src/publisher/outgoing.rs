@@ -57,15 +57,15 @@ impl Outgoing {
 
     fn traced(id: JobId, queue: QueueName, body: Vec<u8>, delay: Duration) -> Self {
         #[cfg(feature = "otel")]
-        let (span, traceparent) = crate::otel::publishing(id, &queue);
+        let (span, trace) = crate::otel::publishing(id, &queue);
         #[cfg(not(feature = "otel"))]
-        let (span, traceparent) = (Span::none(), None);
+        let (span, trace) = (Span::none(), None);
         Self {
             id,
             queue,
             body,
             delay,
-            stamp: Stamp { traceparent, ..Stamp::default() },
+            stamp: Stamp { trace, ..Stamp::default() },
             batch: None,
             _span: span,
         }
