@@ -1,10 +1,12 @@
 //! Reads scanned documents with Tesseract, and takes them over HTTP.
 
+mod api_error;
 mod document;
 mod handler;
 mod output;
 mod serve;
 mod tools;
+mod upload;
 
 use std::path::PathBuf;
 

@@ -1,4 +1,9 @@
-use std::os::unix::fs::PermissionsExt;
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+    os::unix::fs::PermissionsExt,
+    time::Duration,
+};
 
 use federation_sdk::internal::{free_port, listens};
 use federation_tests::*;
@@ -99,4 +104,52 @@ async fn a_scan_uploaded_with_curl_comes_back_as_text() {
     site.delete("queues/{}/ocr.jobs").await;
     assert_eq!(curl("/jobs", &["-F", "file=@scan"]).await.0, "503");
     assert_eq!(std::fs::read_dir(site.path("ocr-uploads")).unwrap().count(), 3);
+}
+
+async fn start_front_end() -> (Site, Process, u16) {
+    let site = Site::on(Broker::shared(), Queues::Quorum, &["ocr.jobs"]).await;
+    let port = free_port().unwrap();
+    let server = site.start(&format!("ocr-worker serve --listen 127.0.0.1:{port}"));
+    until("it listens", async || listens(port)).await;
+    (site, server, port)
+}
+
+/// Sends the start of a request, and leaves the connection open.
+fn begin_request(port: u16, start: &str) -> TcpStream {
+    let mut client = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    client.set_read_timeout(Some(Duration::from_secs(15))).unwrap();
+    // The server may refuse the request before all of this is written.
+    let _ = client.write_all(start.as_bytes());
+    client
+}
+
+fn read_reply(mut client: TcpStream) -> String {
+    let mut reply = [0; 1024];
+    let length = client.read(&mut reply).expect("the server does not answer");
+    String::from_utf8_lossy(&reply[..length]).into_owned()
+}
+
+#[tokio::test]
+async fn half_a_request_does_not_keep_the_front_end_from_stopping() {
+    let (_site, server, port) = start_front_end().await;
+    let _half = begin_request(port, "POST /jobs HT");
+    // Connections are accepted in order, so this reply shows that the first one is too.
+    assert_has(&read_reply(begin_request(port, "GET /jobs/1 HTTP/1.1\r\n\r\n")), "404");
+    server.terminate();
+    server.ended().await.exits(0);
+}
+
+#[tokio::test]
+async fn an_oversized_part_of_a_form_is_refused_before_it_has_all_arrived() {
+    let (_site, _server, port) = start_front_end().await;
+    let head = "POST /jobs HTTP/1.1\r\nContent-Length: 60000000\r\n\
+                Content-Type: multipart/form-data; boundary=b\r\n\r\n";
+    for (start, length, cause) in [
+        ("--b\r\nContent-Disposition: form-data; name=language\r\n\r\n", 1000, "too long"),
+        ("--b\r\nContent-Disposition: form-data; name=", 3_000_000, "besides its file"),
+        ("", 3_000_000, "besides its file"),
+    ] {
+        let request = format!("{head}{start}{}", "a".repeat(length));
+        assert_has(&read_reply(begin_request(port, &request)), cause);
+    }
 }
