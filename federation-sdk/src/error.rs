@@ -6,6 +6,17 @@
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    refusal: Option<Refusal>,
+}
+
+/// Why a server refused a request, where the caller acts on the difference.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+pub(crate) enum Refusal {
+    /// The same request would be refused again, so it must not be retried.
+    Permanent,
+    /// Another session held a lock for too long.
+    Locked,
 }
 
 /// The kind of an [`Error`].
@@ -40,7 +51,7 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), refusal: None }
     }
 
     pub(crate) fn config(message: impl Into<String>) -> Self {
@@ -50,6 +61,21 @@ impl Error {
     /// For `map_err`: says what was being done when the system refused.
     pub(crate) fn system(doing: impl std::fmt::Display) -> impl FnOnce(std::io::Error) -> Self {
         move |error| Self::new(ErrorKind::System, format!("cannot {doing}: {error}"))
+    }
+
+    #[cfg(feature = "postgres")]
+    pub(crate) fn refused(self, refusal: Refusal) -> Self {
+        Self { refusal: Some(refusal), ..self }
+    }
+
+    pub(crate) fn refusal(&self) -> Option<Refusal> {
+        self.refusal
+    }
+
+    /// Puts what was being done in front of the message.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn context(self, doing: impl std::fmt::Display) -> Self {
+        Self { message: format!("{doing}: {}", self.message), ..self }
     }
 
     /// What kind of failure this is.

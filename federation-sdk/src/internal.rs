@@ -3,7 +3,7 @@
 pub use federation_core::internal::*;
 
 #[cfg(feature = "postgres")]
-pub use crate::ledger::{Happening, Story, batch_names, stories};
+pub use crate::ledger::{JobEvent, JobHistory, batch_names, job_histories};
 #[cfg(feature = "testing")]
 pub use crate::testing::{
     node::{Identity, Node, Setup},

@@ -18,24 +18,21 @@
 
 mod amqp;
 mod atomic_file;
-mod books;
-mod clock;
 mod config;
-mod context;
 mod dlq;
 mod error;
 mod event;
-mod executor;
 mod handler;
 mod identity;
 #[doc(hidden)]
 pub mod internal;
-#[cfg(feature = "postgres")]
 mod ledger;
 #[cfg(feature = "prometheus")]
 mod metrics;
 #[cfg(feature = "otel")]
 mod otel;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod process_group;
 mod publisher;
 mod rate_limit;
@@ -51,7 +48,6 @@ mod worker;
 
 pub use atomic_file::AtomicFile;
 pub use config::Config;
-pub use context::Context;
 pub use dlq::{DeadJob, DeadLetters};
 pub use error::{Error, ErrorKind};
 pub use event::{Event, JobInfo};
@@ -59,7 +55,7 @@ pub use federation_core::{
     DecodeError, Domain, Envelope, Job, JobError, JobId, JobIdError, JobResult, NameError, Outcome,
     QueueName, Reason, RetryPolicy,
 };
-pub use handler::Handler;
+pub use handler::{Context, Handler};
 #[cfg(feature = "postgres")]
 pub use ledger::{Batch, BatchStatus, Cause, Finished, Manifest, Submitted};
 pub use process_group::ProcessGroup;

@@ -10,8 +10,12 @@ use federation_core::JobError;
 use tokio::time::{Instant, sleep};
 
 #[cfg(feature = "postgres")]
-use crate::ledger::Database;
-use crate::{Config, Error, runtime::lock};
+use crate::postgres::{Database, Statements};
+use crate::{
+    config::Config,
+    error::{Error, Refusal},
+    runtime::lock,
+};
 
 const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
 
@@ -43,7 +47,16 @@ pub struct RateLimit {
     database: Option<Database>,
 }
 
-/// The times until a booked turn, and until a hold ends.
+/// What a caller asks of the limit's schedule.
+#[derive(Clone, Copy, Default)]
+struct Request {
+    /// The time to reserve, after every turn that is booked already.
+    turn: Duration,
+    /// The least time from now for which the limit is to be on hold.
+    hold: Duration,
+}
+
+/// The times until the booked turn, and until the hold ends.
 type Booking = (Duration, Duration);
 
 /// The next free turn, and the end of the hold.
@@ -68,7 +81,16 @@ impl RateLimit {
         if !cfg!(feature = "postgres") || config.database_url.is_none() {
             static WARNED: Once = Once::new();
             WARNED.call_once(|| {
-                tracing::warn!(name, "this rate limit holds for one process only: set FEDERATION_DATABASE_URL to share it");
+                let remedy = match cfg!(feature = "postgres") {
+                    true => "set FEDERATION_DATABASE_URL",
+                    false => {
+                        "build with the SDK's feature `postgres`, and set FEDERATION_DATABASE_URL"
+                    }
+                };
+                tracing::warn!(
+                    name,
+                    "this rate limit holds for one process only: to share it, {remedy}"
+                );
             });
         }
         Ok(Self {
@@ -86,53 +108,67 @@ impl RateLimit {
     pub async fn acquire(&self) -> Result<(), JobError> {
         loop {
             let asked = Instant::now();
-            let (wait, held) = self.book(Duration::ZERO).await.map_err(JobError::unavailable)?;
-            if !held.is_zero() {
-                return Err(JobError::unavailable_for(
-                    held,
-                    format!("rate limit {} is on hold", self.name),
-                ));
-            }
+            let wait = self.book_unless_held(self.gap).await?;
             let usual_trip = {
                 let mut usual = lock(&self.usual_trip);
                 *usual = asked.elapsed().min(*usual);
                 *usual
             };
-            sleep(wait).await;
-            // A turn taken late would crowd the ones after it.
-            if asked.elapsed() <= usual_trip + wait + self.slack {
+            let mut due = usual_trip + wait;
+            if !wait.is_zero() {
+                sleep(wait).await;
+                // A hold may have begun during the wait.
+                self.book_unless_held(Duration::ZERO).await?;
+                due += usual_trip;
+            }
+            // A turn that is taken late would crowd the ones after it.
+            if asked.elapsed() <= due + self.slack {
                 return Ok(());
             }
         }
     }
 
-    /// Stops every user of the limit for `length`, as when the service has
+    /// Returns the time until the turn.
+    async fn book_unless_held(&self, turn: Duration) -> Result<Duration, JobError> {
+        match self.book(Request { turn, ..<_>::default() }).await {
+            Ok((wait, Duration::ZERO)) => Ok(wait),
+            Ok((_, held)) => {
+                Err(JobError::unavailable_for(held, format!("rate limit {} is on hold", self.name)))
+            }
+            // Waiting would not help, so this spends attempts.
+            Err(error) if error.refusal() == Some(Refusal::Permanent) => Err(error.into()),
+            Err(error) => Err(JobError::unavailable(error)),
+        }
+    }
+
+    /// Stops every user of the limit for `length`, those that are waiting for a turn too, as when the service has
     /// blocked them. Return the error from the handler: it spends no attempt.
     pub async fn hold(&self, length: Duration, cause: impl fmt::Display) -> JobError {
-        if let Err(error) = self.book(length.min(LONGEST)).await {
+        if let Err(error) = self.book(Request { hold: length.min(LONGEST), ..<_>::default() }).await
+        {
             tracing::warn!(%error, "the other workers were not told of the hold");
         }
         JobError::unavailable_for(length, cause.to_string())
     }
 
-    /// Takes the next turn, and makes the hold last at least `hold` from now.
-    async fn book(&self, hold: Duration) -> Result<Booking, Error> {
+    async fn book(&self, request: Request) -> Result<Booking, Error> {
         #[cfg(feature = "postgres")]
         if let Some(database) = &self.database {
-            return self.book_shared(database, hold).await;
+            return self.book_shared(database, request).await;
         }
         let (now, mut limits) = (Instant::now(), lock(&LOCAL));
         let (next, held_until) = limits.entry(self.name.clone()).or_insert((now, now));
         let turn = now.max(*next);
-        (*next, *held_until) = (turn + self.gap, (now + hold).max(*held_until));
+        (*next, *held_until) = (turn + request.turn, (now + request.hold).max(*held_until));
         Ok((turn - now, *held_until - now))
     }
 
     #[cfg(feature = "postgres")]
-    async fn book_shared(&self, database: &Database, hold: Duration) -> Result<Booking, Error> {
+    async fn book_shared(&self, database: &Database, request: Request) -> Result<Booking, Error> {
         // A turn that is forgotten in a crash of Postgres is long past, so this waits for no disk.
-        let query = sqlx::query_as(
-            "INSERT INTO federation.rate_limits AS r (name, next_at, held_until)
+        let book = |text: fn(&str) -> String| {
+            sqlx::query(
+                "INSERT INTO federation.rate_limits AS r (name, next_at, held_until)
              SELECT $1, clock_timestamp() + make_interval(secs => $2),
                     CASE WHEN $3 > 0 THEN now() + make_interval(secs => $3) ELSE 'epoch' END
              FROM set_config('synchronous_commit', 'off', true)
@@ -141,11 +177,13 @@ impl RateLimit {
                  held_until = greatest(r.held_until, excluded.held_until)
              RETURNING date_part('epoch', next_at - clock_timestamp()) - $2,
                        date_part('epoch', held_until - clock_timestamp())",
-        );
-        let query =
-            query.bind(self.name.to_string()).bind(self.gap.as_secs_f64()).bind(hold.as_secs_f64());
+            )
+            .bind(text(&self.name))
+            .bind(request.turn.as_secs_f64())
+            .bind(request.hold.as_secs_f64())
+        };
         let (wait, held): (f64, f64) =
-            database.request(|mut db| async move { Ok(query.fetch_one(&mut *db).await?) }).await?;
+            database.all_with_text(book).await?.pop().unwrap_or_default();
         Ok([wait, held]
             .map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default())
             .into())

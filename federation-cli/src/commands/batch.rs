@@ -7,7 +7,8 @@ use std::{
 
 use anyhow::{Result, bail};
 use federation_sdk::{
-    Batch, BatchStatus, Cause, Config, ErrorKind, QueueName, Telemetry, internal::batch_names,
+    Batch, BatchStatus, Cause, Config, ErrorKind, QueueName, Submitted, Telemetry,
+    internal::batch_names,
 };
 use serde_json::{Value, json};
 
@@ -134,18 +135,26 @@ async fn submit(batch: &Batch, name: &str, spool: input::Spool, form: Form) -> R
     }
     let submitted = manifest.submit().await?;
     drop(bar);
-    let text = format!(
-        "Added {} to batch {name}; it had {} of them already.",
-        counted(submitted.added, "job"),
-        submitted.known
-    );
-    let text = if submitted.known == 0 {
-        format!("Added {} to batch {name}.", counted(submitted.added, "job"))
-    } else {
-        text
-    };
-    Ok(form
-        .print(&json!({"name": name, "added": submitted.added, "known": submitted.known}), text)?)
+    let Submitted { added, known, differing, .. } = submitted;
+    let mut text = format!("Added {} to batch {name}", counted(added, "job"));
+    if known > 0 {
+        text += &format!("; it had {known} of them already");
+    }
+    text += ".";
+    if differing > 0 {
+        let left = format!(
+            "The payloads of {differing} differ from the batch's, and were left as the batch has them. \
+             To run yours, submit them under another batch name, or `fedctl batch forget` this one first."
+        );
+        match form {
+            Form::Text => text = format!("{text} {left}"),
+            Form::Json => tell(left),
+        }
+    }
+    Ok(form.print(
+        &json!({"name": name, "added": added, "known": known, "differing": differing}),
+        text,
+    )?)
 }
 
 fn causes_json(causes: &[Cause]) -> Vec<Value> {

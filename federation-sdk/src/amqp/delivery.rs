@@ -1,13 +1,8 @@
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
-};
-
 use lapin::{Channel, options::BasicAckOptions};
 
 use super::{
     Properties,
-    connection::broker_error,
+    connection::request,
     headers::{self, Headers},
     tap::Message,
 };
@@ -20,32 +15,12 @@ use crate::{
 /// channel, so its tag can never go out on another.
 pub(crate) struct Delivery {
     message: Message,
-    receipt: Receipt,
-}
-
-/// The right to ack a message, once.
-#[derive(Clone)]
-pub(crate) struct Receipt {
     channel: Channel,
-    tag: u64,
-    is_used: Arc<AtomicBool>,
-}
-
-impl Receipt {
-    /// The ack is on its way after the first poll. A second one would close the channel.
-    pub(crate) async fn ack(&self) -> Result<(), Error> {
-        if self.is_used.swap(true, Relaxed) {
-            return Ok(());
-        }
-        self.channel.basic_ack(self.tag, BasicAckOptions::default()).await.map_err(broker_error)
-    }
 }
 
 impl Delivery {
     pub(super) fn new(message: Message, channel: &Channel) -> Self {
-        let receipt =
-            Receipt { channel: channel.clone(), tag: message.tag, is_used: Arc::default() };
-        Self { message, receipt }
+        Self { message, channel: channel.clone() }
     }
 
     fn headers(&self) -> &Headers {
@@ -81,14 +56,11 @@ impl Delivery {
 
     /// False once the channel is gone and the broker has taken the message back.
     pub(crate) fn is_held(&self) -> bool {
-        self.receipt.channel.status().connected()
+        self.channel.status().connected()
     }
 
+    /// Call it once: the broker answers a second ack by closing the channel.
     pub(crate) async fn ack(&self) -> Result<(), Error> {
-        self.receipt.ack().await
-    }
-
-    pub(crate) fn receipt(&self) -> Receipt {
-        self.receipt.clone()
+        request(self.channel.basic_ack(self.message.tag, BasicAckOptions::default())).await
     }
 }

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 use crate::{
     Config, Error, ErrorKind, PublishError,
     amqp::{Browser, Dialer},
-    books,
+    ledger::{self, Sending},
     publisher::{Message, Origin, Outbox},
     route::Route,
     stamp::Stamp,
@@ -130,7 +130,7 @@ impl<'a> DeadLetters<'a> {
         mut report: impl FnMut(&DeadJob, Result<(), PublishError>),
     ) -> Result<usize, Error> {
         let outbox = &Arc::new(Outbox::new(&self.config));
-        let books = books::open(&self.config, outbox)?;
+        let store = ledger::open(&self.config, outbox)?;
         let (mut replayed, mut due) = (0, Instant::now());
         while let Some(jobs) = self.next_jobs().await? {
             due = due.max(Instant::now());
@@ -144,10 +144,8 @@ impl<'a> DeadLetters<'a> {
                     Ok(()) => {
                         job.delivery.ack().await?;
                         replayed += 1;
-                        let envelope = job.envelope().filter(|_| books.are_kept());
-                        revived.extend(
-                            envelope.and_then(|it| Some((it.batch()?.replace('\0', ""), it.id()))),
-                        );
+                        let envelope = store.as_ref().and_then(|_| job.envelope());
+                        revived.extend(envelope.and_then(|it| Sending::of(&it, &job.stamp)));
                     }
                     Err(
                         error @ (PublishError::NotSent { .. } | PublishError::Unconfirmed { .. }),
@@ -162,7 +160,8 @@ impl<'a> DeadLetters<'a> {
                 report(&job, result);
             }
             if !revived.is_empty()
-                && let Err(error) = books.revive(revived, began).await
+                && let Some(store) = &store
+                && let Err(error) = store.replayed(revived, began).await
             {
                 tracing::warn!(%error, "replayed batch jobs count as dead until a worker takes them");
             }

@@ -4,16 +4,30 @@ use std::{
     time::{Duration, Instant},
 };
 
-use federation_core::{Job, QueueName};
-use sqlx::{Connection, PgConnection};
+use federation_core::Job;
+use sqlx::query;
 use tokio::sync::Mutex;
 
 use super::{
-    BatchStatus, Database, Fault, Finished, Manifest, Submitted,
-    feed::{Appetite, feed},
-    finish, status,
+    BatchId, BatchQueue, BatchStatus, Finished, Manifest, Submitted, dead_letters,
+    feed::{Refill, feed},
+    finish,
+    forget::{Pending, forget},
+    status,
+    store::is_batch_name,
 };
-use crate::{Config, Error, ErrorKind, amqp, books::is_batch_name, publisher::Outbox};
+use crate::{
+    amqp,
+    config::Config,
+    error::{Error, ErrorKind},
+    postgres::{Database, Statements},
+    publisher::Outbox,
+    runtime::lock,
+};
+
+/// The least time between two looks at the length of a dead-letter queue.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const CHECK_INTERVAL_AFTER_ERROR: Duration = Duration::from_secs(30);
 
 /// A named set of jobs that can prove it finished. Needs feature `postgres` and
 /// `FEDERATION_DATABASE_URL`, here and in the workers.
@@ -40,6 +54,7 @@ pub struct Batch {
     pub(super) database: Database,
     outbox: Outbox,
     counter: Mutex<Option<amqp::Connection>>,
+    next_check: std::sync::Mutex<Instant>,
 }
 
 impl Batch {
@@ -58,6 +73,7 @@ impl Batch {
             database,
             outbox,
             counter: <_>::default(),
+            next_check: Instant::now().into(),
         })
     }
 
@@ -84,14 +100,17 @@ impl Batch {
 
     /// As [`submit`](Self::submit), a job at a time and with options.
     pub async fn manifest(&self) -> Result<Manifest<'_>, Error> {
-        Ok(Manifest::begin(self).await?)
+        Manifest::begin(self).await
     }
 
     /// Counts its jobs. Fails as [`ErrorKind::NotFound`] if nothing was submitted.
+    ///
+    /// It first looks for jobs that the broker itself has dead-lettered. If the
+    /// broker is away, it logs a warning and counts those as pending.
     pub async fn status(&self) -> Result<BatchStatus, Error> {
-        let mut connection = self.database.connection().await?;
-        let id = self.id(&mut connection).await?;
-        Ok(status::read(&mut connection, id).await?)
+        let id = self.id().await?;
+        self.check_dead_letters(id).await;
+        status::read(&self.database, id).await
     }
 
     /// Returns once no job is pending, and shows `progress` each count on the
@@ -120,95 +139,78 @@ impl Batch {
             pause = began.elapsed();
             // A submitter that was killed after its commit has sent nothing.
             if status.held == status.pending
-                && let Err(Fault(error)) = self.feed().await
+                && let Err(error) = async { self.feed(self.id().await?).await }.await
             {
                 tracing::warn!(%error, "cannot feed the batch");
             }
         }
     }
 
-    /// Makes the batch whole: sends its dead jobs again, and those that the
-    /// broker no longer has. It does not wait for them.
+    /// Sends its dead jobs again, and those that the broker may have lost: every
+    /// job that was sent and is not running. It does not wait for them.
     pub async fn finish(&self) -> Result<Finished, Error> {
-        Ok(finish::finish(self, None).await?)
+        finish::finish(self, None).await
     }
 
     /// As [`finish`](Self::finish), but first runs `canaries` dead jobs of each
     /// cause to their end. The rest of a cause go only if all of those succeed.
     pub async fn finish_with_canaries(&self, canaries: NonZeroU16) -> Result<Finished, Error> {
-        Ok(finish::finish(self, Some(canaries)).await?)
+        finish::finish(self, Some(canaries)).await
     }
 
     /// Deletes the batch from the ledger. It is refused, as
     /// [`ErrorKind::Busy`], while jobs are pending.
     pub async fn forget(&self) -> Result<(), Error> {
-        Ok(self.delete(Pending::Refuse).await?)
+        forget(&self.database, self.id().await?, &self.name, Pending::Refuse).await
     }
 
     /// Deletes the batch even with jobs pending. Those that its queue has still
-    /// run; the others never will.
+    /// run, unless a new batch of this name has a job with the same id. The others never will.
     pub async fn abandon(&self) -> Result<(), Error> {
-        Ok(self.delete(Pending::Discard).await?)
+        forget(&self.database, self.id().await?, &self.name, Pending::Discard).await
     }
 
-    async fn delete(&self, pending: Pending) -> Result<(), Fault> {
-        let mut connection = self.database.connection().await?;
-        let mut transaction = connection.begin().await?;
-        let id = self.id(&mut transaction).await?;
-        sqlx::query("DELETE FROM federation.batches WHERE id = $1")
-            .bind(id)
-            .execute(&mut *transaction)
-            .await?;
-        let open = sqlx::query_scalar(
-            "WITH gone AS (
-                 DELETE FROM federation.jobs WHERE batch = $1 RETURNING id, state
-             ), checkpoints AS (
-                 DELETE FROM federation.checkpoints WHERE id IN (SELECT id FROM gone WHERE state = 'held')
-             ), bodies AS (
-                 DELETE FROM federation.job_bodies WHERE batch = $1
-             ), events AS (
-                 DELETE FROM federation.events WHERE batch = $1
-             )
-             SELECT count(*) FROM gone WHERE state IN ('held', 'queued')",
-        );
-        match (open.bind(id).fetch_one(&mut *transaction).await?, pending) {
-            (0i64, _) | (_, Pending::Discard) => Ok(transaction.commit().await?),
-            (open, Pending::Refuse) => {
-                let text =
-                    format!("batch {:?} has {open} jobs pending, which would be lost", self.name);
-                Err(Error::new(ErrorKind::Busy, text).into())
-            }
-        }
-    }
-
-    pub(super) async fn id(&self, connection: &mut PgConnection) -> Result<i64, Fault> {
-        let query = sqlx::query_scalar("SELECT id FROM federation.batches WHERE name = $1");
-        query.bind(&self.name).fetch_optional(connection).await?.ok_or_else(|| {
+    pub(super) async fn id(&self) -> Result<BatchId, Error> {
+        let id = query("SELECT id FROM federation.batches WHERE name = $1").bind(&self.name);
+        self.database.optional(id).await?.map(|(id,)| BatchId(id)).ok_or_else(|| {
             let text = format!(
                 "there is no batch {:?}: `fedctl batch list` shows those that exist",
                 self.name
             );
-            Error::new(ErrorKind::NotFound, text).into()
+            Error::new(ErrorKind::NotFound, text)
         })
     }
 
     /// Fills the window of each of its queues.
-    pub(super) async fn feed(&self) -> Result<(), Fault> {
-        let mut connection = self.database.connection().await?;
-        let id = self.id(&mut connection).await?;
-        let queues = sqlx::query_scalar(
-            "SELECT DISTINCT queue FROM federation.jobs WHERE batch = $1 AND state = 'held'",
-        );
-        let queues: Vec<String> = queues.bind(id).fetch_all(&mut *connection).await?;
-        let mut fed = Ok(0);
-        for queue in queues {
-            let queue: QueueName = queue.parse().map_err(Error::from)?;
+    pub(super) async fn feed(&self, batch: BatchId) -> Result<(), Error> {
+        let queues =
+            query("SELECT DISTINCT queue FROM federation.jobs WHERE batch = $1 AND state = 'held'");
+        let mut fed = Ok(());
+        for (queue,) in self.database.all::<(String,)>(queues.bind(batch.0)).await? {
+            let place = BatchQueue { batch, queue: queue.parse()? };
             // One queue's trouble must not starve the others.
-            fed = fed.and(
-                feed(&mut connection, &self.outbox, &self.name, &queue, Appetite::AnyRoom).await,
-            );
+            fed = fed.and(feed(&self.database, &self.outbox, &place, Refill::Always).await);
         }
-        fed.map(drop)
+        fed
+    }
+
+    /// Records the jobs that the broker itself has dead-lettered, and sends others in their place.
+    pub(super) async fn check_dead_letters(&self, id: BatchId) {
+        if Instant::now() < *lock(&self.next_check) {
+            return;
+        }
+        let checked = match dead_letters::find_unrecorded(self, id).await {
+            Ok(true) => self.feed(id).await,
+            other => other.map(drop),
+        };
+        let interval = checked.map_or_else(
+            |error| {
+                tracing::warn!(%error, "jobs that the broker dead-lettered may count as pending");
+                CHECK_INTERVAL_AFTER_ERROR
+            },
+            |()| CHECK_INTERVAL,
+        );
+        *lock(&self.next_check) = Instant::now() + interval;
     }
 
     /// `None` if there is no such queue.
@@ -220,11 +222,6 @@ impl Batch {
         };
         Ok(counter.insert(connection).count(queue).await?.map(|(ready, _)| ready))
     }
-}
-
-enum Pending {
-    Refuse,
-    Discard,
 }
 
 impl fmt::Debug for Batch {

@@ -1,16 +1,23 @@
-//! Making a batch whole. A job is sent again by going back to `held` in a new
-//! epoch, so a copy that the broker still had is dropped when it turns up.
+//! Sends a batch's dead and lost jobs again. Each goes back to `held` in a new
+//! epoch, so a copy that the broker still had is dropped when it is delivered.
 
-use std::{collections::HashMap, num::NonZeroU16, time::Duration};
+use std::{num::NonZeroU16, time::Duration};
 
 use chrono::{DateTime, Utc};
-use federation_core::{QueueName, internal::uuid_of};
+use sqlx::query;
+use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
-use super::{Batch, Cause, Fault, status};
-use crate::{DeadLetters, identity};
+use super::{Batch, BatchId, Cause, claim::LEASE, dead_letters, status};
+use crate::{
+    error::Error,
+    identity,
+    postgres::{Database, Statements, ascii_only},
+};
 
 const POLL: Duration = Duration::from_millis(250);
+/// The most dead jobs that one statement resends, so that it ends within its deadline.
+const STEP: i64 = 20_000;
 
 /// What finishing a batch did.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -25,147 +32,124 @@ pub struct Finished {
 }
 
 /// Which jobs of a batch to send again.
-enum Pick<'a> {
-    Dead {
-        cause: &'a str,
-        limit: Option<NonZeroU16>,
-    },
-    /// Those that no worker is running.
-    Queued {
-        queues: Vec<String>,
-    },
+enum Selection<'a> {
+    /// Up to `limit` jobs that died of `cause` before `died_by`.
+    Dead { cause: &'a str, died_by: DateTime<Utc>, limit: i64 },
+    /// The queued jobs that no worker is running. All of them, because other jobs
+    /// share the queue, so its length cannot show that these are in it.
+    Queued,
 }
 
-pub(super) async fn finish(batch: &Batch, canaries: Option<NonZeroU16>) -> Result<Finished, Fault> {
-    let id = batch.id(&mut *batch.database.connection().await?).await?;
-    outwait_dead_workers(batch, id).await?;
-    let republished =
-        resend(batch, id, Pick::Queued { queues: doubtful_queues(batch, id).await? }).await?;
-    let mut finished = Finished { republished: republished.len() as u64, ..Finished::default() };
-    let mut causes = status::causes(&mut *batch.database.connection().await?, id).await?;
-    if canaries.is_some() {
-        let mut trials = Vec::new();
+pub(super) async fn finish(batch: &Batch, canaries: Option<NonZeroU16>) -> Result<Finished, Error> {
+    let (database, id) = (&batch.database, batch.id().await?);
+    wait_for_dead_workers_leases(database, id).await?;
+    let republished = resend(database, id, Selection::Queued).await?.len() as u64;
+    let mut finished = Finished { republished, ..Finished::default() };
+    let mut causes = status::causes(database, id).await?;
+    if let Some(canaries) = canaries {
+        let (mut trials, died_by) = (Vec::new(), now(database).await?);
         for cause in causes.drain(..) {
-            let ids =
-                resend(batch, id, Pick::Dead { cause: &cause.group, limit: canaries }).await?;
+            let dead =
+                Selection::Dead { cause: &cause.group, died_by, limit: canaries.get().into() };
+            let ids = resend(database, id, dead).await?;
             finished.replayed += ids.len() as u64;
             trials.push((cause, ids));
         }
-        batch.feed().await?;
+        batch.feed(id).await?;
         for (cause, ids) in trials {
-            let verdict = if all_succeed(batch, id, &ids).await? {
-                &mut causes
-            } else {
-                &mut finished.still_failing
-            };
-            verdict.push(cause);
+            match all_succeed(batch, id, &ids).await? {
+                true => causes.push(cause),
+                false => finished.still_failing.push(cause),
+            }
         }
     }
+    // A job that dies again meanwhile is left, so that this ends.
+    let died_by = now(database).await?;
     for cause in &causes {
-        finished.replayed +=
-            resend(batch, id, Pick::Dead { cause: &cause.group, limit: None }).await?.len() as u64;
+        let dead = || Selection::Dead { cause: &cause.group, died_by, limit: STEP };
+        while let count @ 1.. = resend(database, id, dead()).await?.len() {
+            finished.replayed += count as u64;
+        }
     }
-    batch.feed().await?;
-    drop_stale_dead_letters(batch, id).await?;
+    batch.feed(id).await?;
+    dead_letters::purge_superseded(batch, id).await?;
     Ok(finished)
 }
 
-async fn resend(batch: &Batch, id: i64, pick: Pick<'_>) -> Result<Vec<Uuid>, Fault> {
-    let (cause, limit, queues) = match pick {
-        Pick::Dead { cause, limit } => {
-            (Some(cause), limit.map(|limit| i64::from(limit.get())), Vec::new())
-        }
-        Pick::Queued { queues } => (None, None, queues),
+async fn now(database: &Database) -> Result<DateTime<Utc>, Error> {
+    database.one(query("SELECT now()")).await.map(|(now,)| now)
+}
+
+async fn resend(
+    database: &Database,
+    batch: BatchId,
+    selection: Selection<'_>,
+) -> Result<Vec<Uuid>, Error> {
+    let (cause, died_by, limit) = match selection {
+        Selection::Dead { cause, died_by, limit } => (Some(cause), Some(died_by), Some(limit)),
+        Selection::Queued => (None, None, None),
     };
-    // Canaries are those that were tried least, so that one odd job cannot hold its cause back.
-    let query = sqlx::query_scalar(
+    // Canaries are the jobs that were sent least, so that one odd job cannot hold its cause back.
+    // A lease that lapsed without an outcome is a crash, and the job's next message must say so.
+    let resend = query(
         "WITH picked AS (
              SELECT id FROM federation.jobs
-             WHERE batch = $1 AND (state = 'dead' AND cause = $2
-                 OR state = 'queued' AND queue = ANY($4) AND NOT coalesce(lease_until > now(), false))
-             ORDER BY epoch, seq LIMIT $3 FOR UPDATE
+             WHERE batch = $1 AND (state = 'dead' AND cause = $2 AND finished_at <= $3
+                 OR state = 'queued' AND $2 IS NULL AND NOT coalesce(lease_until > now(), false))
+             ORDER BY epoch, seq LIMIT $4 FOR UPDATE
          ), resent AS (
              UPDATE federation.jobs
-             SET state = 'held', epoch = epoch + 1, lease_until = NULL, finished_at = NULL,
-                 reason = NULL, error = NULL, cause = NULL
+             SET attempt = CASE state WHEN 'dead' THEN 1 ELSE attempt END,
+                 crashes = CASE state WHEN 'dead' THEN 0 ELSE crashes + (lease_until IS NOT NULL)::int END,
+                 state = 'held', epoch = epoch + 1, lease_until = NULL, run = NULL,
+                 finished_at = NULL, reason = NULL, error = NULL, cause = NULL
              WHERE batch = $1 AND id = ANY(ARRAY(SELECT id FROM picked)) RETURNING id
          )
          INSERT INTO federation.events (batch, id, what, worker)
          SELECT $1, id, 'resent', $5 FROM resent RETURNING id",
     );
-    let query = query.bind(id).bind(cause).bind(limit).bind(queues).bind(&**identity::PROCESS);
-    Ok(query.fetch_all(&mut *batch.database.connection().await?).await?)
+    let resend = resend.bind(batch.0).bind(cause).bind(died_by).bind(limit);
+    let ids = database.all(resend.bind(ascii_only(&identity::PROCESS))).await?;
+    Ok(ids.into_iter().map(|(id,)| id).collect())
 }
 
-/// Waits until each lease has been renewed or has run out. A worker that has
-/// just died would otherwise pass for one that has its job.
-async fn outwait_dead_workers(batch: &Batch, id: i64) -> Result<(), Fault> {
-    let mut connection = batch.database.connection().await?;
-    let latest = sqlx::query_scalar(
-        "SELECT max(lease_until) FROM federation.jobs WHERE batch = $1 AND state = 'queued'",
+/// Waits until each lease has been renewed or has lapsed. Until then a worker
+/// that has just died looks like one that is running its job.
+async fn wait_for_dead_workers_leases(database: &Database, batch: BatchId) -> Result<(), Error> {
+    let leases = query(
+        "SELECT coalesce(array_agg(id), '{}'), coalesce(array_agg(lease_until), '{}')
+         FROM federation.jobs WHERE batch = $1 AND state = 'queued' AND lease_until > now()",
     );
-    let latest: Option<DateTime<Utc>> = latest.bind(id).fetch_one(&mut *connection).await?;
-    let unproven = "SELECT EXISTS (
-        SELECT FROM federation.jobs WHERE batch = $1 AND state = 'queued' AND lease_until > now() AND lease_until <= $2
-    )";
-    while sqlx::query_scalar(unproven).bind(id).bind(latest).fetch_one(&mut *connection).await? {
-        tokio::time::sleep(POLL).await;
+    let (ids, ends): (Vec<Uuid>, Vec<DateTime<Utc>>) = database.one(leases.bind(batch.0)).await?;
+    let unchanged = || {
+        query(
+            "SELECT FROM federation.jobs JOIN unnest($2::uuid[], $3::timestamptz[]) AS seen (id, lease_until)
+                 USING (id, lease_until)
+             WHERE batch = $1 AND lease_until > now() LIMIT 1",
+        )
+        .bind(batch.0)
+        .bind(&ids)
+        .bind(&ends)
+    };
+    // Only a jump of the database's clock makes a lease outlast this.
+    let deadline = Instant::now() + 2 * LEASE;
+    while Instant::now() < deadline && !database.rows(unchanged()).await?.is_empty() {
+        sleep(POLL).await;
     }
     Ok(())
 }
 
-/// The queues that do not hold exactly as many jobs as the ledger gave them.
-/// Looking at the jobs themselves would count as deliveries.
-async fn doubtful_queues(batch: &Batch, id: i64) -> Result<Vec<String>, Fault> {
-    let query = sqlx::query_as(
-        "SELECT queue, count(*) FROM federation.jobs
-         WHERE state = 'queued' AND NOT coalesce(lease_until > now(), false)
-         GROUP BY queue HAVING bool_or(batch = $1)",
-    );
-    let given: Vec<(String, i64)> =
-        query.bind(id).fetch_all(&mut *batch.database.connection().await?).await?;
-    let mut doubtful = Vec::new();
-    for (queue, count) in given {
-        if batch.ready_jobs(&queue).await?.map(i64::from) != Some(count) {
-            doubtful.push(queue);
-        }
-    }
-    Ok(doubtful)
-}
-
-async fn all_succeed(batch: &Batch, id: i64, jobs: &[Uuid]) -> Result<bool, Fault> {
+/// Waits for `jobs` to end, which needs a worker.
+async fn all_succeed(batch: &Batch, id: BatchId, jobs: &[Uuid]) -> Result<bool, Error> {
     loop {
-        let query = sqlx::query_as(
+        batch.check_dead_letters(id).await;
+        let counts = query(
             "SELECT count(*) FILTER (WHERE state IN ('held', 'queued')), count(*) FILTER (WHERE state = 'dead')
              FROM federation.jobs WHERE batch = $1 AND id = ANY($2)",
         );
-        let counts =
-            query.bind(id).bind(jobs).fetch_one(&mut *batch.database.connection().await?).await?;
-        match counts {
+        match batch.database.one(counts.bind(id.0).bind(jobs)).await? {
             (0i64, dead @ 0i64..) => return Ok(dead == 0),
-            _ => tokio::time::sleep(POLL).await,
+            _ => sleep(POLL).await,
         }
     }
-}
-
-/// A job that was sent again must not also stay in its DLQ.
-async fn drop_stale_dead_letters(batch: &Batch, id: i64) -> Result<(), Fault> {
-    let query = sqlx::query_as(
-        "SELECT id, epoch, queue FROM federation.jobs WHERE batch = $1 AND epoch > 1",
-    );
-    let resent: Vec<(Uuid, i32, String)> =
-        query.bind(id).fetch_all(&mut *batch.database.connection().await?).await?;
-    let epochs: HashMap<Uuid, u32> =
-        resent.iter().map(|(id, epoch, _)| (*id, epoch.unsigned_abs())).collect();
-    let queues = resent.iter().flat_map(|(.., queue)| queue.parse::<QueueName>());
-    for domain in queues.map(|queue| queue.domain()).collect::<std::collections::BTreeSet<_>>() {
-        let pass = DeadLetters::open(&batch.config, &domain).await?.with_filter(|job| {
-            epochs
-                .get(&uuid_of(job.id()))
-                .is_some_and(|epoch| job.stamp.epoch.unwrap_or(0) < *epoch)
-                && job.envelope().is_some_and(|envelope| envelope.batch() == Some(&batch.name))
-        });
-        pass.purge().await?;
-    }
-    Ok(())
 }

@@ -1,74 +1,40 @@
-use std::{collections::HashMap, fmt};
+//! Adds jobs to a batch, in one transaction.
 
-use federation_core::{Job, JobId, QueueName, internal::uuid_of};
-use sqlx::{PgConnection, Postgres, Transaction};
-use uuid::Uuid;
-
-use super::{Batch, Fault};
-use crate::{
-    Error, PublishError, PublishOptions,
-    publisher::{Lineage, Outgoing},
+use std::{
+    collections::{HashMap, HashSet},
+    fmt,
+    time::Duration,
 };
 
-/// About 3,000 years, which a timestamp can still hold.
-const LONGEST_DELAY_MS: u128 = 100_000_000_000_000;
+use federation_core::{Envelope, Job, JobId, QueueName};
+use sqlx::query;
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use super::{
+    Batch, BatchId,
+    canonical::{canonical, same_payload},
+    insert::NewJobs,
+};
+use crate::{
+    error::{Error, ErrorKind, Refusal},
+    postgres::{Statements, Transaction},
+    publisher::{Lineage, Outgoing, PublishError, PublishOptions},
+};
+
 const CHUNK_ROWS: usize = 2000;
 const CHUNK_BYTES: usize = 4 * 1024 * 1024;
-
-/// Jobs on their way into the ledger, a column at a time.
-#[derive(Default)]
-pub(super) struct Rows {
-    ids: Vec<Uuid>,
-    queues: Vec<String>,
-    bodies: Vec<Vec<u8>>,
-    delays: Vec<i64>,
-    traceparents: Vec<Option<String>>,
-    bytes: usize,
-}
-
-impl Rows {
-    pub(super) fn push(&mut self, job: Outgoing) {
-        self.bytes += job.body.len();
-        self.ids.push(uuid_of(job.id));
-        self.queues.push(job.queue.to_string());
-        self.delays.push(job.delay.as_nanos().div_ceil(1_000_000).min(LONGEST_DELAY_MS) as i64);
-        self.traceparents.push(job.stamp.trace.map(|trace| trace.parent));
-        self.bodies.push(job.body);
-    }
-
-    /// How many were new, or `None` if there is no such batch.
-    pub(super) async fn insert(
-        self,
-        connection: &mut PgConnection,
-        batch: &str,
-    ) -> Result<Option<i64>, Fault> {
-        let query = sqlx::query_scalar(
-            "WITH b AS (
-                 SELECT id FROM federation.batches WHERE name = $1 FOR KEY SHARE
-             ), given AS (
-                 SELECT * FROM unnest($2, $3, $4, $5, $6) WITH ORDINALITY AS t (id, queue, body, delay_ms, traceparent, n)
-             ), bodies AS (
-                 INSERT INTO federation.job_bodies (batch, id, body, not_before, traceparent)
-                 SELECT b.id, given.id, body, clock_timestamp() + nullif(delay_ms, 0) * interval '1 ms', traceparent
-                 FROM b, given ON CONFLICT DO NOTHING
-             ), added AS (
-                 INSERT INTO federation.jobs (batch, id, queue)
-                 SELECT b.id, given.id, queue FROM b, given ORDER BY n ON CONFLICT DO NOTHING RETURNING 1
-             )
-             SELECT (SELECT count(*) FROM added) FROM b",
-        );
-        let query = query.bind(batch).bind(self.ids).bind(self.queues).bind(self.bodies);
-        Ok(query.bind(self.delays).bind(self.traceparents).fetch_optional(connection).await?)
-    }
-}
+/// How long a submit waits for another submit to the same batch.
+const TURN_TIMEOUT: Duration = Duration::from_secs(40);
 
 /// Jobs being added to a [`Batch`], in one transaction. Nothing is recorded or
 /// sent unless [`submit`](Self::submit) is called.
 #[must_use = "a manifest records nothing until it is submitted"]
 pub struct Manifest<'a> {
     batch: &'a Batch,
-    transaction: Transaction<'static, Postgres>,
-    rows: Rows,
+    id: BatchId,
+    transaction: Transaction,
+    rows: NewJobs,
     queues: Vec<QueueName>,
     /// How often each payload without a key has come, by its digest.
     occurrences: HashMap<Uuid, u32>,
@@ -76,6 +42,7 @@ pub struct Manifest<'a> {
     keyed: HashMap<JobId, Uuid>,
     given: u64,
     added: u64,
+    differing: u64,
 }
 
 /// What a submit did.
@@ -86,23 +53,50 @@ pub struct Submitted {
     pub added: u64,
     /// Jobs that the batch had already. They are left as they are.
     pub known: u64,
+    /// Those of the known jobs that came with another payload than the batch has.
+    /// The batch keeps its own.
+    pub differing: u64,
 }
 
 impl<'a> Manifest<'a> {
-    pub(super) async fn begin(batch: &'a Batch) -> Result<Self, Fault> {
-        let mut transaction = Transaction::begin(batch.database.connection().await?, None).await?;
-        // The update also makes two submits to one batch take turns.
-        let query = sqlx::query(
-            "INSERT INTO federation.batches AS b (name, feed_window) VALUES ($1, coalesce($2, 200))
-             ON CONFLICT (name) DO UPDATE SET feed_window = coalesce($2, b.feed_window)",
-        );
-        query
-            .bind(&batch.name)
-            .bind(batch.window.map(i32::from))
-            .execute(&mut *transaction)
-            .await?;
-        let (rows, queues, occurrences, keyed) = <_>::default();
-        Ok(Self { batch, transaction, rows, queues, occurrences, keyed, given: 0, added: 0 })
+    pub(super) async fn begin(batch: &'a Batch) -> Result<Self, Error> {
+        let deadline = Instant::now() + TURN_TIMEOUT;
+        let (transaction, id) = loop {
+            let transaction = batch.database.begin().await?;
+            // The update locks the batch's row, so two submits to one batch take turns.
+            let upsert = query(
+                "INSERT INTO federation.batches AS b (name, feed_window) VALUES ($1, coalesce($2, 200))
+                 ON CONFLICT (name) DO UPDATE SET feed_window = coalesce($2, b.feed_window) RETURNING id",
+            );
+            match transaction.one(upsert.bind(&batch.name).bind(batch.window.map(i32::from))).await
+            {
+                Ok((id,)) => break (transaction, BatchId(id)),
+                Err(error) if error.refusal() != Some(Refusal::Locked) => return Err(error),
+                Err(_) if Instant::now() < deadline => {
+                    tracing::warn!(batch = batch.name, "waiting for another submit to this batch");
+                }
+                Err(_) => {
+                    let text = format!(
+                        "another submit to batch {:?} is still running after {TURN_TIMEOUT:?}: try again when it has ended",
+                        batch.name
+                    );
+                    return Err(Error::new(ErrorKind::Busy, text));
+                }
+            }
+        };
+        let (rows, queues, occurrences, keyed, given, added, differing) = <_>::default();
+        Ok(Self {
+            batch,
+            id,
+            transaction,
+            rows,
+            queues,
+            occurrences,
+            keyed,
+            given,
+            added,
+            differing,
+        })
     }
 
     /// Adds a job. Its id comes from the batch's name and the payload, so that
@@ -122,14 +116,14 @@ impl<'a> Manifest<'a> {
         options: PublishOptions,
     ) -> impl Future<Output = Result<(), Error>> + Send + use<'a, 'm, J> {
         let job = self.encode(job, options);
-        async move { Ok(self.push(job?).await?) }
+        async move { self.push(job?).await }
     }
 
     fn encode<J: Job>(&mut self, job: &J, mut options: PublishOptions) -> Result<Outgoing, Error> {
         let invalid =
             |error| Error::config(format!("the payload cannot be written as JSON: {error}"));
         let payload = serde_json::value::to_raw_value(job).map_err(invalid)?;
-        let digest = Uuid::new_v5(&Uuid::NAMESPACE_OID, canonical(&payload, 0).as_bytes());
+        let digest = Uuid::new_v5(&Uuid::NAMESPACE_OID, canonical(payload.get()).as_bytes());
         let own_key = options.key.clone();
         options.key.get_or_insert_with(|| {
             let occurrence =
@@ -147,7 +141,7 @@ impl<'a> Manifest<'a> {
         }
     }
 
-    async fn push(&mut self, job: Outgoing) -> Result<(), Fault> {
+    async fn push(&mut self, job: Outgoing) -> Result<(), Error> {
         if !self.queues.contains(&job.queue) {
             self.batch.ready_jobs(job.queue.as_str()).await?.ok_or_else(|| {
                 PublishError::Unroutable { queue: job.queue.to_string() }.into_error()
@@ -162,11 +156,48 @@ impl<'a> Manifest<'a> {
         Ok(())
     }
 
-    async fn flush(&mut self) -> Result<(), Fault> {
-        let added =
-            std::mem::take(&mut self.rows).insert(&mut self.transaction, &self.batch.name).await?;
-        self.added += added.unwrap_or(0).unsigned_abs();
+    async fn flush(&mut self) -> Result<(), Error> {
+        let rows = std::mem::take(&mut self.rows);
+        let added = rows.insert(&self.transaction, self.id).await?.unwrap_or_default();
+        self.added += added.len() as u64;
+        if added.len() < rows.ids.len() {
+            let added: HashSet<Uuid> = added.into_iter().collect();
+            let known = rows.ids.into_iter().zip(rows.bodies).filter(|(id, _)| !added.contains(id));
+            self.differing += self.count_differing(known.collect()).await?;
+        }
         Ok(())
+    }
+
+    /// How many of these bodies have another payload than the batch holds under their id.
+    async fn count_differing(&self, mut given: HashMap<Uuid, Vec<u8>>) -> Result<u64, Error> {
+        let mut differing = 0;
+        while !given.is_empty() {
+            // The stored bodies may be much larger than the given ones, so they come in chunks.
+            let stored = query(
+                "SELECT id, body FROM (
+                     SELECT id, body, sum(octet_length(body)) OVER (ROWS UNBOUNDED PRECEDING) - octet_length(body) AS before
+                     FROM unnest($2::uuid[]) AS given (id), LATERAL (
+                         SELECT body FROM federation.job_bodies WHERE batch = $1 AND id = given.id LIMIT 1
+                     ) AS stored
+                 ) AS sized WHERE before < $3",
+            );
+            let ids: Vec<Uuid> = given.keys().copied().collect();
+            let stored = stored.bind(self.id.0).bind(ids).bind(2 * CHUNK_BYTES as i64);
+            let stored: Vec<(Uuid, Vec<u8>)> = self.transaction.all(stored).await?;
+            if stored.is_empty() {
+                break;
+            }
+            for (id, stored) in stored {
+                let given = given.remove(&id).unwrap_or_default();
+                if let (Ok(given), Ok(stored)) =
+                    (Envelope::decode(&given), Envelope::decode(&stored))
+                {
+                    differing +=
+                        u64::from(!same_payload(given.payload_json(), stored.payload_json()));
+                }
+            }
+        }
+        Ok(differing)
     }
 
     /// Records the jobs, then sends the first of them. If only the sending
@@ -174,42 +205,21 @@ impl<'a> Manifest<'a> {
     pub async fn submit(mut self) -> Result<Submitted, Error> {
         self.flush().await?;
         if self.added > CHUNK_ROWS as u64 {
-            // Plans made for a small table would scan a large one at every job.
-            let analyze =
-                sqlx::raw_sql("ANALYZE (SKIP_LOCKED) federation.jobs, federation.job_bodies");
-            analyze.execute(&mut *self.transaction).await.map_err(Fault::from)?;
+            // Plans that were made for a small table would scan a large one for every job.
+            self.transaction
+                .script("ANALYZE (SKIP_LOCKED) federation.jobs, federation.job_bodies")
+                .await?;
         }
-        self.transaction.commit().await.map_err(Fault::from)?;
-        self.batch.feed().await.map_err(|Fault(error)| {
-            Error::new(
-                error.kind(),
-                format!("the batch is recorded, but not started; submit it again: {error}"),
-            )
+        self.transaction.commit().await?;
+        let fed = self.batch.feed(self.id).await;
+        fed.map_err(|error| {
+            error.context("the batch is recorded, but not started; submit it again")
         })?;
-        Ok(Submitted { added: self.added, known: self.given - self.added })
-    }
-}
-
-/// The payload with its keys sorted, because a map or a spreadsheet may give
-/// them in any order. Null members are left out, so that a payload type
-/// can gain an optional field. Numbers keep their digits.
-fn canonical(json: &serde_json::value::RawValue, depth: usize) -> String {
-    use serde_json::{from_str, value::RawValue};
-    let inner = |json| canonical(json, depth + 1);
-    if depth > 32 {
-        json.get().to_owned()
-    } else if let Ok(object) = from_str::<std::collections::BTreeMap<String, &RawValue>>(json.get())
-    {
-        let members = object
-            .into_iter()
-            .filter(|(_, value)| value.get() != "null")
-            .map(|(key, value)| format!("{}:{}", serde_json::Value::from(key), inner(value)));
-        format!("{{{}}}", members.collect::<Vec<_>>().join(","))
-    } else if let Ok(array) = from_str::<Vec<&RawValue>>(json.get()) {
-        format!("[{}]", array.into_iter().map(inner).collect::<Vec<_>>().join(","))
-    } else {
-        from_str::<String>(json.get())
-            .map_or(json.get().to_owned(), |text| serde_json::Value::from(text).to_string())
+        Ok(Submitted {
+            added: self.added,
+            known: self.given - self.added,
+            differing: self.differing,
+        })
     }
 }
 

@@ -1,19 +1,70 @@
-//! The optional Postgres ledger: one row for each job of a batch, checkpoints,
-//! and fleet-wide rate limits.
+//! The ledger: one row in Postgres for each job of a batch, and checkpoints.
+//! `specs/ledger.md` has its states and invariants.
+//!
+//! A worker sees it only as a [`JobStore`], which needs no feature. The rest
+//! needs feature `postgres`. It may use `handler`, `publish`, `postgres` and `amqp`.
 
+mod store;
+
+#[cfg(feature = "postgres")]
 mod batch;
-mod bookkeeper;
-mod database;
+#[cfg(feature = "postgres")]
+mod canonical;
+#[cfg(feature = "postgres")]
+mod checkpoints;
+#[cfg(feature = "postgres")]
+mod claim;
+#[cfg(feature = "postgres")]
+mod dead_letters;
+#[cfg(feature = "postgres")]
 mod feed;
+#[cfg(feature = "postgres")]
 mod finish;
+#[cfg(feature = "postgres")]
+mod forget;
+#[cfg(feature = "postgres")]
+mod history;
+#[cfg(feature = "postgres")]
+mod insert;
+#[cfg(feature = "postgres")]
 mod manifest;
+#[cfg(feature = "postgres")]
+mod postgres_store;
+#[cfg(feature = "postgres")]
+mod record;
+#[cfg(feature = "postgres")]
 mod status;
-mod story;
 
-pub use batch::Batch;
-pub(crate) use bookkeeper::Bookkeeper;
-pub(crate) use database::{Database, Fault};
-pub use finish::Finished;
-pub use manifest::{Manifest, Submitted};
-pub use status::{BatchStatus, Cause};
-pub use story::{Happening, Story, batch_names, stories};
+use std::sync::Arc;
+
+pub(crate) use store::{BatchId, BatchQueue, Claim, JobStore, Lease, Sending};
+#[cfg(feature = "postgres")]
+pub use {
+    batch::Batch,
+    finish::Finished,
+    history::{JobEvent, JobHistory, batch_names, job_histories},
+    manifest::{Manifest, Submitted},
+    status::{BatchStatus, Cause},
+};
+
+use crate::{config::Config, error::Error, publisher::Outbox};
+
+/// The store that `config` names, if it names one. It connects on first use, so
+/// a worker can start while its database is down.
+#[cfg_attr(not(feature = "postgres"), allow(unused_variables))]
+pub(crate) fn open(
+    config: &Config,
+    outbox: &Arc<Outbox>,
+) -> Result<Option<Arc<dyn JobStore>>, Error> {
+    let Some(url) = &config.database_url else { return Ok(None) };
+    #[cfg(feature = "postgres")]
+    return Ok(Some(Arc::new(postgres_store::PostgresStore::new(url, outbox.clone())?)));
+    #[cfg(not(feature = "postgres"))]
+    {
+        tracing::warn!(
+            "FEDERATION_DATABASE_URL is set, but this program was built without the SDK's \
+             feature `postgres`: it keeps no checkpoints, and batches will not learn of its jobs"
+        );
+        Ok(None)
+    }
+}

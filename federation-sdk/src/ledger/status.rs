@@ -4,10 +4,14 @@ use federation_core::{
     JobId, Reason,
     internal::{id_from_uuid, reason_named},
 };
-use sqlx::{Connection, PgConnection};
+use sqlx::query;
 use uuid::Uuid;
 
-use super::Fault;
+use super::BatchId;
+use crate::{
+    error::Error,
+    postgres::{Database, Statements},
+};
 
 /// A batch's jobs, counted at one instant. `done + dead + pending` is `total`.
 #[derive(Debug, Clone, PartialEq)]
@@ -61,18 +65,17 @@ pub struct Cause {
 const SPANS: [f64; 3] = [60.0, 3600.0, 86_400.0];
 const ENOUGH_JOBS: i64 = 20;
 
-pub(super) async fn read(connection: &mut PgConnection, batch: i64) -> Result<BatchStatus, Fault> {
-    let mut snapshot =
-        connection.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
+pub(super) async fn read(database: &Database, batch: BatchId) -> Result<BatchStatus, Error> {
+    let snapshot = database.snapshot().await?;
     // One pass. Each row falls in the group of its state and of how lately it ended.
-    let query = sqlx::query_as(
+    let count = query(
         "SELECT state, width_bucket(date_part('epoch', now() - finished_at), $2), count(*),
                 count(*) FILTER (WHERE lease_until > now()), date_part('epoch', now() - min(finished_at))
          FROM federation.jobs WHERE batch = $1 GROUP BY 1, 2",
     );
     type Group = (String, Option<i32>, i64, i64, Option<f64>);
-    let groups: Vec<Group> = query.bind(batch).bind(SPANS).fetch_all(&mut *snapshot).await?;
-    let causes = causes(&mut snapshot, batch).await?;
+    let groups: Vec<Group> = snapshot.all(count.bind(batch.0).bind(SPANS)).await?;
+    let causes = causes(&snapshot, batch).await?;
     snapshot.commit().await?;
 
     let count = |state: &str| {
@@ -105,8 +108,11 @@ pub(super) async fn read(connection: &mut PgConnection, batch: i64) -> Result<Ba
     })
 }
 
-pub(super) async fn causes(connection: &mut PgConnection, batch: i64) -> Result<Vec<Cause>, Fault> {
-    let query = sqlx::query_as(
+pub(super) async fn causes(
+    database: &impl Statements,
+    batch: BatchId,
+) -> Result<Vec<Cause>, Error> {
+    let count = query(
         "SELECT cause, queue, reason, jobs, id, error
          FROM (
              SELECT count(*) AS jobs, min(id::text)::uuid AS sample
@@ -115,7 +121,7 @@ pub(super) async fn causes(connection: &mut PgConnection, batch: i64) -> Result<
          ORDER BY jobs DESC, cause",
     );
     let rows: Vec<(String, String, String, i64, Uuid, String)> =
-        query.bind(batch).fetch_all(connection).await?;
+        database.all(count.bind(batch.0)).await?;
     let cause = |(group, queue, reason, count, id, error): (_, _, String, i64, _, _)| Cause {
         group,
         queue,

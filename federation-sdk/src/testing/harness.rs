@@ -6,13 +6,14 @@ use std::{
 };
 
 use federation_core::{Envelope, Job, Outcome};
-use futures_util::future::BoxFuture;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Handler, PublishOptions, WorkerHandle,
-    context::{Backend, CheckpointKey, Setback},
-    executor::{Executor, Stage, undecodable},
-    publisher::Outgoing,
+    error::Error,
+    handler::{
+        CheckpointKey, Checkpoints, Executor, FollowUps, Handler, Reply, Services, undecodable,
+    },
+    publisher::{Outgoing, PublishOptions},
     runtime::lock,
     stamp::Stamp,
 };
@@ -42,8 +43,8 @@ pub struct Harness<J> {
     executor: Executor,
     attempt: u32,
     options: PublishOptions,
-    worker: WorkerHandle,
-    checkpoints: Checkpoints,
+    stopping: CancellationToken,
+    checkpoints: Arc<MemoryCheckpoints>,
     job: PhantomData<fn(J)>,
 }
 
@@ -55,7 +56,7 @@ impl<J: Job> Harness<J> {
             executor,
             attempt: 1,
             options,
-            worker: WorkerHandle::new(),
+            stopping: CancellationToken::new(),
             checkpoints: <_>::default(),
             job: PhantomData,
         }
@@ -74,11 +75,11 @@ impl<J: Job> Harness<J> {
 
     /// Whether handlers see a worker that was asked to stop.
     pub fn with_stopping(self, stopping: bool) -> Self {
-        let worker = WorkerHandle::new();
+        let token = CancellationToken::new();
         if stopping {
-            worker.stop();
+            token.cancel();
         }
-        Self { worker, ..self }
+        Self { stopping: token, ..self }
     }
 
     /// Runs one job.
@@ -102,24 +103,26 @@ impl<J: Job> Harness<J> {
 
     /// Runs a message's body, envelope included.
     pub async fn run_body(&self, body: &[u8]) -> Report {
-        let backend = Arc::new(Recorder {
-            follow_ups: <_>::default(),
-            checkpoints: self.checkpoints.clone(),
-        });
+        let follow_ups = Arc::new(MemoryFollowUps::default());
+        let services = Services {
+            follow_ups: follow_ups.clone(),
+            checkpoints: Some(self.checkpoints.clone()),
+            stopping: self.stopping.clone(),
+        };
         let runtime = tokio::runtime::Handle::current();
-        let stage = Stage { runtime, worker: self.worker.clone(), backend: backend.clone() };
         let stamp = Stamp { attempt: self.attempt, ..Stamp::default() };
         let outcome = match Envelope::decode(body) {
             Ok(envelope) => {
                 let id = envelope.id();
-                let outcome = self.executor.start(envelope, &stamp, &stage, |_| {}).outcome().await;
-                lock(&self.checkpoints)
-                    .retain(|(job, _), _| *job != id || outcome != Outcome::Done);
+                let outcome =
+                    self.executor.start(envelope, &stamp, services, &runtime).outcome().await;
+                lock(&self.checkpoints.0)
+                    .retain(|key, _| key.job != id || outcome != Outcome::Done);
                 outcome
             }
             Err(error) => undecodable(&error),
         };
-        let follow_ups = std::mem::take(&mut *lock(&backend.follow_ups));
+        let follow_ups = std::mem::take(&mut *lock(&follow_ups.0));
         Report { outcome, follow_ups }
     }
 }
@@ -149,36 +152,26 @@ impl Report {
     }
 }
 
-type Checkpoints = Arc<Mutex<HashMap<CheckpointKey, String>>>;
+#[derive(Default)]
+struct MemoryFollowUps(Mutex<Vec<Envelope>>);
 
-struct Recorder {
-    checkpoints: Checkpoints,
-    follow_ups: Mutex<Vec<Envelope>>,
+impl FollowUps for MemoryFollowUps {
+    fn publish<'a>(&'a self, job: &'a Outgoing) -> Reply<'a, ()> {
+        let decoded = Envelope::decode(&job.body).map_err(|error| Error::config(error.to_string()));
+        Box::pin(async { decoded.map(|envelope| lock(&self.0).push(envelope)) })
+    }
 }
 
-impl Backend for Recorder {
-    fn publish<'a>(&'a self, job: &'a Outgoing) -> BoxFuture<'a, Result<(), Setback>> {
-        let decoded = Envelope::decode(&job.body).map_err(|error| Setback::Final(error.into()));
-        Box::pin(async { decoded.map(|envelope| lock(&self.follow_ups).push(envelope)) })
+#[derive(Default)]
+struct MemoryCheckpoints(Mutex<HashMap<CheckpointKey, String>>);
+
+impl Checkpoints for MemoryCheckpoints {
+    fn load(&self, key: CheckpointKey) -> Reply<'_, Option<String>> {
+        Box::pin(async move { Ok(lock(&self.0).get(&key).cloned()) })
     }
 
-    fn keeps_checkpoints(&self) -> bool {
-        true
-    }
-
-    fn load_checkpoint(
-        &self,
-        key: CheckpointKey,
-    ) -> BoxFuture<'_, Result<Option<String>, Setback>> {
-        Box::pin(async move { Ok(lock(&self.checkpoints).get(&key).cloned()) })
-    }
-
-    fn save_checkpoint(
-        &self,
-        key: CheckpointKey,
-        json: String,
-    ) -> BoxFuture<'_, Result<(), Setback>> {
-        lock(&self.checkpoints).insert(key, json);
+    fn save<'a>(&'a self, key: CheckpointKey, json: &'a str) -> Reply<'a, ()> {
+        lock(&self.0).insert(key, json.to_owned());
         Box::pin(async { Ok(()) })
     }
 }

@@ -1,6 +1,6 @@
 //! Obeys pauses, holds and stops, by opening and closing the intake.
 
-use std::{future::pending, pin::pin, time::Duration};
+use std::{collections::VecDeque, future::pending, pin::pin, time::Duration};
 
 use federation_core::{Outcome, internal::Backoff};
 use tokio::{
@@ -33,8 +33,8 @@ pub(super) struct Gate {
     hold_until: Option<Instant>,
     /// Probes in a row that found the dependency down.
     outages: u32,
-    /// A job that came before the last one's ack had returned to us.
-    early: Option<Delivery>,
+    /// Deliveries that came while the last job was being settled, or while the intake closed.
+    early: VecDeque<Delivery>,
     observer: Observer,
 }
 
@@ -46,7 +46,16 @@ impl Gate {
         observer: Observer,
     ) -> Self {
         let obeyed = Orders::default();
-        Self { intake, orders, obeyed, grace, hold_until: None, outages: 0, early: None, observer }
+        Self {
+            intake,
+            orders,
+            obeyed,
+            grace,
+            hold_until: None,
+            outages: 0,
+            early: VecDeque::new(),
+            observer,
+        }
     }
 
     pub(super) fn wants_jobs(&self) -> bool {
@@ -58,7 +67,7 @@ impl Gate {
     pub(super) async fn next_job(&mut self) -> Option<Delivery> {
         loop {
             self.obey().await;
-            if let Some(delivery) = self.early.take() {
+            if let Some(delivery) = self.early.pop_front() {
                 return Some(delivery);
             } else if self.obeyed.stop.is_some() {
                 return None;
@@ -96,16 +105,20 @@ impl Gate {
                 _ = self.orders.changed() => {}
                 () = until(deadline) => return None,
                 // Shows a cancelled consumer or a lost session at once.
-                delivery = self.intake.next(), if self.early.is_none() => self.early = delivery,
+                delivery = self.intake.next(), if self.early.is_empty() => self.early.extend(delivery),
             }
         }
+    }
+
+    /// Stops deliveries. One that was already on its way is kept for `next_job`.
+    pub(super) async fn close_intake(&mut self) {
+        self.early.extend(self.intake.close().await);
     }
 
     async fn obey(&mut self) {
         let orders = *self.orders.borrow_and_update();
         if !self.wants_jobs() {
-            let late = self.intake.close().await;
-            self.early = self.early.take().or(late);
+            self.close_intake().await;
         }
         let before = std::mem::replace(&mut self.obeyed, orders);
         if orders.paused != before.paused {

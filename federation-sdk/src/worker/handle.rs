@@ -1,6 +1,7 @@
 use std::{fmt, sync::Arc};
 
 use tokio::{sync::watch, time::Instant};
+use tokio_util::sync::CancellationToken;
 
 /// The state of a worker's connection to the broker.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
@@ -44,6 +45,7 @@ pub struct WorkerHandle(Arc<Shared>);
 struct Shared {
     orders: watch::Sender<Orders>,
     state: watch::Sender<ConnectionState>,
+    stopping: CancellationToken,
 }
 
 impl WorkerHandle {
@@ -70,6 +72,7 @@ impl WorkerHandle {
     /// Takes no new job, and ends the worker after the job in hand or its grace.
     pub fn stop(&self) {
         self.0.orders.send_modify(|orders| _ = orders.stop.get_or_insert_with(Instant::now));
+        self.0.stopping.cancel();
     }
 
     /// Ends the worker now. The job in hand goes back with no attempt spent.
@@ -85,7 +88,7 @@ impl WorkerHandle {
 
     /// Connected and not stopping. A paused or holding worker is still ready.
     pub fn is_ready(&self) -> bool {
-        self.connection_state() == ConnectionState::Connected && !self.is_stopping()
+        self.connection_state() == ConnectionState::Connected && !self.0.stopping.is_cancelled()
     }
 
     #[cfg(feature = "prometheus")]
@@ -93,13 +96,9 @@ impl WorkerHandle {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    pub(crate) fn is_stopping(&self) -> bool {
-        self.0.orders.borrow().stop.is_some()
-    }
-
-    pub(crate) async fn stopping(&self) {
-        // We hold the sender, so waiting cannot fail.
-        let _ = self.orders().wait_for(|orders| orders.stop.is_some()).await;
+    /// Cancelled once the worker has been asked to stop.
+    pub(super) fn stopping(&self) -> &CancellationToken {
+        &self.0.stopping
     }
 
     pub(super) fn orders(&self) -> watch::Receiver<Orders> {

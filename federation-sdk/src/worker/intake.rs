@@ -42,16 +42,17 @@ impl Intake {
         }
     }
 
-    /// Unsubscribes, and returns a job that was already on its way.
-    pub(super) async fn close(&mut self) -> Option<Delivery> {
-        let cancelled = timeout(CANCEL_TIMEOUT, self.subscription.take()?.cancel()).await;
+    /// Unsubscribes, and returns the deliveries that were already on their way.
+    pub(super) async fn close(&mut self) -> Vec<Delivery> {
+        let Some(subscription) = self.subscription.take() else { return Vec::new() };
+        let cancelled = timeout(CANCEL_TIMEOUT, subscription.cancel()).await;
         let silent = |_| Err(Error::new(ErrorKind::Timeout, "no answer to a cancel within 5 s"));
         match cancelled.unwrap_or_else(silent) {
-            Ok(mut late) => late.pop(),
+            Ok(late) => late,
             Err(error) => {
                 self.observer.emit(Event::CancelFailed { error: error.to_string() });
                 self.fail(error);
-                None
+                Vec::new()
             }
         }
     }

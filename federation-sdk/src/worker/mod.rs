@@ -1,9 +1,10 @@
+mod admission;
+mod follow_ups;
 mod gate;
 mod handle;
 mod intake;
 mod keeper;
 mod observer;
-mod services;
 mod settlement;
 mod supervisor;
 mod triage;
@@ -15,14 +16,13 @@ pub use handle::{ConnectionState, WorkerHandle};
 use tokio::{runtime::Handle, sync::watch};
 
 use self::{
-    gate::Gate, intake::Intake, keeper::Keeper, observer::Observer, services::Services,
-    supervisor::Supervisor,
+    gate::Gate, intake::Intake, keeper::Keeper, observer::Observer, supervisor::Supervisor,
 };
 use crate::{
     Config, Error, Event, Handler,
     amqp::Dialer,
-    books,
-    executor::{Executor, Stage},
+    handler::Executor,
+    ledger,
     publisher::Outbox,
     runtime::{self, Task},
     signals::StopSignals,
@@ -113,7 +113,7 @@ impl Worker {
         let Self { config, queue, executor, observer, handle } = self;
         let queue: QueueName = queue.parse()?;
         let outbox = Arc::new(Outbox::new(&config));
-        let books = books::open(&config, &outbox)?;
+        let store = ledger::open(&config, &outbox)?;
         #[cfg(feature = "prometheus")]
         let observer = match config.metrics_addr {
             Some(address) => {
@@ -139,23 +139,19 @@ impl Worker {
         };
         let session = tokio::select! {
             session = keeper.connect() => session?,
-            () = handle.stopping() => return Ok(()),
+            () = handle.stopping().cancelled() => return Ok(()),
         };
 
-        let services = Arc::new(Services {
-            queue: queue.clone(),
-            outbox: outbox.clone(),
-            books: books.clone(),
-        });
         let intake = Intake::new(link, observer.clone());
         let supervisor = Supervisor {
             queue,
             executor,
-            stage: Stage { runtime, worker: handle.clone(), backend: services },
+            runtime,
+            stopping: handle.stopping().clone(),
             outbox: outbox.clone(),
             gate: Gate::new(intake, handle.orders(), config.grace, observer.clone()),
             observer,
-            books,
+            store,
             triage: <_>::default(),
         };
         let keeping = Task::spawn(keeper.keep(session));

@@ -1,19 +1,21 @@
-//! Settling a job: from its outcome to a confirmed copy and an ack.
+//! Settles a delivery: the ledger's row, then a confirmed copy, then the ack.
+//! This is the only place where a worker acks.
 
 use std::time::{Duration, SystemTime};
 
 use federation_core::{
-    Outcome,
+    JobId, Outcome,
     internal::{Backoff, fresh_id},
 };
 
 use super::observer::Observer;
 use crate::{
-    Event, JobInfo, PublishError,
     amqp::Delivery,
-    books::{Books, Entry},
+    error::Error,
+    event::{Event, JobInfo},
     identity,
-    publisher::{Message, Origin, Outbox},
+    ledger::{BatchQueue, JobStore, Lease},
+    publisher::{Message, Origin, Outbox, PublishError},
     route::Route,
     stamp::{Failure, Stamp},
 };
@@ -22,12 +24,18 @@ use crate::{
 pub(super) struct Settlement {
     job: JobInfo,
     outcome: Outcome,
+    /// The write that the ledger still needs.
+    write: Option<Write>,
+    /// The window that this delivery leaves room in.
+    refill: Option<BatchQueue>,
     copy: Option<(Route, Stamp)>,
-    /// For the ledger, and whether it has the outcome yet.
-    entry: Option<Entry>,
-    is_recorded: bool,
-    /// The handler's time, until the observer has been told.
-    untold: Option<Duration>,
+    /// How long the handler ran. Taken when `JobFinished` is emitted, so that it is emitted once.
+    elapsed: Option<Duration>,
+}
+
+enum Write {
+    Outcome(Lease),
+    ClearCheckpoint(JobId),
 }
 
 impl Settlement {
@@ -56,80 +64,74 @@ impl Settlement {
             _ => Some(Route::after(Duration::ZERO, &job.queue)),
         };
         let copy = route.map(|route| (route, stamp));
-        Self { job, outcome, copy, entry: None, is_recorded: false, untold: Some(elapsed) }
+        Self { job, outcome, write: None, refill: None, copy, elapsed: Some(elapsed) }
     }
 
-    /// For a job that goes round again without a run.
+    /// For a job that goes back to its queue without a run.
     pub(super) fn requeue(job: JobInfo, stamp: Stamp, wait: Duration) -> Self {
         let copy = Some((Route::after(wait, &job.queue), stamp));
-        Self {
-            job,
-            outcome: Outcome::HandedBack,
-            copy,
-            entry: None,
-            is_recorded: true,
-            untold: None,
-        }
+        Self { job, outcome: Outcome::HandedBack, write: None, refill: None, copy, elapsed: None }
     }
 
-    /// For a batch job that needs no run.
-    pub(super) fn skip(job: JobInfo, entry: Entry) -> Self {
-        Self {
-            job,
-            outcome: Outcome::Done,
-            copy: None,
-            entry: Some(entry),
-            is_recorded: true,
-            untold: None,
-        }
+    /// For a message that the ledger has superseded.
+    pub(super) fn discard(job: JobInfo, place: BatchQueue) -> Self {
+        let (outcome, refill) = (Outcome::Done, Some(place));
+        Self { job, outcome, write: None, refill, copy: None, elapsed: None }
     }
 
-    pub(super) fn entered(self, entry: Entry) -> Self {
-        Self { entry: Some(entry), ..self }
+    /// Records the outcome in the row that `lease` has claimed.
+    pub(super) fn with_lease(self, lease: Lease) -> Self {
+        Self { refill: Some(lease.place.clone()), write: Some(Write::Outcome(lease)), ..self }
+    }
+
+    pub(super) fn with_checkpoint_cleared(self, job: JobId) -> Self {
+        Self { write: Some(Write::ClearCheckpoint(job)), ..self }
     }
 
     /// Returns when the job is acked, or when the broker has taken it back.
     /// Until then it stays unacked, which costs no delivery.
-    pub(super) async fn carry_out(
+    pub(super) async fn settle(
         &mut self,
         delivery: &Delivery,
         outbox: &Outbox,
-        books: &dyn Books,
+        store: Option<&dyn JobStore>,
         observer: &Observer,
     ) {
         let mut failures = 0u32;
-        while let Err(error) = self.prepare(delivery, outbox, books).await {
-            self.report(observer, error);
+        while let Err(error) = self.prepare(delivery, outbox, store).await {
+            self.report(observer, error.to_string());
             failures = failures.saturating_add(1);
             tokio::time::sleep(Backoff::RECOVERY.after(failures)).await;
         }
         if !delivery.is_held() || delivery.ack().await.is_err() {
             let error = "the connection was lost, so the broker will deliver it again";
             self.report(observer, error.into());
-        } else if let Some(elapsed) = self.untold.take() {
+        } else if let Some(elapsed) = self.elapsed.take() {
             let (job, outcome) = (self.job.clone(), self.outcome.clone());
             observer.emit(Event::JobFinished { job, outcome, elapsed });
         }
     }
 
-    /// All that must hold before the ack. The copy comes last, so that a
+    /// Does all that must come before the ack. The copy comes last, so that a
     /// failure of another step never doubles it.
     async fn prepare(
         &mut self,
         delivery: &Delivery,
         outbox: &Outbox,
-        books: &dyn Books,
-    ) -> Result<(), String> {
-        if let Some(entry) = &self.entry {
-            if !self.is_recorded {
-                books.record(entry, &self.outcome).await.map_err(|error| error.to_string())?;
-                self.is_recorded = true;
+        store: Option<&dyn JobStore>,
+    ) -> Result<(), Error> {
+        if let Some(store) = store {
+            match &self.write {
+                Some(Write::Outcome(lease)) => store.record(lease, &self.outcome).await?,
+                Some(Write::ClearCheckpoint(job)) => store.clear_checkpoint(*job).await?,
+                None => {}
             }
-            if let Some(batch) = entry.batch.as_ref().filter(|_| delivery.is_held()) {
-                books.feed(batch, &entry.queue).await.map_err(|error| error.to_string())?;
+            self.write = None;
+            if let Some(place) = self.refill.as_ref().filter(|_| delivery.is_held()) {
+                store.feed(place).await?;
             }
         }
-        self.copy(delivery, outbox).await.map_err(|error| error.to_string())
+        self.copy(delivery, outbox).await.map_err(PublishError::into_error)
     }
 
     async fn copy(&self, delivery: &Delivery, outbox: &Outbox) -> Result<(), PublishError> {
@@ -143,7 +145,7 @@ impl Settlement {
             properties: delivery.copy_properties(stamp),
             origin: Origin::Worker,
         };
-        // Boxed, so that a job that is done does not carry this future around.
+        // The send is boxed, so that a job that is done does not pay for its size.
         Box::pin(outbox.send(&message)).await
     }
 

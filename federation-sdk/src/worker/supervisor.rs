@@ -10,17 +10,16 @@
 //! The intake is open only while no pause, hold or stop forbids a new job. It
 //! closes before the ack, so the broker sends nothing that we would not run.
 
-use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use federation_core::{Envelope, JobError, Outcome, QueueName, internal::judge};
-use futures_util::FutureExt;
-use tokio::time::Instant;
+use federation_core::{Envelope, Outcome, QueueName};
+use tokio::{runtime::Handle, time::Instant};
+use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::{
+    admission::{Admission, admit},
+    follow_ups::RunFollowUps,
     gate::{Gate, Patience},
     intake::Intake,
     observer::Observer,
@@ -28,26 +27,35 @@ use super::{
     triage::{Decision, Triage},
 };
 use crate::{
-    Event, JobInfo,
     amqp::Delivery,
-    books::{Books, Claim, Entry},
-    executor::{Executor, Run, Stage, undecodable},
+    event::{Event, JobInfo},
+    handler::{Executor, Run, Services, undecodable},
+    ledger::{JobStore, Lease},
     publisher::Outbox,
+    runtime::Task,
     stamp::Stamp,
 };
-
-/// How long a copy of a batch job waits while another worker has the job.
-const TAKEN_WAIT: Duration = Duration::from_secs(5);
 
 pub(super) struct Supervisor {
     pub queue: QueueName,
     pub executor: Executor,
-    pub stage: Stage,
+    /// The application's runtime, where the handler runs.
+    pub runtime: Handle,
+    pub stopping: CancellationToken,
     pub outbox: Arc<Outbox>,
-    pub books: Arc<dyn Books>,
+    pub store: Option<Arc<dyn JobStore>>,
     pub observer: Observer,
     pub gate: Gate,
     pub triage: Triage,
+}
+
+/// What must outlive a run until its delivery is settled.
+#[derive(Default)]
+struct Remains {
+    /// Renews the job's lease.
+    renewal: Option<Task<()>>,
+    /// A handler that was dropped, but still blocks its thread.
+    lingering: Option<Run>,
 }
 
 impl Supervisor {
@@ -79,7 +87,7 @@ impl Supervisor {
         envelope: Result<Envelope, Outcome>,
     ) {
         let decision = self.triage.decide(&delivery, &mut stamp, self.gate.intake.sessions());
-        let mut lingering = None;
+        let mut remains = Remains::default();
         let mut settlement = match (decision, envelope) {
             (Decision::Known(settlement), _) => *settlement,
             (Decision::Requeue(wait), _) => Settlement::requeue(job, stamp, wait),
@@ -91,82 +99,79 @@ impl Supervisor {
                 Settlement::requeue(job, stamp, Duration::ZERO)
             }
             (decision, Ok(envelope)) => {
-                self.claim_and_run(&delivery, decision, envelope, job, stamp, &mut lingering).await
+                self.admit_and_run(decision, envelope, job, stamp, &mut remains).await
             }
         };
 
-        if lingering.is_some() {
-            self.gate.intake.close().await;
+        if remains.lingering.is_some() {
+            self.gate.close_intake().await;
         }
-        let settling = settlement.carry_out(&delivery, &self.outbox, &*self.books, &self.observer);
+        let settling =
+            settlement.settle(&delivery, &self.outbox, self.store.as_deref(), &self.observer);
         if self.gate.attend(settling, Patience::Settling).await.is_none() {
             let error = "the worker stopped; the broker will deliver it again";
             settlement.report(&self.observer, error.into());
         }
         self.triage.remember(&delivery, settlement);
-        if let Some(mut run) = lingering {
+        drop(remains.renewal);
+        if let Some(mut run) = remains.lingering {
             tracing::warn!("the handler still blocks its thread: taking no job until it returns");
             self.gate.attend(run.ended(), Patience::Settling).await;
         }
     }
 
-    /// Runs or parks the job unless its batch says otherwise. A handler that could not be
-    /// dropped is left in `lingering`.
-    async fn claim_and_run(
+    /// Runs or parks the job, if the ledger admits it.
+    async fn admit_and_run(
         &mut self,
-        delivery: &Delivery,
         decision: Decision,
         envelope: Envelope,
         job: JobInfo,
-        mut stamp: Stamp,
-        lingering: &mut Option<Run>,
+        stamp: Stamp,
+        remains: &mut Remains,
     ) -> Settlement {
-        let mut entry = Entry::of(&envelope, &job, &stamp);
-        let claim = match entry.batch {
-            Some(_) => {
-                self.gate.attend(self.books.claim(&entry, &envelope), Patience::Settling).await
-            }
-            None => Some(Ok(Claim::Unlisted)),
-        };
-        let _lease = match claim {
-            Some(Ok(Claim::Granted { epoch, lease })) => {
-                (stamp.epoch, entry.epoch) = (Some(epoch), Some(epoch));
+        let admitting = admit(self.store.as_deref(), &envelope, &job, &stamp);
+        let lease = match self.gate.attend(admitting, Patience::Settling).await {
+            Some(Admission::Plain) => None,
+            Some(Admission::Claimed(lease, renewal)) => {
+                remains.renewal = Some(renewal);
                 Some(lease)
             }
-            Some(Ok(Claim::Unlisted)) => {
-                entry.batch = None;
-                None
-            }
-            Some(Ok(Claim::Spent)) => {
-                tracing::info!("acking without a run: its batch has it as done, or sent it again");
-                return Settlement::skip(job, entry);
-            }
-            Some(Ok(Claim::Taken)) => return Settlement::requeue(job, stamp, TAKEN_WAIT),
-            Some(Err(error)) => {
-                let outcome =
-                    judge(Err(JobError::unavailable(error)), job.attempt, &<_>::default());
+            Some(Admission::Refused(settlement)) => return *settlement,
+            Some(Admission::Unavailable(outcome)) => {
                 self.gate.note(&outcome);
                 return Settlement::new(job, outcome, stamp, Duration::ZERO);
             }
             None => return Settlement::requeue(job, stamp, Duration::ZERO),
         };
+        let settlement = match decision {
+            Decision::Dead(outcome) => Settlement::new(job, outcome, stamp, Duration::ZERO),
+            _ => self.run_handler(envelope, job, stamp, lease.as_ref(), remains).await,
+        };
+        lease.into_iter().fold(settlement, Settlement::with_lease)
+    }
 
-        if let Decision::Dead(outcome) = decision {
-            return Settlement::new(job, outcome, stamp, Duration::ZERO).entered(entry);
-        }
-
-        let (began, age) = (Instant::now(), envelope.created_at().elapsed().unwrap_or_default());
+    async fn run_handler(
+        &mut self,
+        envelope: Envelope,
+        job: JobInfo,
+        stamp: Stamp,
+        lease: Option<&Lease>,
+        remains: &mut Remains,
+    ) -> Settlement {
+        let (id, began) = (envelope.id(), Instant::now());
+        let age = envelope.created_at().elapsed().unwrap_or_default();
         self.observer.emit(Event::JobStarted { job: job.clone(), age });
-        let receipt = entry.batch.is_none().then(|| delivery.receipt());
-        let mut run = self.executor.start(envelope, &stamp, &self.stage, move |ctx| {
-            // Where nothing must come before the ack, it need not wait for this thread to wake.
-            let is_plain = !ctx.touched_checkpoint.load(Relaxed)
-                && !ctx.is_stopping()
-                && !ctx.worker.is_paused();
-            if let Some(receipt) = receipt.filter(|_| is_plain) {
-                receipt.ack().now_or_never();
-            }
-        });
+        let services = Services {
+            follow_ups: Arc::new(RunFollowUps {
+                queue: self.queue.clone(),
+                batch: lease.map(|lease| lease.place.batch),
+                outbox: self.outbox.clone(),
+                store: self.store.clone(),
+            }),
+            checkpoints: self.store.clone().map(|store| store as _),
+            stopping: self.stopping.clone(),
+        };
+        let mut run = self.executor.start(envelope, &stamp, services, &self.runtime);
         let outcome = match self.gate.attend(run.outcome(), Patience::Grace).await {
             Some(outcome) => outcome,
             None => run.abort().await,
@@ -174,8 +179,17 @@ impl Supervisor {
         #[cfg(feature = "otel")]
         crate::otel::ended(&outcome);
         self.gate.note(&outcome);
-        entry.touched_checkpoint = run.context.touched_checkpoint.load(Relaxed);
-        *lingering = Some(run).filter(Run::lingers);
-        Settlement::new(job, outcome, stamp, began.elapsed()).entered(entry)
+
+        // A batch job's checkpoint is cleared by the statement that records it as done.
+        let is_plain_and_done = lease.is_none() && outcome == Outcome::Done;
+        let mut settlement = Settlement::new(job, outcome, stamp, began.elapsed());
+        if is_plain_and_done && run.used_checkpoint() {
+            settlement = settlement.with_checkpoint_cleared(id);
+        } else if is_plain_and_done && let Some(store) = &self.store {
+            // An earlier run may have left one. This run needed no database, so no outage may hold it up.
+            store.clear_checkpoint_later(id);
+        }
+        remains.lingering = Some(run).filter(Run::lingers);
+        settlement
     }
 }

@@ -60,7 +60,7 @@ impl Triage {
             // A count on a first delivery is another client's. Left on the
             // message, it would later pass for the broker's.
             return match stamp.remaining {
-                None if counted == 0 => Decision::Run,
+                None if counted == 0 => run_or_park(stamp),
                 wait => Decision::Requeue(wait.unwrap_or_default()),
             };
         }
@@ -74,21 +74,27 @@ impl Triage {
             return Decision::Requeue(wait);
         }
         if counted == 0 && self.after_reconnect {
-            return Decision::Run;
+            return run_or_park(stamp);
         }
         stamp.crashes = stamp.crashes.saturating_add(counted.max(1));
-        if stamp.crashes >= MAX_CRASHES {
-            let error = "five workers died or lost their connection while they held this job";
-            Decision::Dead(dead(Reason::Crashed, error))
-        } else if counted == 0 {
+        match run_or_park(stamp) {
             // A classic queue keeps no count, so ours must be stored before the run.
-            Decision::Requeue(Duration::ZERO)
-        } else {
-            Decision::Run
+            Decision::Run if counted == 0 => Decision::Requeue(Duration::ZERO),
+            decision => decision,
         }
     }
 
     pub(super) fn remember(&mut self, delivery: &Delivery, settlement: Settlement) {
         self.last = Some((self.fingerprint(delivery), settlement));
     }
+}
+
+/// Every path to a run comes through here. A first delivery can carry the fifth
+/// crash too, if the job had to wait for a lease or a database before it was parked.
+fn run_or_park(stamp: &Stamp) -> Decision {
+    if stamp.crashes < MAX_CRASHES {
+        return Decision::Run;
+    }
+    let error = "five workers died or lost their connection while they held this job";
+    Decision::Dead(dead(Reason::Crashed, error))
 }

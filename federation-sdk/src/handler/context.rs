@@ -7,87 +7,61 @@ use std::{
 };
 
 use federation_core::{Envelope, Job, JobError, JobId, internal::Backoff};
-use futures_util::future::BoxFuture;
 use serde::{Serialize, de::DeserializeOwned};
 use uuid::Uuid;
 
+use super::{CheckpointKey, Reply, Services, clock::Clock};
 use crate::{
-    PublishOptions, WorkerHandle,
-    clock::Clock,
-    publisher::{Lineage, Outgoing},
+    error::{ErrorKind, Refusal},
+    publisher::{Lineage, Outgoing, PublishOptions},
+    stamp::TraceContext,
 };
 
 const MAX_CHECKPOINT_BYTES: usize = 64 * 1024;
 
-/// A job's id and its payload's digest: a key that comes again with another
-/// payload must not take up the old one's place.
-pub(crate) type CheckpointKey = (JobId, Uuid);
-
-/// What a handler reaches through its context: real servers, or the harness.
-pub(crate) trait Backend: Send + Sync {
-    fn publish<'a>(&'a self, job: &'a Outgoing) -> BoxFuture<'a, Result<(), Setback>>;
-
-    fn keeps_checkpoints(&self) -> bool;
-
-    fn load_checkpoint(&self, key: CheckpointKey)
-    -> BoxFuture<'_, Result<Option<String>, Setback>>;
-
-    fn save_checkpoint(
-        &self,
-        key: CheckpointKey,
-        json: String,
-    ) -> BoxFuture<'_, Result<(), Setback>>;
-}
-
-pub(crate) enum Setback {
-    /// It will pass: wait and try again.
-    Passing(String),
-    /// The run ends with this.
-    Final(JobError),
-}
-
 /// What a handler knows of the job that it runs, and what it can ask for.
-pub struct Context {
-    pub(crate) envelope: Envelope,
-    pub(crate) attempt: u32,
-    pub(crate) max_attempts: u32,
-    pub(crate) trace: Option<crate::stamp::TraceContext>,
-    pub(crate) worker: WorkerHandle,
-    pub(crate) backend: Arc<dyn Backend>,
-    pub(crate) clock: Clock,
-    pub(crate) touched_checkpoint: AtomicBool,
+pub struct Context(pub(super) Arc<RunState>);
+
+pub(super) struct RunState {
+    pub envelope: Envelope,
+    pub attempt: u32,
+    pub max_attempts: u32,
+    pub trace: Option<TraceContext>,
+    pub services: Services,
+    pub clock: Clock,
+    pub used_checkpoint: AtomicBool,
 }
 
 impl Context {
     /// The job's id: the natural key for making its effects idempotent.
     pub fn id(&self) -> JobId {
-        self.envelope.id()
+        self.0.envelope.id()
     }
 
     /// The job's queue, source, parent, batch and time of making.
     pub fn envelope(&self) -> &Envelope {
-        &self.envelope
+        &self.0.envelope
     }
 
     /// Which attempt this is, from 1.
     pub fn attempt(&self) -> u32 {
-        self.attempt
+        self.0.attempt
     }
 
     /// Whether a failure now sends the job to the dead-letter queue.
     pub fn is_last_attempt(&self) -> bool {
-        self.attempt >= self.max_attempts
+        self.0.attempt >= self.0.max_attempts
     }
 
     /// Whether the worker was asked to stop. A long job may then save its place
     /// and return [`JobError::snooze`]; otherwise the worker waits for it.
     pub fn is_stopping(&self) -> bool {
-        self.worker.is_stopping()
+        self.0.services.stopping.is_cancelled()
     }
 
     /// Resolves once [`is_stopping`](Self::is_stopping) is true.
     pub async fn stopping(&self) {
-        self.worker.stopping().await;
+        self.0.services.stopping.cancelled().await;
     }
 
     /// Publishes a follow-up job, confirmed. It names this job as its parent and
@@ -110,12 +84,12 @@ impl Context {
         job: &J,
         options: PublishOptions,
     ) -> impl Future<Output = Result<JobId, JobError>> + Send + use<'a, J> {
-        let lineage = Lineage { parent_id: Some(self.id()), batch: self.envelope.batch() };
+        let lineage = Lineage { parent_id: Some(self.id()), batch: self.0.envelope.batch() };
         let outgoing = Outgoing::within(lineage, J::QUEUE, job, &options);
         async move {
             let mut outgoing = outgoing.map_err(JobError::dead_letter)?;
-            outgoing.stamp.trace = outgoing.stamp.trace.or(self.trace.clone());
-            self.patiently(|| self.backend.publish(&outgoing)).await?;
+            outgoing.stamp.trace = outgoing.stamp.trace.or(self.0.trace.clone());
+            self.retrying(|| self.0.services.follow_ups.publish(&outgoing)).await?;
             Ok(outgoing.id)
         }
     }
@@ -125,8 +99,9 @@ impl Context {
     /// One that no longer decodes as `T` is logged and counts as none, so the
     /// job starts over. In a database outage this waits, as [`publish`](Self::publish) does.
     pub async fn load_checkpoint<T: DeserializeOwned>(&self) -> Result<Option<T>, JobError> {
-        self.touched_checkpoint.store(true, Relaxed);
-        let saved = self.patiently(|| self.backend.load_checkpoint(self.checkpoint_key())).await?;
+        let Some(checkpoints) = &self.0.services.checkpoints else { return Ok(None) };
+        self.0.used_checkpoint.store(true, Relaxed);
+        let saved = self.retrying(|| checkpoints.load(self.checkpoint_key())).await?;
         let decoded = saved.map(|json| serde_json::from_str(&json)).transpose();
         Ok(decoded.unwrap_or_else(|error| {
             tracing::warn!(%error, "the checkpoint does not decode, so the job starts over");
@@ -150,33 +125,41 @@ impl Context {
                     format!("the checkpoint is {} bytes, over the limit of 64 KiB", json.len());
                 return Err(JobError::dead_letter(cause));
             }
-            self.touched_checkpoint.store(true, Relaxed);
-            self.patiently(|| self.backend.save_checkpoint(self.checkpoint_key(), json.clone()))
-                .await
+            let Some(checkpoints) = &self.0.services.checkpoints else { return Ok(()) };
+            self.0.used_checkpoint.store(true, Relaxed);
+            self.retrying(|| checkpoints.save(self.checkpoint_key(), &json)).await
         }
     }
 
     /// True with feature `postgres` and `FEDERATION_DATABASE_URL`. Otherwise a
     /// job that steps aside starts over, and had better finish.
     pub fn keeps_checkpoints(&self) -> bool {
-        self.backend.keeps_checkpoints()
+        self.0.services.checkpoints.is_some()
     }
 
     fn checkpoint_key(&self) -> CheckpointKey {
-        (self.id(), Uuid::new_v5(&Uuid::NAMESPACE_OID, self.envelope.payload_json().as_bytes()))
+        let payload = self.0.envelope.payload_json().as_bytes();
+        CheckpointKey {
+            job: self.id(),
+            payload_digest: Uuid::new_v5(&Uuid::NAMESPACE_OID, payload),
+        }
     }
 
-    async fn patiently<'a, T>(
-        &self,
-        request: impl Fn() -> BoxFuture<'a, Result<T, Setback>>,
-    ) -> Result<T, JobError> {
-        let _pause = self.clock.pause();
+    /// Repeats a request through an outage, with the job's timeout standing still.
+    async fn retrying<'a, T>(&self, request: impl Fn() -> Reply<'a, T>) -> Result<T, JobError> {
+        let _pause = self.0.clock.pause();
         let mut failures = 0u32;
         loop {
             let cause = match request().await {
                 Ok(value) => return Ok(value),
-                Err(Setback::Final(error)) => return Err(error),
-                Err(Setback::Passing(cause)) => cause,
+                // A missing queue needs an operator, so the worker holds.
+                Err(error) if error.kind() == ErrorKind::Topology => {
+                    return Err(JobError::unavailable(error));
+                }
+                Err(error) if error.refusal() == Some(Refusal::Permanent) => {
+                    return Err(JobError::dead_letter(error));
+                }
+                Err(error) => error.to_string(),
             };
             failures = failures.saturating_add(1);
             let wait = Backoff::RECOVERY.after(failures);
@@ -191,6 +174,6 @@ impl Context {
 impl fmt::Debug for Context {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut context = f.debug_struct("Context");
-        context.field("id", &self.id()).field("attempt", &self.attempt).finish_non_exhaustive()
+        context.field("id", &self.id()).field("attempt", &self.0.attempt).finish_non_exhaustive()
     }
 }

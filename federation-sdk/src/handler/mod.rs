@@ -1,6 +1,17 @@
-use federation_core::{Job, JobResult, RetryPolicy};
+//! What an author writes against: [`Handler`] and [`Context`]. The executor here
+//! turns a job's bytes into an outcome, for the worker and the test harness alike.
+//!
+//! It reaches servers only through [`Services`]. It may use `publish` to encode a follow-up.
 
-use crate::Context;
+mod clock;
+mod context;
+mod executor;
+mod services;
+
+pub use context::Context;
+pub(crate) use executor::{Executor, Run, undecodable};
+use federation_core::{Job, JobResult, RetryPolicy};
+pub(crate) use services::{CheckpointKey, Checkpoints, FollowUps, Reply, Services};
 
 /// Does the work of one queue.
 ///

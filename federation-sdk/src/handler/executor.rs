@@ -1,34 +1,32 @@
 //! Running a job: from its bytes to its outcome. It knows nothing of the
 //! broker, so the worker and the test harness share it.
 
-use std::{any::Any, sync::Arc, time::Duration};
+use std::{
+    any::Any,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use federation_core::{
     DecodeError, Envelope, JobResult, Outcome, Reason, RetryPolicy,
     internal::{dead, judge},
 };
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::future::BoxFuture;
 use tokio::{runtime::Handle, task::JoinHandle, time::timeout};
 use tracing::Instrument;
 
-use crate::{Context, Handler, WorkerHandle, clock::Clock, context::Backend, stamp::Stamp};
+use super::{Context, Handler, Services, clock::Clock, context::RunState};
+use crate::stamp::Stamp;
 
 /// How long a dropped handler gets to reach an `.await`.
 const UNWIND: Duration = Duration::from_secs(2);
 
 type Returned = Result<JobResult, DecodeError>;
-type Call = dyn Fn(Arc<Context>) -> BoxFuture<'static, Returned> + Send + Sync;
+type Call = dyn Fn(Context) -> BoxFuture<'static, Returned> + Send + Sync;
 
 pub(crate) struct Executor {
     call: Box<Call>,
     policy: RetryPolicy,
-}
-
-/// Where a run takes place.
-pub(crate) struct Stage {
-    pub runtime: Handle,
-    pub worker: WorkerHandle,
-    pub backend: Arc<dyn Backend>,
 }
 
 pub(crate) fn undecodable(error: &DecodeError) -> Outcome {
@@ -39,7 +37,7 @@ impl Executor {
     pub(crate) fn new<H: Handler>(handler: H) -> Self {
         let policy = handler.policy();
         let handler = Arc::new(handler);
-        let call = move |ctx: Arc<Context>| -> BoxFuture<'static, Returned> {
+        let call = move |ctx: Context| -> BoxFuture<'static, Returned> {
             let handler = handler.clone();
             // Decoding is inside the task, because a `Deserialize` can panic too.
             Box::pin(async move {
@@ -50,32 +48,25 @@ impl Executor {
         Self { call: Box::new(call), policy }
     }
 
-    /// `on_success` runs on the handler's thread, as soon as that has returned `Ok`.
+    /// Spawns the handler on `runtime`, which is the application's.
     pub(crate) fn start(
         &self,
         envelope: Envelope,
         stamp: &Stamp,
-        stage: &Stage,
-        on_success: impl FnOnce(&Context) + Send + 'static,
+        services: Services,
+        runtime: &Handle,
     ) -> Run {
-        let context = Arc::new(Context {
+        let state = Arc::new(RunState {
             envelope,
             attempt: stamp.attempt,
             max_attempts: self.policy.max_attempts(),
             trace: stamp.trace.clone(),
-            worker: stage.worker.clone(),
-            backend: stage.backend.clone(),
+            services,
             clock: Clock::start(),
-            touched_checkpoint: false.into(),
+            used_checkpoint: false.into(),
         });
-        let ctx = context.clone();
-        let handling = (self.call)(context.clone()).inspect(move |returned| {
-            if matches!(returned, Ok(Ok(()))) {
-                on_success(&ctx);
-            }
-        });
-        let task = stage.runtime.spawn(handling.in_current_span());
-        Run { task: Some(task), context, policy: self.policy.clone() }
+        let task = runtime.spawn((self.call)(Context(state.clone())).in_current_span());
+        Run { task: Some(task), state, policy: self.policy.clone() }
     }
 }
 
@@ -83,7 +74,7 @@ impl Executor {
 pub(crate) struct Run {
     /// `None` once it has ended.
     task: Option<JoinHandle<Returned>>,
-    pub context: Arc<Context>,
+    state: Arc<RunState>,
     policy: RetryPolicy,
 }
 
@@ -91,7 +82,7 @@ impl Run {
     /// Waits for the handler or its timeout.
     pub(crate) async fn outcome(&mut self) -> Outcome {
         let limit = self.policy.timeout();
-        while let Some(left) = limit.checked_sub(self.context.clock.elapsed()) {
+        while let Some(left) = limit.checked_sub(self.state.clock.elapsed()) {
             if let Some(outcome) = self.join(left.max(Duration::from_millis(10))).await {
                 return outcome;
             }
@@ -108,6 +99,11 @@ impl Run {
         self.join(UNWIND).await.unwrap_or(Outcome::HandedBack)
     }
 
+    /// Whether the handler has loaded or saved a checkpoint.
+    pub(crate) fn used_checkpoint(&self) -> bool {
+        self.state.used_checkpoint.load(Relaxed)
+    }
+
     /// True if the handler was dropped but still blocks its thread.
     pub(crate) fn lingers(&self) -> bool {
         self.task.is_some()
@@ -118,8 +114,8 @@ impl Run {
         self.join(Duration::MAX).await;
     }
 
-    async fn join(&mut self, patience: Duration) -> Option<Outcome> {
-        let joined = timeout(patience, self.task.as_mut()?).await.ok()?;
+    async fn join(&mut self, wait: Duration) -> Option<Outcome> {
+        let joined = timeout(wait, self.task.as_mut()?).await.ok()?;
         self.task = None;
         Some(match joined.map_err(|error| error.try_into_panic()) {
             Ok(Ok(result)) => self.judge(result),
@@ -130,7 +126,7 @@ impl Run {
     }
 
     fn judge(&self, result: JobResult) -> Outcome {
-        judge(result, self.context.attempt, &self.policy)
+        judge(result, self.state.attempt, &self.policy)
     }
 }
 

@@ -1,0 +1,36 @@
+//! One spelling for each payload, so that equal payloads compare equal.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, from_str, value::RawValue};
+
+/// Deeper levels are compared as they are written.
+const MAX_DEPTH: usize = 32;
+
+/// The JSON with its keys sorted, because a map or a spreadsheet may give them in
+/// any order. Null members are left out, so that a payload type can gain an
+/// optional field. Numbers keep their digits.
+pub(super) fn canonical(json: &str) -> String {
+    at_depth(json, 0)
+}
+
+pub(super) fn same_payload(one: &str, other: &str) -> bool {
+    one == other || canonical(one) == canonical(other)
+}
+
+fn at_depth(json: &str, depth: usize) -> String {
+    let inner = |json: &RawValue| at_depth(json.get(), depth + 1);
+    if depth > MAX_DEPTH {
+        json.to_owned()
+    } else if let Ok(object) = from_str::<BTreeMap<String, &RawValue>>(json) {
+        let members = object
+            .into_iter()
+            .filter(|(_, value)| value.get() != "null")
+            .map(|(key, value)| format!("{}:{}", Value::from(key), inner(value)));
+        format!("{{{}}}", members.collect::<Vec<_>>().join(","))
+    } else if let Ok(array) = from_str::<Vec<&RawValue>>(json) {
+        format!("[{}]", array.into_iter().map(inner).collect::<Vec<_>>().join(","))
+    } else {
+        from_str::<String>(json).map_or(json.to_owned(), |text| Value::from(text).to_string())
+    }
+}

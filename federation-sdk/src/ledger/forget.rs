@@ -1,0 +1,68 @@
+//! Deletes a batch from the ledger.
+
+use sqlx::query;
+use uuid::Uuid;
+
+use super::BatchId;
+use crate::{
+    error::{Error, ErrorKind},
+    postgres::{Database, Statements},
+};
+
+/// What to do with a batch that has pending jobs.
+pub(super) enum Pending {
+    Refuse,
+    Discard,
+}
+
+/// Deletes the next jobs in id order. A step is small, so that it ends within its
+/// deadline however large the batch is.
+const DELETE_STEP: &str = "
+    WITH next AS (
+        SELECT ARRAY(SELECT id FROM federation.jobs WHERE batch = $1 AND id >= $2 ORDER BY id LIMIT 10000) AS ids
+    ), step AS (
+        SELECT ids[cardinality(ids)] AS last FROM next
+    ), gone AS (
+        DELETE FROM federation.jobs WHERE batch = $1 AND id BETWEEN $2 AND (SELECT last FROM step)
+        RETURNING id, state
+    ), checkpoints AS (
+        DELETE FROM federation.checkpoints WHERE id IN (SELECT id FROM gone WHERE state = 'held')
+    ), bodies AS (
+        DELETE FROM federation.job_bodies WHERE batch = $1 AND id BETWEEN $2 AND (SELECT last FROM step)
+    ), events AS (
+        DELETE FROM federation.events WHERE batch = $1 AND id BETWEEN $2 AND (SELECT last FROM step)
+    )
+    SELECT last, (SELECT count(*) FROM gone WHERE state IN ('held', 'queued')) FROM step";
+
+pub(super) async fn forget(
+    database: &Database,
+    batch: BatchId,
+    name: &str,
+    pending: Pending,
+) -> Result<(), Error> {
+    let check = |count: i64| match (count, &pending) {
+        (0, _) | (_, Pending::Discard) => Ok(()),
+        (_, Pending::Refuse) => {
+            let text = format!("batch {name:?} has {count} jobs pending, which would be lost");
+            Err(Error::new(ErrorKind::Busy, text))
+        }
+    };
+    let transaction = database.begin().await?;
+    // From here on nothing can be added to the batch.
+    transaction
+        .execute(query("DELETE FROM federation.batches WHERE id = $1").bind(batch.0))
+        .await?;
+    let count = query(
+        "SELECT count(*) FROM federation.jobs WHERE batch = $1 AND (state = 'held' OR state = 'queued')",
+    );
+    check(transaction.one(count.bind(batch.0)).await.map(|(count,)| count)?)?;
+    let mut from = Uuid::nil();
+    while let (Some(last), count) =
+        transaction.one(query(DELETE_STEP).bind(batch.0).bind(from)).await?
+    {
+        // A replay may have made a dead job pending since the count.
+        check(count)?;
+        from = last;
+    }
+    transaction.commit().await
+}

@@ -1,0 +1,126 @@
+//! The [`JobStore`] in Postgres. Each operation's SQL is in a file of its own.
+
+use std::{
+    collections::HashSet,
+    sync::{Arc, Mutex},
+};
+
+use federation_core::{JobId, Outcome, QueueName};
+use futures_util::FutureExt;
+use secrecy::SecretString;
+use tokio::{sync::Semaphore, time::Instant};
+
+use super::{
+    BatchId, BatchQueue, Claim, JobStore, Lease, Sending, checkpoints, claim,
+    feed::{Refill, feed},
+    insert::NewJobs,
+    record,
+};
+use crate::{
+    error::Error,
+    handler::{CheckpointKey, Checkpoints, Reply},
+    postgres::Database,
+    publisher::{Outbox, Outgoing},
+    runtime::{self, lock},
+    stamp::Stamp,
+};
+
+const MAX_WARNINGS: usize = 100;
+
+pub(super) struct PostgresStore {
+    database: Database,
+    outbox: Arc<Outbox>,
+    /// Allows one background deletion at a time.
+    clearing: Arc<Semaphore>,
+    /// The unknown batches that the log has named.
+    unknown: Mutex<HashSet<String>>,
+}
+
+impl PostgresStore {
+    pub(super) fn new(url: &SecretString, outbox: Arc<Outbox>) -> Result<Self, Error> {
+        let (database, clearing) = (Database::new(url)?, Semaphore::new(1).into());
+        Ok(Self { database, outbox, clearing, unknown: <_>::default() })
+    }
+
+    /// A message with an epoch was sent by a ledger, so this one should know it.
+    fn warn_if_sent_by_a_ledger(&self, sending: &Sending) {
+        let mut unknown = lock(&self.unknown);
+        if sending.epoch > Some(Sending::NO_EPOCH)
+            && unknown.len() < MAX_WARNINGS
+            && unknown.insert(sending.batch.clone())
+        {
+            tracing::warn!(
+                batch = sending.batch,
+                database = self.database.address(),
+                "this worker's database does not have the job's batch, so the job runs unrecorded: \
+                 the batch was forgotten, or FEDERATION_DATABASE_URL names the wrong database"
+            );
+        }
+    }
+}
+
+impl JobStore for PostgresStore {
+    fn claim<'a>(
+        &'a self,
+        sending: &'a Sending,
+        queue: &'a QueueName,
+        stamp: &'a Stamp,
+    ) -> Reply<'a, Claim> {
+        Box::pin(async move {
+            let claim = claim::claim(&self.database, sending, queue, stamp).await?;
+            if matches!(claim, Claim::Outside) {
+                self.warn_if_sent_by_a_ledger(sending);
+            }
+            Ok(claim)
+        })
+    }
+
+    fn record<'a>(&'a self, lease: &'a Lease, outcome: &'a Outcome) -> Reply<'a, ()> {
+        record::outcome(&self.database, lease, outcome).boxed()
+    }
+
+    fn add<'a>(&'a self, batch: BatchId, job: &'a Outgoing) -> Reply<'a, bool> {
+        Box::pin(async move {
+            Ok(NewJobs::of(job.clone()).insert(&self.database, batch).await?.is_some())
+        })
+    }
+
+    fn feed<'a>(&'a self, place: &'a BatchQueue) -> Reply<'a, ()> {
+        // Under a broker alarm a publish waits. Acks must not wait with it, since they end the alarm.
+        let refill = if self.outbox.is_blocked() { Refill::WhenEmpty } else { Refill::AtAQuarter };
+        // A handler that blocks its thread must not stall the feed's transaction.
+        let (database, outbox, place) = (self.database.clone(), self.outbox.clone(), place.clone());
+        runtime::Task::spawn(async move { feed(&database, &outbox, &place, refill).await })
+            .join()
+            .boxed()
+    }
+
+    fn replayed(&self, sendings: Vec<Sending>, began: Instant) -> Reply<'_, ()> {
+        record::replayed(&self.database, sendings, began).boxed()
+    }
+
+    fn clear_checkpoint(&self, job: JobId) -> Reply<'_, ()> {
+        checkpoints::clear(&self.database, job).boxed()
+    }
+
+    fn clear_checkpoint_later(&self, job: JobId) {
+        if let Ok(permit) = self.clearing.clone().try_acquire_owned() {
+            let database = self.database.clone();
+            runtime::handle().spawn(async move {
+                // A checkpoint that stays behind only takes up room.
+                let _ = checkpoints::clear(&database, job).await;
+                drop(permit);
+            });
+        }
+    }
+}
+
+impl Checkpoints for PostgresStore {
+    fn load(&self, key: CheckpointKey) -> Reply<'_, Option<String>> {
+        checkpoints::load(&self.database, key).boxed()
+    }
+
+    fn save<'a>(&'a self, key: CheckpointKey, json: &'a str) -> Reply<'a, ()> {
+        checkpoints::save(&self.database, key, json).boxed()
+    }
+}

@@ -1,0 +1,16 @@
+//! Connections to Postgres: the pool, the deadline of every statement, and the
+//! schema's migrations. It knows nothing of what the tables mean.
+//!
+//! It may use `config` and the crate's foundations.
+
+mod connection;
+mod error;
+mod migrate;
+mod options;
+mod pool;
+mod statements;
+mod transaction;
+
+pub(crate) use pool::Database;
+pub(crate) use statements::{Query, Statements, ascii_only};
+pub(crate) use transaction::Transaction;

@@ -1,0 +1,162 @@
+//! A small pool. A connection returns to it only after a request that succeeded.
+//! sqlx's own pool keeps a silent connection, and hides why it cannot connect.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use secrecy::SecretString;
+use sqlx::postgres::{PgConnectOptions, PgRow};
+use tokio::{
+    sync::{OnceCell, OwnedSemaphorePermit, Semaphore},
+    time::{Instant, timeout},
+};
+
+use super::{
+    Query, Statements, Transaction,
+    connection::{Connection, SessionMode},
+    migrate::migrate,
+    options,
+};
+use crate::{
+    config::Config,
+    error::{Error, ErrorKind},
+    runtime::{Task, lock},
+};
+
+const MAX_CONNECTIONS: usize = 2;
+const CHECKOUT_TIMEOUT: Duration = Duration::from_secs(25);
+/// A connection that was idle for longer is tested before it is used.
+const TRUSTED_IDLE: Duration = Duration::from_secs(1);
+
+/// The ledger's database. Clones share its connections.
+#[derive(Clone)]
+pub(crate) struct Database(Arc<Pool>);
+
+struct Pool {
+    options: PgConnectOptions,
+    permits: Arc<Semaphore>,
+    /// Each with the time of its last use, the latest last.
+    idle: Mutex<Vec<(Connection, Instant)>>,
+    mode: Mutex<Option<SessionMode>>,
+    migrated: OnceCell<()>,
+}
+
+/// A connection in use. Dropping it closes the connection, which rolls back
+/// whatever it had begun.
+pub(super) struct Checkout {
+    pub connection: Connection,
+    pool: Arc<Pool>,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Checkout {
+    pub(super) fn release(self) {
+        lock(&self.pool.idle).push((self.connection, Instant::now()));
+    }
+}
+
+impl Database {
+    /// Connects on first use.
+    pub(crate) fn new(url: &SecretString) -> Result<Self, Error> {
+        Ok(Self(Arc::new(Pool {
+            options: options::parse(url)?,
+            permits: Semaphore::new(MAX_CONNECTIONS).into(),
+            idle: <_>::default(),
+            mode: <_>::default(),
+            migrated: <_>::default(),
+        })))
+    }
+
+    /// For an operation that cannot do without a database.
+    pub(crate) fn required(config: &Config) -> Result<Self, Error> {
+        Self::new(config.database_url.as_ref().ok_or_else(|| {
+            Error::config(
+                "FEDERATION_DATABASE_URL is not set: set it, or run `fedctl dev up --postgres`",
+            )
+        })?)
+    }
+
+    /// Host, port and database, for messages.
+    pub(crate) fn address(&self) -> String {
+        options::address(&self.0.options)
+    }
+
+    pub(crate) async fn begin(&self) -> Result<Transaction, Error> {
+        self.begin_with("BEGIN").await
+    }
+
+    /// Begins a transaction whose statements all see the same instant.
+    pub(crate) async fn snapshot(&self) -> Result<Transaction, Error> {
+        self.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await
+    }
+
+    async fn begin_with(&self, statement: &'static str) -> Result<Transaction, Error> {
+        let pool = self.0.clone();
+        Task::spawn(async move { Transaction::begin(pool.migrated().await?, statement).await })
+            .join()
+            .await
+    }
+}
+
+impl Statements for Database {
+    /// Runs on the SDK's thread, so that a handler that blocks holds no connection.
+    async fn rows(&self, query: Query) -> Result<Vec<PgRow>, Error> {
+        let pool = self.0.clone();
+        let request = async move {
+            let mut checkout = pool.migrated().await?;
+            let connection = &mut checkout.connection;
+            let rows = match connection.mode {
+                SessionMode::Direct => connection.run(query).await?,
+                SessionMode::Pooled => {
+                    connection.begin("BEGIN").await?;
+                    let rows = connection.run(query).await?;
+                    connection.run_script("COMMIT").await.map(|()| rows)?
+                }
+            };
+            checkout.release();
+            Ok(rows)
+        };
+        Task::spawn(request).join().await
+    }
+}
+
+impl Pool {
+    /// A connection to a database whose schema is up to date.
+    async fn migrated(self: &Arc<Self>) -> Result<Checkout, Error> {
+        let migrating =
+            async || migrate(Transaction::begin(self.checkout().await?, "BEGIN").await?).await;
+        self.migrated.get_or_try_init(migrating).await?;
+        self.checkout().await
+    }
+
+    async fn checkout(self: &Arc<Self>) -> Result<Checkout, Error> {
+        let permit = timeout(CHECKOUT_TIMEOUT, self.permits.clone().acquire_owned()).await;
+        let Ok(Ok(_permit)) = permit else {
+            let text = format!(
+                "this process's {MAX_CONNECTIONS} connections to Postgres stayed busy for {CHECKOUT_TIMEOUT:?}"
+            );
+            return Err(Error::new(ErrorKind::Database, text));
+        };
+        let connection = match self.idle_connection().await {
+            Some(connection) => connection,
+            None => {
+                let known = *lock(&self.mode);
+                Connection::open(&self.options, known).await?
+            }
+        };
+        *lock(&self.mode) = Some(connection.mode);
+        Ok(Checkout { connection, pool: self.clone(), _permit })
+    }
+
+    async fn idle_connection(&self) -> Option<Connection> {
+        let (mut connection, used) = lock(&self.idle).pop()?;
+        if used.elapsed() < TRUSTED_IDLE || connection.is_alive().await {
+            return Some(connection);
+        }
+        // The others are older, so whatever broke this one has broken them too.
+        lock(&self.idle).clear();
+        None
+    }
+}

@@ -1,0 +1,70 @@
+//! Asks the ledger whether a delivery may run, and turns a no into a settlement.
+
+use std::time::Duration;
+
+use federation_core::{Envelope, JobError, Outcome, internal::judge};
+
+use super::settlement::Settlement;
+use crate::{
+    event::JobInfo,
+    ledger::{Claim, JobStore, Lease, Sending},
+    runtime::Task,
+    stamp::Stamp,
+};
+
+/// How long a message waits while another run holds its job's lease.
+const LEASED_WAIT: Duration = Duration::from_secs(5);
+
+pub(super) enum Admission {
+    /// A job outside any batch.
+    Plain,
+    /// The lease is renewed until the task is dropped.
+    Claimed(Lease, Task<()>),
+    /// The delivery is settled without a run.
+    Refused(Box<Settlement>),
+    /// The database is down, which is an outage like any other.
+    Unavailable(Outcome),
+}
+
+pub(super) async fn admit(
+    store: Option<&dyn JobStore>,
+    envelope: &Envelope,
+    job: &JobInfo,
+    stamp: &Stamp,
+) -> Admission {
+    let Some(sending) = Sending::of(envelope, stamp) else { return Admission::Plain };
+    let Some(store) = store else {
+        warn_of_no_database(envelope);
+        return Admission::Plain;
+    };
+    match store.claim(&sending, &job.queue, stamp).await {
+        Ok(Claim::Granted(lease, renewal)) => Admission::Claimed(lease, renewal),
+        Ok(Claim::Outside) => Admission::Plain,
+        Ok(Claim::Leased) => {
+            Admission::Refused(Settlement::requeue(job.clone(), stamp.clone(), LEASED_WAIT).into())
+        }
+        Ok(Claim::Superseded(place)) => {
+            tracing::info!("acking without a run: its batch has it as done, or sends it again");
+            Admission::Refused(Settlement::discard(job.clone(), place).into())
+        }
+        Err(error) => Admission::Unavailable(judge(
+            Err(JobError::unavailable(error)),
+            job.attempt,
+            &<_>::default(),
+        )),
+    }
+}
+
+fn warn_of_no_database(envelope: &Envelope) {
+    static WARNED: std::sync::Once = std::sync::Once::new();
+    WARNED.call_once(|| {
+        let remedy = match cfg!(feature = "postgres") {
+            true => "set FEDERATION_DATABASE_URL",
+            false => "build it with the SDK's feature `postgres`, and set FEDERATION_DATABASE_URL",
+        };
+        tracing::warn!(
+            batch = envelope.batch(),
+            "this worker has no database, so the batch will not learn of its jobs or send more: {remedy}"
+        );
+    });
+}

@@ -1,0 +1,52 @@
+//! Sends the jobs that a handler publishes.
+
+use std::sync::Arc;
+
+use federation_core::QueueName;
+use futures_util::FutureExt;
+
+use crate::{
+    error::Error,
+    handler::{FollowUps, Reply},
+    ledger::{BatchId, BatchQueue, JobStore, Sending},
+    publisher::{Outbox, Outgoing, PublishError},
+};
+
+/// The follow-ups of one run.
+pub(super) struct RunFollowUps {
+    /// The queue that the running job came from.
+    pub queue: QueueName,
+    /// The batch whose row the run has claimed.
+    pub batch: Option<BatchId>,
+    pub outbox: Arc<Outbox>,
+    pub store: Option<Arc<dyn JobStore>>,
+}
+
+impl RunFollowUps {
+    async fn send(&self, job: &Outgoing) -> Result<(), Error> {
+        if let (Some(store), Some(batch)) = (&self.store, self.batch) {
+            // A row for a queue that does not exist would stay pending for good.
+            self.outbox.expect_queue(&job.queue).await?;
+            if store.add(batch, job).await? {
+                return store.feed(&BatchQueue { batch, queue: job.queue.clone() }).await;
+            }
+        }
+        let mut job = job.clone();
+        if job.batch.is_some() && self.store.is_some() {
+            // The parent is in no batch, so its follow-up must not join a new batch of that name.
+            job.stamp.epoch = Some(Sending::NO_EPOCH);
+        }
+        let sent = match job.queue == self.queue {
+            // This worker drains that queue, so waiting for room there would never end.
+            true => self.outbox.send_or_defer(job.message()).await,
+            false => self.outbox.send(&job.message()).await,
+        };
+        sent.map_err(PublishError::into_error)
+    }
+}
+
+impl FollowUps for RunFollowUps {
+    fn publish<'a>(&'a self, job: &'a Outgoing) -> Reply<'a, ()> {
+        self.send(job).boxed()
+    }
+}
