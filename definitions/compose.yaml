@@ -4,7 +4,9 @@ name: federation
 
 services:
   rabbitmq:
-    image: rabbitmq:4.2-management
+    # The tests run on 3.10 and 4.2, and 4.3 has only been read about. Data that is
+    # older than 4.2 must first be started on 4.2: see docs/upgrading.md.
+    image: rabbitmq:4.3-management
     # The data folder is named after the host, so the name must not change.
     hostname: rabbitmq
     restart: unless-stopped
@@ -16,6 +18,7 @@ services:
     ports:
       - 127.0.0.1:5672:5672
       - 127.0.0.1:15672:15672
+      - 127.0.0.1:15692:15692
     volumes:
       - data:/var/lib/rabbitmq
       - ./rabbitmq.conf:/etc/rabbitmq/rabbitmq.conf:ro

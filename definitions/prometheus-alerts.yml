@@ -1,4 +1,6 @@
 # Alerts on what workers serve at /metrics. Give the scrape job the name `federation`.
+# The DLQ alerts need RabbitMQ's Prometheus plugin too. Scrape every node's port 15692
+# at /metrics/detailed?family=queue_coarse_metrics.
 groups:
   - name: federation
     rules:
@@ -7,6 +9,21 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Jobs of {{ $labels.queue }} are dead as {{ $labels.reason }}. See `fedctl dlq groups`."
+      # No worker sees a job that expires or reaches the delivery limit. The broker's own
+      # dead-letter counters cannot serve, because they also count every retry that comes due.
+      - alert: FederationDlqGrowing
+        expr: >
+          max by (vhost, queue) (rabbitmq_detailed_queue_messages{queue=~"[^.]+[.]dlq"})
+          > min by (vhost, queue) (min_over_time(rabbitmq_detailed_queue_messages[15m]))
+        labels: {severity: warning}
+        annotations:
+          summary: "A worker or the broker has put jobs in {{ $labels.queue }}. See `fedctl dlq groups`."
+      - alert: FederationDlqsNotScraped
+        expr: absent(rabbitmq_detailed_queue_messages{queue=~"[^.]+[.]dlq"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "No DLQ's depth is scraped, so jobs that the broker dead-letters raise no alert."
       - alert: FederationWorkerDisconnected
         expr: federation_connection_state{state="reconnecting"} > 0
         for: 5m

@@ -11,8 +11,24 @@ tests:
       - {series: 'federation_jobs_total{queue="q",outcome="unavailable"}', values: 0x30 0+1x30}
       - {series: 'federation_jobs_total{queue="r",outcome="retry"}', values: 0x30 0+1x30}
       - {series: 'up{job="federation"}', values: 1x30 0x30}
+      - {series: 'rabbitmq_detailed_queue_messages{vhost="v",queue="q.dlq"}', values: 0x30 1x5}
     promql_expr_test:
       - {expr: 'count(ALERTS)', eval_time: 29m, exp_samples: []}
       - expr: 'count(count_over_time(ALERTS{alertstate="firing"}[1h]))'
         eval_time: 60m
-        exp_samples: [{labels: '{}', value: 7}]
+        exp_samples: [{labels: '{}', value: 9}]
+
+  - name: a job that the broker dead-letters fires an alert with no worker involved
+    interval: 1m
+    input_series:
+      - {series: 'rabbitmq_detailed_queue_messages{vhost="v",queue="q.dlq",instance="a"}', values: 5x20 stale}
+      # The queue's leader moves to another node, and then a job expires.
+      - {series: 'rabbitmq_detailed_queue_messages{vhost="v",queue="q.dlq",instance="b"}', values: _x21 5x9 6x30}
+      - {series: 'rabbitmq_detailed_queue_messages{vhost="v",queue="replayed.dlq"}', values: 100-1x60}
+      - {series: 'rabbitmq_detailed_queue_messages{vhost="v",queue="q.wait.5s"}', values: 0+1x60}
+    promql_expr_test:
+      - {expr: 'count(count_over_time(ALERTS[30m]))', eval_time: 30m, exp_samples: []}
+      - expr: 'count by (alertname, alertstate, queue) (ALERTS)'
+        eval_time: 32m
+        exp_samples: [{labels: '{alertname="FederationDlqGrowing",alertstate="firing",queue="q.dlq"}', value: 1}]
+      - {expr: 'count(ALERTS)', eval_time: 50m, exp_samples: []}
