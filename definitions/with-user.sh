@@ -4,7 +4,9 @@
 set -euo pipefail
 
 # RabbitMQ's format: base64 of the salt and of SHA-256 over salt and password.
-salt=$(openssl rand -hex 2)
+# The salt is fixed so that the file is the same at every boot and on every node.
+# A file that changed would make the broker import all its definitions again.
+salt=fed1
 hash=$({
     printf %s "$salt"
     printf %s "$salt${RABBITMQ_PASSWORD:?}" | openssl dgst -sha256 -binary

@@ -4,14 +4,16 @@ mod commands;
 mod definitions;
 mod input;
 mod inspect;
+mod interrupt;
 mod management;
 mod output;
 mod ranges;
 mod selection;
 
-use std::{io, process::ExitCode};
+use std::process::ExitCode;
 
 use clap::Parser;
+use federation_sdk::{Error, ErrorKind, internal::Variables};
 
 /// Operates Federation work queues on RabbitMQ.
 ///
@@ -36,13 +38,18 @@ async fn main() -> ExitCode {
     let Cli { json, command } = Cli::parse();
     let form = if json { output::Form::Json } else { output::Form::Text };
     command.run(form).await.unwrap_or_else(|error| {
-        // The reader of our output has seen enough, as `head` does.
-        if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) {
-            return ExitCode::SUCCESS;
-        }
         output::tell(format!("error: {error:#}"));
+        if let Some(hint) = database_hint(&error) {
+            output::tell(hint);
+        }
         ExitCode::FAILURE
     })
+}
+
+/// Why `.env` may be behind an error from Postgres.
+fn database_hint(error: &anyhow::Error) -> Option<String> {
+    error.downcast_ref().filter(|error: &&Error| error.kind() == ErrorKind::Database)?;
+    Variables::load().ok()?.hint("FEDERATION_DATABASE_URL")
 }
 
 #[cfg(test)]

@@ -1,21 +1,35 @@
 //! RabbitMQ's management API, for one vhost.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow, bail};
 use federation_sdk::{
     Config,
-    internal::{Endpoint, Variables, bounded, endpoints},
+    internal::{Endpoint, Variables, bounded, endpoints, tls_files},
 };
-use reqwest::{Certificate, Client, Method, StatusCode};
+use reqwest::{Certificate, Client, Identity, Method, RequestBuilder, StatusCode};
 use secrecy::ExposeSecret;
 use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
 use url::Url;
+
+const URL_VARIABLE: &str = "AMQP_MANAGEMENT_URL";
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Management {
     client: Client,
     /// One for each node. reqwest sends a URL's login as basic authentication.
     urls: Vec<Url>,
+    /// The node that answered last, so that a silent one delays only one request.
+    preferred: AtomicUsize,
+    /// For each node, to the last byte of its answer.
+    timeout: Duration,
+    /// Why `.env` may have given a wrong password.
+    login_hints: Vec<String>,
     pub vhost: String,
 }
 
@@ -24,39 +38,43 @@ impl Management {
         let variables = Variables::load()?;
         let nodes = endpoints(config);
         let first = nodes.first().context("AMQP_URL names no node")?;
-        let urls = match variables.get("AMQP_MANAGEMENT_URL") {
+        let urls = match variables.get(URL_VARIABLE) {
             Some(url) => vec![with_login(&url, first)?],
             None => nodes.iter().map(default_url).collect::<Result<_>>()?,
         };
         federation_sdk::internal::choose_tls_provider();
-        let mut client = Client::builder()
-            .no_proxy()
-            .connect_timeout(Duration::from_secs(3))
-            .timeout(Duration::from_secs(30));
+        let mut client = Client::builder().no_proxy().connect_timeout(CONNECT_TIMEOUT);
         if urls.iter().all(|url| url.scheme() == "http") {
             client = client.tls_certs_only([]);
-        } else if let Some(path) = variables.get("AMQP_CA_FILE") {
-            let bundle = std::fs::read(path).context("cannot read AMQP_CA_FILE")?;
-            client = client.tls_certs_merge(Certificate::from_pem_bundle(&bundle)?);
+        } else {
+            if let Some(bundle) = tls_files(config).read_authorities()? {
+                client = client.tls_certs_merge(Certificate::from_pem_bundle(bundle.as_bytes())?);
+            }
+            if let Some(pem) = tls_files(config).read_identity()? {
+                let identity = Identity::from_pem(pem.as_bytes());
+                client = client.identity(identity.context("cannot use AMQP_CERT_FILE")?);
+            }
         }
-        Ok(Self { client: client.build()?, urls, vhost: first.vhost.clone() })
+        let mut login_hints = variables.login_hints("AMQP_URL");
+        login_hints.extend(variables.hint(URL_VARIABLE));
+        Ok(Self {
+            client: client.build().context("cannot set up TLS for the management API")?,
+            urls,
+            preferred: AtomicUsize::new(0),
+            timeout: TIMEOUT,
+            login_hints,
+            vhost: first.vhost.clone(),
+        })
     }
 
-    /// The same API, for a caller that would rather do without it than wait.
-    pub async fn get_within<T: DeserializeOwned>(
-        &self,
-        patience: Duration,
-        path: &[&str],
-        query: &str,
-    ) -> Result<T> {
-        let answer = tokio::time::timeout(patience, self.get(path, query)).await;
-        answer.map_err(|_| anyhow!("the management API did not answer within {patience:?}"))?
+    /// For a caller that would rather do without the API than wait for it.
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: &str) -> Result<T> {
-        let reply = self.request(Method::GET, path, query, None::<&()>).await?;
-        let parsed = reply.json().await.map_err(reqwest::Error::without_url);
-        parsed.context(
+        let body = self.request(Method::GET, path, query, None::<&()>).await?;
+        serde_json::from_slice(&body).context(
             "the management API gave an answer that is not RabbitMQ's: check AMQP_MANAGEMENT_URL",
         )
     }
@@ -76,49 +94,92 @@ impl Management {
         path: &[&str],
         query: &str,
         body: Option<&impl Serialize>,
-    ) -> Result<reqwest::Response> {
+    ) -> Result<Vec<u8>> {
         let mut failures = Vec::new();
-        for base in &self.urls {
+        let nodes = self.urls.iter().enumerate().cycle().skip(self.preferred.load(Relaxed));
+        for (node, base) in nodes.take(self.urls.len()) {
             let mut url = base.clone();
             if let Ok(mut segments) = url.path_segments_mut() {
                 segments.pop_if_empty().push("api").extend(path);
             }
             url.set_query(Some(query).filter(|query| !query.is_empty()));
-            let mut request = self.client.request(method.clone(), url);
+            let mut request = self.client.request(method.clone(), url).timeout(self.timeout);
             if let Some(body) = body {
                 request = request.json(body);
             }
             let port = base.port_or_known_default().unwrap_or_default();
             let host = format!("{}:{port}", base.host_str().unwrap_or_default());
-            match request.send().await {
-                Ok(reply) if reply.status().is_success() => return Ok(reply),
-                Ok(reply) => return Err(Refusal::of(reply, host).await.into()),
+            let (status, body) = match exchange(request).await {
+                Ok(answer) => answer,
                 Err(error) => {
-                    failures.push(format!("{host} ({})", anyhow!(error.without_url()).root_cause()))
+                    failures.push(self.describe_failure(error, &host));
+                    continue;
                 }
-            }
+            };
+            self.preferred.store(node, Relaxed);
+            return match status.is_success() {
+                true => Ok(body),
+                false => Err(Refusal::new(status, host, &body, &self.login_hints).into()),
+            };
         }
-        bail!(
-            "cannot reach the management API at {}: enable the rabbitmq_management plugin, \
-             or set AMQP_MANAGEMENT_URL",
-            failures.join(" or ")
-        )
+        bail!(failures.join("; "))
     }
+
+    fn describe_failure(&self, error: reqwest::Error, host: &str) -> String {
+        if error.is_timeout() && !error.is_connect() {
+            return format!(
+                "the management API at {host} did not answer within {:?}",
+                self.timeout
+            );
+        }
+        let cause = anyhow!(error.without_url()).root_cause().to_string();
+        // reqwest does not expose a TLS error by type.
+        let advice = if cause.contains("invalid peer certificate") {
+            "for a private certificate authority, set AMQP_CA_FILE"
+        } else if cause.contains("fatal alert") {
+            "it may require a client certificate, so check AMQP_CERT_FILE"
+        } else {
+            "enable the rabbitmq_management plugin, or set AMQP_MANAGEMENT_URL"
+        };
+        format!("cannot reach the management API at {host} ({cause}): {advice}")
+    }
+}
+
+/// Reads the whole answer, so that a node that stalls halfway counts as one that is silent.
+async fn exchange(request: RequestBuilder) -> reqwest::Result<(StatusCode, Vec<u8>)> {
+    let reply = request.send().await?;
+    Ok((reply.status(), reply.bytes().await?.into()))
 }
 
 /// An answer other than success.
 #[derive(Debug)]
 pub struct Refusal {
-    pub status: StatusCode,
+    status: StatusCode,
     host: String,
-    reason: String,
+    advice: String,
 }
 
 impl Refusal {
-    async fn of(reply: reqwest::Response, host: String) -> Self {
-        let status = reply.status();
-        let body: serde_json::Value = reply.json().await.unwrap_or_default();
-        Self { status, host, reason: bounded(body["reason"].as_str().unwrap_or_default()) }
+    fn new(status: StatusCode, host: String, body: &[u8], login_hints: &[String]) -> Self {
+        let advice = match status {
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => login_hints.iter().fold(
+                "check the password, which this API needs even beside a client certificate, and \
+                 that the user has the tags monitoring and policymaker"
+                    .to_owned(),
+                |advice, hint| format!("{advice}; {hint}"),
+            ),
+            StatusCode::NOT_FOUND => "check the vhost in AMQP_URL, and AMQP_MANAGEMENT_URL".into(),
+            _ => {
+                let body: Value = serde_json::from_slice(body).unwrap_or_default();
+                bounded(body["reason"].as_str().unwrap_or_default())
+            }
+        };
+        Self { status, host, advice }
+    }
+
+    /// Whether `error` is a refusal with this status.
+    pub fn has_status(error: &anyhow::Error, status: StatusCode) -> bool {
+        error.downcast_ref().is_some_and(|refusal: &Self| refusal.status == status)
     }
 }
 
@@ -126,14 +187,7 @@ impl std::error::Error for Refusal {}
 
 impl std::fmt::Display for Refusal {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let advice = match self.status {
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-                "check the password, and that the user has the tags monitoring and policymaker"
-            }
-            StatusCode::NOT_FOUND => "check the vhost in AMQP_URL, and AMQP_MANAGEMENT_URL",
-            _ => &self.reason,
-        };
-        write!(f, "the management API at {} answered {}: {advice}", self.host, self.status)
+        write!(f, "the management API at {} answered {}: {}", self.host, self.status, self.advice)
     }
 }
 
@@ -155,9 +209,8 @@ fn with_login(text: &str, node: &Endpoint) -> Result<Url> {
     if url.username().is_empty() {
         url.set_username(&encoded(&node.user)).map_err(|()| anyhow!(FORM))?;
     }
-    if url.password().is_none() {
-        url.set_password(Some(&encoded(node.password.expose_secret())))
-            .map_err(|()| anyhow!(FORM))?;
+    if let Some(password) = node.password.as_ref().filter(|_| url.password().is_none()) {
+        url.set_password(Some(&encoded(password.expose_secret()))).map_err(|()| anyhow!(FORM))?;
     }
     Ok(url)
 }

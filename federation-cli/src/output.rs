@@ -4,7 +4,9 @@
 use std::{
     fmt::Display,
     io::{self, Write},
+    ops::ControlFlow,
     process::ExitCode,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::{Duration, SystemTime},
 };
 
@@ -54,9 +56,34 @@ fn plain_lines(text: impl Display) -> String {
     text.to_string().split('\n').map(plain).collect::<Vec<_>>().join("\n")
 }
 
+static IS_CLOSED: AtomicBool = AtomicBool::new(false);
+
+/// Writes to standard output. A closed pipe is no error here, so that a
+/// command finishes its work and keeps the exit status that the work earned.
+pub fn raw(bytes: &[u8]) -> io::Result<()> {
+    match io::stdout().write_all(bytes) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+            IS_CLOSED.store(true, Relaxed);
+            Ok(())
+        }
+        written => written,
+    }
+}
+
+/// Whether the reader of standard output has left, as `head` does. A command
+/// whose only work is to print can stop then.
+pub fn is_closed() -> bool {
+    IS_CLOSED.load(Relaxed)
+}
+
+/// Breaks a loop that prints, once [nobody reads](is_closed).
+pub fn while_read() -> ControlFlow<()> {
+    if is_closed() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+}
+
 /// A result, on standard output.
 pub fn line(text: impl Display) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", plain_lines(text))
+    raw((plain_lines(text) + "\n").as_bytes())
 }
 
 /// A result as one line of JSON.
@@ -70,7 +97,7 @@ pub fn json(value: &impl Serialize) -> io::Result<()> {
             c => safe.push(c),
         }
     }
-    writeln!(io::stdout(), "{safe}")
+    raw((safe + "\n").as_bytes())
 }
 
 /// Progress or advice, on standard error.

@@ -1,3 +1,5 @@
+use std::ops::ControlFlow;
+
 use clap::{
     Args,
     builder::{PossibleValuesParser, TypedValueParser},
@@ -55,19 +57,18 @@ impl Selection {
         pass.with_filter(|job| self.matches(job)).with_limit(self.limit.unwrap_or(usize::MAX))
     }
 
-    /// Shows each selected job to `visit`, until that fails. Changes nothing.
+    /// Shows each selected job to `visit`, until that fails or breaks. Changes nothing.
     pub async fn browse(
         &self,
-        mut visit: impl FnMut(&DeadJob) -> std::io::Result<()>,
+        mut visit: impl FnMut(&DeadJob) -> std::io::Result<ControlFlow<()>>,
     ) -> anyhow::Result<()> {
         let mut failure = None;
         let config = Config::from_env()?;
         let browsing = self.open(&config).await?.browse(|job| {
-            failure = visit(job).err();
-            match failure {
-                Some(_) => std::ops::ControlFlow::Break(()),
-                None => std::ops::ControlFlow::Continue(()),
-            }
+            visit(job).unwrap_or_else(|error| {
+                failure = Some(error);
+                ControlFlow::Break(())
+            })
         });
         browsing.await?;
         failure.map_or(Ok(()), |error| Err(error.into()))

@@ -13,6 +13,10 @@ pub const WAIT_HEADER: &str = "fed-wait";
 /// Each look at a dead job counts as a delivery. RabbitMQ 4 drops it after 20
 /// by default, and 3.10 reads -1 as "at once".
 pub const DLQ_DELIVERY_LIMIT: u64 = 1_000_000;
+/// 24 h, as in `rabbitmq.conf`.
+pub const CONSUMER_TIMEOUT_MS: u64 = 86_400_000;
+/// The policies of quorum and of classic work queues.
+pub const WORK_POLICIES: [&str; 2] = ["federation-quorum", "ha-default"];
 
 const BUILT_IN_QUEUES: [&str; 5] =
     ["ocr.jobs", "fraud.rows", "edgar.ciks", "edgar.filings", "email.deliveries"];
@@ -233,11 +237,12 @@ fn policies() -> [Policy; 4] {
     let limits = json!({"message-ttl": 604_800_000, "max-length": 100_000});
     let at_least_once = json!({"dead-letter-strategy": "at-least-once"});
     let deliveries = json!({"delivery-limit": 20});
+    let [quorum, classic] = WORK_POLICIES;
     [
         policy("federation-dlq", r"^[^.]+\.dlq$", 10, &[&refuse]),
         policy("federation-wait", r"^[^.]+\.wait\.", 10, &[&refuse, &at_least_once]),
-        policy("federation-quorum", ".*", 5, &[&refuse, &limits, &at_least_once, &deliveries]),
-        policy("ha-default", ".*", 0, &[&refuse, &limits]),
+        policy(quorum, ".*", 5, &[&refuse, &limits, &at_least_once, &deliveries]),
+        policy(classic, ".*", 0, &[&refuse, &limits]),
     ]
 }
 

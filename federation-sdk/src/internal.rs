@@ -10,16 +10,36 @@ pub use crate::testing::{
     postgres::Postgres,
     server::{Lifetime, Server, free_port, listens},
 };
-use crate::{Config, Error, JobId, PublishError, Publisher, amqp};
+use crate::{Config, DeadLetters, Error, JobId, PublishError, Publisher, amqp};
 pub use crate::{
+    amqp::Depth,
     config::{Endpoint, HEARTBEAT_SEC, Variables},
-    publisher::{Outgoing, WINDOW},
-    tls::choose_tls_provider,
+    publisher::{Outgoing, WINDOW, WINDOW_BYTES},
+    tls::{TlsFiles, choose_tls_provider},
 };
 
 /// The broker's nodes. There is at least one.
 pub fn endpoints(config: &Config) -> &[Endpoint] {
     &config.endpoints
+}
+
+/// The TLS files, which the management client needs too.
+pub fn tls_files(config: &Config) -> &TlsFiles {
+    &config.tls
+}
+
+/// For tests that cannot wait for heartbeats of 600 s.
+#[cfg(feature = "testing")]
+pub fn with_heartbeat(config: Config, heartbeat_sec: u16) -> Config {
+    Config { heartbeat_sec, ..config }
+}
+
+/// Makes a pass end early, and in good order, when `stop` resolves.
+pub fn stop_pass_on<'a>(
+    pass: DeadLetters<'a>,
+    stop: impl Future<Output = ()> + Send + 'a,
+) -> DeadLetters<'a> {
+    pass.with_stop(stop)
 }
 
 /// Publishes a job that is already encoded.
@@ -34,6 +54,11 @@ impl Counter {
     /// Connects.
     pub async fn connect(config: &Config) -> Result<Self, Error> {
         amqp::Dialer::new(config, "counting").dial().await.map(Self)
+    }
+
+    /// Asks once, so the answer may be that the queue is too slow to count.
+    pub async fn depth(&self, queue: &str) -> Result<Depth, Error> {
+        self.0.depth(queue).await
     }
 
     /// Ready messages and consumers, or `None` if there is no such queue.

@@ -1,4 +1,8 @@
-use std::sync::{LazyLock, Mutex};
+use std::{
+    io::Write,
+    process::Command,
+    sync::{LazyLock, Mutex},
+};
 
 use federation_sdk::internal::{Identity, Lifetime, Node, Setup, choose_tls_provider};
 use reqwest::Method;
@@ -66,6 +70,42 @@ impl Broker {
 
     pub fn ctl(&self, arguments: &[&str]) -> String {
         self.node.lock().unwrap().ctl(arguments).unwrap()
+    }
+
+    /// Evaluates Erlang on the node, with `Queue` bound to a quorum queue's server.
+    /// `rabbitmqctl eval` would take seconds to start, which callers' deadlines cannot spare.
+    fn on_queue(&self, vhost: &str, queue: &str, expression: &str) {
+        let (input, mut script) = std::io::pipe().unwrap();
+        let name = format!("rabbit_misc:r(<<\"{vhost}\">>, queue, <<\"{queue}\">>)");
+        let found = format!("element(2, rabbit_amqqueue:lookup({name}))");
+        writeln!(script, "Queue = amqqueue:get_pid({found}), {expression}.").unwrap();
+        drop(script);
+        let Identity { distribution_port, cookie, .. } = &self.identity;
+        let mut call = Command::new("erl_call");
+        call.args(["-address", &format!("127.0.0.1:{distribution_port}"), "-c", cookie]);
+        let output = call.args(["-R", "-e", "-timeout", "60"]).stdin(input).output().unwrap();
+        assert!(output.stdout.starts_with(b"{ok, ok}"), "{output:?}");
+    }
+
+    /// Makes one quorum queue answer nothing, as under overload, until it is resumed.
+    pub fn suspend_queue(&self, vhost: &str, queue: &str) {
+        self.on_queue(vhost, queue, "sys:suspend(Queue)");
+    }
+
+    pub fn resume_queue(&self, vhost: &str, queue: &str) {
+        self.on_queue(vhost, queue, "sys:resume(Queue)");
+    }
+
+    /// Leaves one quorum queue without a leader, as when most of its nodes are down.
+    pub fn stop_queue(&self, vhost: &str, queue: &str) {
+        self.on_queue(vhost, queue, "ra:stop_server(quorum_queues, Queue)");
+    }
+
+    /// `3.10.8` gives `[3, 10]`.
+    pub async fn version(&self) -> [u32; 2] {
+        let overview = api(&self.identity, Method::GET, "overview", Value::Null).await;
+        let mut parts = overview["rabbitmq_version"].as_str().unwrap().split('.');
+        [(); 2].map(|()| parts.next().unwrap().parse().unwrap())
     }
 
     pub fn set_memory_alarm(&self, is_on: bool) {

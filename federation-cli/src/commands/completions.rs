@@ -1,4 +1,4 @@
-use std::{io::Write, process::ExitCode};
+use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::CommandFactory;
@@ -15,7 +15,7 @@ impl Completions {
         // Straight to a closed pipe, the generator would panic.
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut crate::Cli::command(), "fedctl", &mut script);
-        std::io::stdout().write_all(&script)?;
+        crate::output::raw(&script)?;
         Ok(ExitCode::SUCCESS)
     }
 }

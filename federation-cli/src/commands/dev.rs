@@ -1,7 +1,7 @@
 use std::{
     fs::{self, File},
     io::{self, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
     path::Path,
     process::ExitCode,
 };
@@ -94,13 +94,27 @@ fn own_lines() -> Result<String> {
     Ok(if own.is_empty() || own.ends_with('\n') { own } else { own + "\n" })
 }
 
+/// Takes all access from other users. Returns whether they had any.
+fn make_private(path: &str) -> Result<bool> {
+    let mode = fs::metadata(path)?.permissions().mode();
+    let is_shared = mode & 0o077 != 0;
+    if is_shared {
+        fs::set_permissions(path, fs::Permissions::from_mode(mode & 0o700))
+            .with_context(|| format!("cannot make {path} private, and it is to hold a password"))?;
+    }
+    Ok(is_shared)
+}
+
 fn write_env(text: &str) -> Result<()> {
     let opened = File::options().write(true).create(true).truncate(true).mode(0o600).open(".env");
     opened.and_then(|mut file| file.write_all(text.as_bytes())).context("cannot write .env")
 }
 
 fn up(definitions: &definitions::Source, with_postgres: bool, form: Form) -> Result<()> {
-    let setup = Setup { definitions: definitions.load(VHOST)?, ..Setup::default() };
+    // Other definitions than the last ones would be imported, over any policy tuned since.
+    let last = Node::definitions_in(Path::new(BROKER)).filter(|_| definitions.file.is_none());
+    let wanted = last.map_or_else(|| definitions.load(VHOST), Ok)?;
+    let setup = Setup { definitions: wanted, ..Setup::default() };
     let mut state = match load_state()? {
         Some(state) => state,
         None => State { broker: Identity::new()?, postgres: None },
@@ -133,6 +147,10 @@ fn up(definitions: &definitions::Source, with_postgres: bool, form: Form) -> Res
         .mode(0o700)
         .create(FOLDER)
         .context("cannot make .federation")?;
+    make_private(FOLDER)?;
+    if Path::new(".env").exists() && make_private(".env")? {
+        tell("Made .env readable by its owner alone, since it gets a password.");
+    }
     fs::write(Path::new(FOLDER).join(".gitignore"), "*\n")?;
     AtomicFile::write(STATE, serde_json::to_vec(&state)?)?;
     if let Some(postgres) = postgres.filter(|postgres| !postgres.is_running()) {

@@ -11,7 +11,7 @@ use anyhow::{Result, anyhow};
 use clap::{CommandFactory, error::ErrorKind};
 use federation_sdk::{
     Config, PublishError, Publisher, QueueName, StopSignals, Telemetry,
-    internal::{self, Outgoing, WINDOW},
+    internal::{self, Outgoing, WINDOW, WINDOW_BYTES},
 };
 use futures_util::{StreamExt, stream};
 use indicatif::ProgressBar;
@@ -22,9 +22,6 @@ use crate::{
     output::{self, Form, counted, tell},
     ranges::Ranges,
 };
-
-/// Bounds the memory of the jobs that await their confirm.
-const WINDOW_BYTES: usize = 16 * 1024 * 1024;
 
 /// Publish one job for each record of a file
 ///

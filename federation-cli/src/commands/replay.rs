@@ -1,20 +1,23 @@
-use std::{collections::BTreeMap, num::NonZeroU32, process::ExitCode};
+use std::{collections::BTreeMap, num::NonZeroU32, ops::ControlFlow, process::ExitCode};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use federation_sdk::{
-    Config, DeadJob, DeadLetters, JobId, QueueName, Telemetry, internal::Counter,
+    Config, DeadJob, DeadLetters, JobId, QueueName, Telemetry,
+    internal::{Counter, Depth},
 };
 use serde_json::json;
 
 use crate::{
-    output::{self, Form, counted, known, plain},
+    interrupt::Interrupt,
+    output::{self, Form, counted, known, plain, tell},
     selection::Selection,
 };
 
 /// Send dead jobs back to the queue where each failed, with fresh attempts
 ///
 /// A run covers only the jobs that were there when it began. A job whose queue
-/// is unknown, missing or full stays, and is reported.
+/// is unknown, missing or full stays, and is reported. Ctrl-C ends the run once
+/// the jobs in flight are settled.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  fedctl replay-dlq ocr --group 5f1c9a2e --rate 20")]
 pub struct Replay {
@@ -33,6 +36,8 @@ struct Summary {
     by_queue: BTreeMap<String, u64>,
     /// By cause: how many stay, and one of them.
     kept: BTreeMap<String, (u64, JobId)>,
+    /// Why the run ended before it had covered every job.
+    stopped: Option<anyhow::Error>,
 }
 
 impl Summary {
@@ -70,13 +75,18 @@ impl Replay {
         let value = json!({
             "dry_run": self.dry_run, "replayed": replayed, "queues": summary.by_queue,
             "kept": kept, "kept_causes": causes.collect::<Vec<_>>(),
+            "complete": summary.stopped.is_none(),
         });
         form.print(&value, text)?;
+        if let Some(cause) = summary.stopped {
+            return Err(cause);
+        }
         let is_missing = replayed == 0 && !self.selection.id.is_empty();
         Ok(output::exit_status(kept == 0 && !is_missing))
     }
 
     async fn replay(&self) -> Result<Summary> {
+        let interrupt = Interrupt::default();
         let mut pass = DeadLetters::open(&Config::from_env()?, &self.selection.domain).await?;
         if let Some(rate) = self.rate {
             pass = pass.with_rate(rate);
@@ -88,11 +98,17 @@ impl Replay {
             is_selected
         });
         let mut summary = Summary::default();
-        let replaying = self.selection.narrow(pass).replay(|job, result| {
+        let replaying = interrupt.attach(self.selection.narrow(pass)).replay(|job, result| {
             bar.inc(1);
             summary.add(job, result.map_err(|error| error.to_string()));
         });
-        replaying.await?;
+        let on_signal =
+            || bar.suspend(|| tell("Settling the jobs in flight. Ctrl-C again gives up."));
+        let interrupted = || anyhow!("interrupted: the other jobs stay, so run it again to go on");
+        summary.stopped = match interrupt.run(replaying, on_signal).await {
+            Ok(_) => interrupt.cut_short().then(interrupted),
+            Err(error) => Some(error),
+        };
         Ok(summary)
     }
 
@@ -101,14 +117,14 @@ impl Replay {
         let browsing = self.selection.browse(|job| {
             let queue = job.queue().and_then(|name| name.parse::<QueueName>().ok());
             found.entry(queue).or_insert((0, job.id())).0 += 1;
-            Ok(())
+            Ok(ControlFlow::Continue(()))
         });
         browsing.await?;
         let (counter, mut summary) =
             (Counter::connect(&Config::from_env()?).await?, Summary::default());
         for (queue, (count, id)) in found {
             let cause = match queue {
-                Some(queue) if counter.count(queue.as_str()).await?.is_some() => {
+                Some(queue) if counter.depth(queue.as_str()).await? != Depth::Missing => {
                     summary.by_queue.insert(queue.to_string(), count);
                     continue;
                 }

@@ -6,17 +6,22 @@ use std::{
 };
 
 use anyhow::Result;
-use federation_sdk::{Config, Domain, QueueName, internal::Counter};
+use federation_sdk::{
+    Config, Domain, QueueName,
+    internal::{Counter, Depth},
+};
 use serde::Serialize;
 
 use crate::{
     definitions,
-    inspect::{Load, time_to_drain},
+    inspect::{Load, depth, time_to_drain},
     management::Management,
     output::{self, Form, known, tell},
 };
 
 const REFRESH: Duration = Duration::from_secs(2);
+/// The live counts are worth showing without the management API, so it gets little time.
+const API_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Show the fleet at a glance
 ///
@@ -38,9 +43,10 @@ pub struct Status {
 #[derive(Serialize)]
 struct QueueRow {
     queue: QueueName,
-    ready: u32,
+    /// Like `workers`, unknown while the queue does not answer.
+    ready: Option<u32>,
     running: Option<u64>,
-    workers: u32,
+    workers: Option<u32>,
     /// Jobs a second.
     rate: Option<f64>,
     drain_seconds: Option<u64>,
@@ -63,7 +69,7 @@ struct Fleet {
 impl Status {
     pub async fn run(self, form: Form) -> Result<ExitCode> {
         let config = Config::from_env()?;
-        let api = Management::new(&config)?;
+        let api = Management::new(&config)?.with_timeout(API_TIMEOUT);
         let mut counter = Counter::connect(&config).await?;
         loop {
             let fleet = self.survey(&api, &counter).await;
@@ -85,7 +91,7 @@ impl Status {
                 }
                 Err(error) => return Err(error),
             }
-            if !self.watch {
+            if !self.watch || output::is_closed() {
                 return Ok(ExitCode::SUCCESS);
             }
             tokio::time::sleep(REFRESH).await;
@@ -93,7 +99,7 @@ impl Status {
     }
 
     async fn survey(&self, api: &Management, counter: &Counter) -> Result<Fleet> {
-        let (loads, management_error) = match Load::fetch(api, Duration::from_secs(5)).await {
+        let (loads, management_error) = match Load::fetch(api).await {
             Ok(loads) => (loads, None),
             Err(error) => (BTreeMap::new(), Some(format!("{error:#}"))),
         };
@@ -102,15 +108,19 @@ impl Status {
             None => loads.keys().flat_map(|name| name.parse()).collect(),
             Some(_) => self.definitions.load(&api.vhost)?.work_queues(),
         };
+        let depth = async |queue: &str| depth(counter, queue, loads.get(queue)).await;
         let mut queues = Vec::new();
         for queue in names {
-            let Some((ready, workers)) = counter.count(queue.as_str()).await? else {
-                anyhow::ensure!(self.queues.is_empty(), "queue {queue} does not exist");
-                continue;
+            let (ready, workers) = match depth(queue.as_str()).await? {
+                Depth::Counted { ready, consumers } => (Some(ready), Some(consumers)),
+                Depth::Unknown => (None, None),
+                Depth::Missing if self.queues.is_empty() => continue,
+                Depth::Missing => anyhow::bail!("queue {queue} does not exist"),
             };
             let load = loads.get(queue.as_str());
             let (running, rate) = (load.and_then(|load| load.running), load.and_then(Load::rate));
-            let drain = time_to_drain(ready.into(), rate.filter(|_| workers > 0));
+            let drain =
+                ready.and_then(|it| time_to_drain(it.into(), rate.filter(|_| workers > Some(0))));
             queues.push(QueueRow {
                 queue,
                 ready,
@@ -122,14 +132,20 @@ impl Status {
         }
         let mut domains = Vec::new();
         for domain in queues.iter().map(|row| row.queue.domain()).collect::<BTreeSet<_>>() {
-            let mut waiting = None;
+            let mut tiers = Vec::new();
             for tier in domain.wait_queues() {
-                if let Some((ready, _)) = counter.count(&tier).await? {
-                    let overdue = loads.get(&tier).and_then(|load| load.overdue).unwrap_or(0);
-                    *waiting.get_or_insert(0) += u64::from(ready) + overdue;
+                let overdue = loads.get(&tier).and_then(|load| load.overdue).unwrap_or(0);
+                match depth(&tier).await? {
+                    Depth::Counted { ready, .. } => tiers.push(Some(u64::from(ready) + overdue)),
+                    Depth::Unknown => tiers.push(None),
+                    Depth::Missing => {}
                 }
             }
-            let dead = counter.count(&domain.dlq()).await?.map(|(ready, _)| ready);
+            let waiting = if tiers.is_empty() { None } else { tiers.into_iter().sum() };
+            let dead = match depth(&domain.dlq()).await? {
+                Depth::Counted { ready, .. } => Some(ready),
+                Depth::Unknown | Depth::Missing => None,
+            };
             domains.push(DomainRow { domain, waiting, dead });
         }
         Ok(Fleet { queues, domains, management_error })
@@ -140,8 +156,8 @@ impl Fleet {
     fn tables(&self) -> String {
         let queues = self.queues.iter().map(|row| {
             let drain = match (row.ready, row.workers) {
-                (0, _) => "-".to_owned(),
-                (_, 0) => "no worker".to_owned(),
+                (Some(0), _) => "-".to_owned(),
+                (_, Some(0)) => "no worker".to_owned(),
                 _ => known(
                     row.drain_seconds.map(|seconds| output::span(Duration::from_secs(seconds))),
                 ),
@@ -149,9 +165,9 @@ impl Fleet {
             let rate = known(row.rate.map(output::rate));
             [
                 row.queue.to_string(),
-                row.ready.to_string(),
+                known(row.ready),
                 known(row.running),
-                row.workers.to_string(),
+                known(row.workers),
                 rate,
                 drain,
             ]

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     definitions,
-    inspect::{self, Change, Finding, Shape},
+    inspect::{self, Change, ConsumerTimeouts, Finding, Overview, Shape},
     management::{Management, Refusal},
     output::{self, Form, counted, tell},
 };
@@ -81,11 +81,7 @@ async fn apply(source: &definitions::Source, dry_run: bool, form: Form) -> Resul
         }
     }
     let live = match Shape::fetch(&api).await {
-        Err(error)
-            if error
-                .downcast_ref()
-                .is_some_and(|it: &Refusal| it.status == StatusCode::NOT_FOUND) =>
-        {
+        Err(error) if Refusal::has_status(&error, StatusCode::NOT_FOUND) => {
             if !dry_run {
                 let made = api.send(Method::PUT, &["vhosts", &api.vhost], &json!({})).await;
                 made.context("the vhost does not exist, and only an administrator can add it")?;
@@ -94,7 +90,8 @@ async fn apply(source: &definitions::Source, dry_run: bool, form: Form) -> Resul
         }
         live => live?,
     };
-    let wanted = live.complete(file);
+    let mut wanted = live.complete(file);
+    ConsumerTimeouts::fetch(&api, &Overview::fetch(&api).await?).await.set_in(&mut wanted, &live);
     let changes = inspect::changes(&wanted, &live);
     if let dlqs @ [_, ..] = &inspect::expiring_classic_dlqs(&live)[..] {
         tell(format!(

@@ -1,14 +1,15 @@
 //! The broker's alarms, and clients that break the fleet's rules.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use federation_sdk::internal::{HEARTBEAT_SEC, Role};
+use reqwest::StatusCode;
 use serde_json::Value;
 
-use super::{Check, Finding};
-use crate::management::Management;
+use super::{Check, Finding, Overview};
+use crate::management::{Management, Refusal};
 
 /// What cannot be checked is a finding too: silence must mean that all is well.
-pub async fn alarms_and_clients(api: &Management) -> Vec<Finding> {
+pub async fn alarms_and_clients(api: &Management, broker: &Overview) -> Vec<Finding> {
     let unchecked = |what: &'static str| {
         move |error| {
             vec![Finding::new(
@@ -20,7 +21,16 @@ pub async fn alarms_and_clients(api: &Management) -> Vec<Finding> {
         }
     };
     let mut findings = alarms(api).await.unwrap_or_else(unchecked("alarms"));
-    findings.extend(clients(api).await.unwrap_or_else(unchecked("clients")));
+    if broker.disable_stats {
+        findings.push(Finding::new(
+            Check::Unchecked,
+            "clients",
+            "heartbeats, prefetch and the rates of backlogs could not be checked",
+            "the management API's statistics are off: turn them on, or check these in Prometheus",
+        ));
+    } else {
+        findings.extend(clients(api).await.unwrap_or_else(unchecked("clients")));
+    }
     findings
 }
 
@@ -30,9 +40,12 @@ fn text(value: &Value) -> &str {
 
 async fn alarms(api: &Management) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
-    for node in
-        api.get::<Vec<Value>>(&["nodes"], "columns=name,running,mem_alarm,disk_free_alarm").await?
-    {
+    let nodes: Vec<Value> =
+        api.get(&["nodes"], "columns=name,running,mem_alarm,disk_free_alarm").await?;
+    if nodes.iter().any(|node| node["running"] != false && !node["mem_alarm"].is_boolean()) {
+        findings.extend(alarm_without_statistics(api).await?);
+    }
+    for node in nodes {
         for (key, bad, fault, remedy) in [
             (
                 "mem_alarm",
@@ -61,6 +74,19 @@ async fn alarms(api: &Management) -> Result<Vec<Finding>> {
     Ok(findings)
 }
 
+/// The broker's health check needs no statistics, and answers 503 during an alarm.
+async fn alarm_without_statistics(api: &Management) -> Result<Option<Finding>> {
+    let Err(error) = api.get::<Value>(&["health", "checks", "alarms"], "").await else {
+        return Ok(None);
+    };
+    if !Refusal::has_status(&error, StatusCode::SERVICE_UNAVAILABLE) {
+        bail!(error);
+    }
+    let fault = "a memory or disk alarm blocks every publisher";
+    let remedy = "`rabbitmq-diagnostics alarms` names the node: free its memory or disk";
+    Ok(Some(Finding::new(Check::Alarm, "the cluster", fault, remedy)))
+}
+
 async fn clients(api: &Management) -> Result<Vec<Finding>> {
     let connections: Vec<Value> = api.get(&["vhosts", &api.vhost, "connections"], "").await?;
     let label = |name: &str| {
@@ -79,7 +105,8 @@ async fn clients(api: &Management) -> Result<Vec<Finding>> {
             }
             _ => continue,
         };
-        let remedy = "set heartbeat 600 in the client, and `heartbeat = 600` in rabbitmq.conf";
+        let remedy =
+            "set heartbeat 600 in the client; most also need `heartbeat = 600` in rabbitmq.conf";
         findings.push(Finding::new(
             Check::Heartbeat,
             label(text(&connection["name"])),

@@ -6,20 +6,33 @@ use federation_sdk::internal::{DLQ_DELIVERY_LIMIT, Lane, Queue, Role};
 
 use super::{
     APPLY, Check, Finding, Shape,
-    shape::{Setting, is_quorum},
+    settings::{Setting, Source},
+    shape::is_quorum,
 };
 use crate::output::span;
 
 pub fn hazards(live: &Shape) -> Vec<Finding> {
-    let check = |queue: &Queue| match Role::of(&queue.name) {
-        Some(Role::Work(_)) if live.is_work_queue(&queue.name) => {
-            drops_oldest(live, queue).into_iter().chain(dead_letter_route(live, queue)).collect()
+    let check = |queue: &Queue| {
+        let mut findings: Vec<_> = match Role::of(&queue.name) {
+            Some(Role::Work(_)) if live.is_work_queue(&queue.name) => {
+                let checks = [drops_oldest, dead_letter_route, expires];
+                checks.iter().filter_map(|check| check(live, queue)).collect()
+            }
+            Some(Role::Dlq(_)) => dlq(live, queue),
+            Some(Role::Wait(_)) => {
+                wait_queue(live, queue).into_iter().chain(expires(live, queue)).collect()
+            }
+            _ => Vec::new(),
+        };
+        if !findings.is_empty()
+            && let Some((policy, key)) = live.skipped_policy(queue).filter(|_| is_quorum(queue))
+        {
+            let cause = format!("; quorum queues skip policy {policy}, because it has {key}");
+            findings.iter_mut().for_each(|finding| finding.remedy += &cause);
         }
-        Some(Role::Dlq(_)) => dlq(live, queue),
-        Some(Role::Wait(_)) => wait_queue(live, queue).into_iter().collect(),
-        _ => Vec::new(),
+        findings
     };
-    live.queues.iter().flat_map(check).collect()
+    live.queues.iter().flat_map(check).chain(live.unreadable_policies()).collect()
 }
 
 /// Classic DLQs under a TTL. Such a queue fixes each job's expiry when it
@@ -34,12 +47,15 @@ pub fn expiring_classic_dlqs(live: &Shape) -> Vec<&str> {
 }
 
 fn remedy(setting: &Setting<'_>) -> String {
-    match setting.policy {
-        Some(policy) => format!(
-            "it comes from policy {}: {APPLY}; if it stays, narrow that policy's pattern",
-            policy.name
+    match setting.source {
+        Source::Policy(name) => format!(
+            "it comes from policy {name}: {APPLY}; if it stays, narrow that policy's pattern"
         ),
-        None => {
+        Source::OperatorPolicy(name) => format!(
+            "it comes from operator policy {name}, which no policy can lift: have the broker's \
+             administrator narrow its pattern"
+        ),
+        Source::Argument => {
             "it is an argument of the queue, which no policy can lift: export or drain the queue, \
                  delete it, and run `fedctl topology apply`"
                 .to_owned()
@@ -53,16 +69,21 @@ fn cap<'a>(live: &'a Shape, queue: &'a Queue) -> Option<(String, Setting<'a>)> {
     })
 }
 
-fn refuses_when_full(live: &Shape, queue: &Queue) -> bool {
-    live.choice(queue, "overflow").is_some_and(|overflow| overflow.starts_with("reject-publish"))
-}
-
 fn drops_oldest(live: &Shape, queue: &Queue) -> Option<Finding> {
-    let (most, setting) = cap(live, queue).filter(|_| !refuses_when_full(live, queue))?;
+    let (most, cap) = cap(live, queue).filter(|_| !live.refuses_when_full(queue))?;
     let fault = format!(
         "at {most} the queue drops its oldest jobs, because its overflow is not reject-publish"
     );
+    let setting = live.overflow(queue).unwrap_or(cap);
     Some(Finding::new(Check::DropsOldest, &queue.name, fault, remedy(&setting)))
+}
+
+/// Publishing does not count as use, so even a busy wait queue expires.
+fn expires(live: &Shape, queue: &Queue) -> Option<Finding> {
+    let (ms, setting) = live.limit(queue, "expires")?;
+    let after = span(Duration::from_millis(ms.unsigned_abs()));
+    let fault = format!("the queue is deleted, with its jobs, after {after} without a consumer");
+    Some(Finding::new(Check::QueueExpires, &queue.name, fault, remedy(&setting)))
 }
 
 fn dead_letter_route(live: &Shape, queue: &Queue) -> Option<Finding> {
@@ -102,7 +123,7 @@ fn dlq(live: &Shape, queue: &Queue) -> Vec<Finding> {
     if let Some((most, setting)) = cap(live, queue) {
         findings.push(finding(Check::DlqCapped, format!("the DLQ is capped at {most}"), &setting));
     }
-    let unset = (20, Setting { value: &serde_json::Value::Null, policy: None });
+    let unset = (20, Setting { value: &serde_json::Value::Null, source: Source::Argument });
     let (limit, setting) = live.limit(queue, "delivery-limit").unwrap_or(unset);
     if is_quorum(queue) && limit < DLQ_DELIVERY_LIMIT as i64 {
         let fault = format!("looking at the DLQ can drop its jobs: its delivery limit is {limit}");
@@ -113,11 +134,14 @@ fn dlq(live: &Shape, queue: &Queue) -> Vec<Finding> {
 
 fn wait_queue(live: &Shape, queue: &Queue) -> Option<Finding> {
     let is_safe = is_quorum(queue)
-        && refuses_when_full(live, queue)
+        && live.refuses_when_full(queue)
         && live.choice(queue, "dead-letter-strategy") == Some("at-least-once")
         && live.choice(queue, "dead-letter-exchange") == Some(Lane::Work.exchange());
     let fault =
         "a retry that comes due can be lost: the wait queue does not dead-letter at least once";
-    let remedy = format!("{APPLY}, and check that no policy outranks federation-wait");
+    let remedy = match live.overflow(queue).filter(|_| !live.refuses_when_full(queue)) {
+        Some(setting @ Setting { source: Source::OperatorPolicy(_), .. }) => remedy(&setting),
+        _ => format!("{APPLY}, and check that no policy outranks federation-wait"),
+    };
     (!is_safe).then(|| Finding::new(Check::WaitQueue, &queue.name, fault, remedy))
 }

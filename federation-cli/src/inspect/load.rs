@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
-use federation_sdk::internal::Counter;
+use federation_sdk::internal::{Counter, Depth};
 use serde::Deserialize;
 
 use super::{Check, Finding, Shape};
@@ -16,8 +16,7 @@ use crate::{
 /// is fresh for quick jobs and steady for slow ones.
 const ENOUGH_JOBS: f64 = 20.0;
 const LEAST_SPAN_MS: f64 = 15_000.0;
-const COLUMNS: &str =
-    "name,exclusive,messages_unacknowledged,messages_dlx,message_stats.ack_details.samples";
+const COLUMNS: &str = "name,exclusive,state,leader,online,messages_unacknowledged,messages_dlx,message_stats.ack_details.samples";
 
 /// A queue's statistics. A new queue has none: absent is unknown, not 0.
 #[derive(Deserialize)]
@@ -25,6 +24,10 @@ pub struct Load {
     name: String,
     #[serde(default)]
     exclusive: bool,
+    state: Option<String>,
+    /// A quorum queue's leading node, and those of its nodes that run it.
+    leader: Option<String>,
+    online: Option<Vec<String>>,
     #[serde(rename = "messages_unacknowledged")]
     pub running: Option<u64>,
     /// Jobs that a wait queue keeps because their work queue is full or missing.
@@ -43,11 +46,10 @@ struct Sample {
 }
 
 impl Load {
-    pub async fn fetch(api: &Management, patience: Duration) -> Result<BTreeMap<String, Self>> {
+    pub async fn fetch(api: &Management) -> Result<BTreeMap<String, Self>> {
         let sampled = async |age: u32, every: u32| -> Result<BTreeMap<_, _>> {
             let query = format!("msg_rates_age={age}&msg_rates_incr={every}&columns={COLUMNS}");
-            let loads: Vec<Self> =
-                api.get_within(patience, &["queues", &api.vhost], &query).await?;
+            let loads: Vec<Self> = api.get(&["queues", &api.vhost], &query).await?;
             Ok(loads
                 .into_iter()
                 .filter(|it| !it.exclusive)
@@ -65,6 +67,13 @@ impl Load {
             }
         }
         Ok(loads)
+    }
+
+    fn is_down(&self) -> bool {
+        let is_leaderless = self.online.as_ref().is_some_and(|online| {
+            self.leader.as_ref().is_none_or(|leader| !online.contains(leader))
+        });
+        is_leaderless || matches!(self.state.as_deref(), Some("down" | "minority"))
     }
 
     fn samples(&self) -> Vec<Sample> {
@@ -98,11 +107,33 @@ pub fn time_to_drain(jobs: u64, rate: Option<f64>) -> Option<Duration> {
     Duration::try_from_secs_f64(seconds.ceil()).ok()
 }
 
+/// A queue's live counts. A quorum queue that is down answers like an empty one,
+/// so its `load` is needed to tell them apart.
+pub async fn depth(counter: &Counter, queue: &str, load: Option<&Load>) -> Result<Depth> {
+    Ok(match counter.depth(queue).await? {
+        Depth::Counted { ready: 0, consumers: 0 } if load.is_some_and(Load::is_down) => {
+            Depth::Unknown
+        }
+        // One slow answer is common on a busy broker.
+        Depth::Unknown => counter.depth(queue).await?,
+        depth => depth,
+    })
+}
+
 pub async fn backlogs(live: &Shape, api: &Management, counter: &Counter) -> Result<Vec<Finding>> {
-    let loads = Load::fetch(api, Duration::from_secs(30)).await?;
+    let loads = Load::fetch(api).await?;
     let mut findings = Vec::new();
-    for queue in live.queues.iter().filter(|queue| live.is_work_queue(&queue.name)) {
-        let Some((ready @ 1.., workers)) = counter.count(&queue.name).await? else { continue };
+    for queue in live.work_queues() {
+        let (ready, workers) = match depth(counter, &queue.name, loads.get(&queue.name)).await? {
+            Depth::Counted { ready: 0, .. } | Depth::Missing => continue,
+            Depth::Counted { ready, consumers } => (ready, consumers),
+            Depth::Unknown => {
+                let fault = "the queue does not answer, so its backlog could not be checked";
+                let remedy = "see whether the broker is overloaded, or most of its nodes are down";
+                findings.push(Finding::new(Check::Unchecked, &queue.name, fault, remedy));
+                continue;
+            }
+        };
         let drain = time_to_drain(ready.into(), loads.get(&queue.name).and_then(Load::rate));
         let ttl = live
             .limit(queue, "message-ttl")

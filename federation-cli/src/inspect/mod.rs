@@ -1,19 +1,22 @@
 //! What the live broker is like, and how it departs from the definitions and the rules.
 
 mod clients;
+mod consumer_timeout;
 mod drift;
 mod hazards;
 mod load;
+mod settings;
 mod shape;
 
 use serde::Serialize;
 
 pub use self::{
     clients::alarms_and_clients,
+    consumer_timeout::{ConsumerTimeouts, keep_live_timeouts},
     drift::{Change, changes, mismatches},
     hazards::{expiring_classic_dlqs, hazards},
-    load::{Load, backlogs, time_to_drain},
-    shape::Shape,
+    load::{Load, backlogs, depth, time_to_drain},
+    shape::{Overview, Shape},
 };
 use crate::output::plain;
 
@@ -23,7 +26,7 @@ const APPLY: &str = "run `fedctl topology apply`, with --file if you keep your o
 #[serde(rename_all = "snake_case")]
 enum Severity {
     Problem,
-    /// Worth knowing, and no danger to any job.
+    /// Worth knowing, and not known to endanger any job.
     Note,
 }
 
@@ -38,7 +41,10 @@ enum Check {
     DlqCapped,
     DlqDeliveryLimit,
     DropsOldest,
+    QueueExpires,
     WaitQueue,
+    ConsumerTimeout,
+    ConsumerTimeoutUnknown,
     Backlog,
     NoWorker,
     Alarm,
@@ -63,8 +69,10 @@ impl Finding {
         fault: impl Into<String>,
         remedy: impl Into<String>,
     ) -> Self {
-        let severity =
-            if check == Check::ClassicQueue { Severity::Note } else { Severity::Problem };
+        let severity = match check {
+            Check::ClassicQueue | Check::ConsumerTimeoutUnknown => Severity::Note,
+            _ => Severity::Problem,
+        };
         Self { severity, check, object: object.into(), fault: fault.into(), remedy: remedy.into() }
     }
 

@@ -1,30 +1,41 @@
 //! One pass over a dead-letter queue. AMQP cannot peek, so each message is
 //! taken and left unacked; closing the channel puts back all that remain.
+//!
+//! A quorum queue that is slow or has no leader is reported as empty and
+//! without consumers. So a pass believes only counts that include its own consumer.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
 
 use federation_core::Domain;
-use lapin::{
-    Channel,
-    options::QueueDeclareOptions,
-    protocol::{AMQPErrorKind, AMQPSoftError},
-};
+use lapin::Channel;
 use tokio::time::{sleep, timeout};
 
 use super::{
-    Connection, Delivery, Subscription,
-    connection::{REPLY_SUCCESS, refusal, request},
+    Connection, Delivery, Depth, Subscription,
+    connection::{REPLY_SUCCESS, REQUEST_TIMEOUT},
+    depth::slow_queue,
+    dlq_lock,
+    spill::Spill,
+    tap::Message,
 };
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, runtime::lock};
 
-const LOCK_PATIENCE: Duration = Duration::from_secs(30);
-const RETURN_PATIENCE: Duration = Duration::from_secs(60);
+/// How long the broker may take to put a pass's messages back.
+const RETURN_TIMEOUT: Duration = Duration::from_secs(60);
+/// After this long without a byte, the pass asks whether more messages will come.
+const QUIET: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(50);
-const FIRST_CHUNK: usize = 8;
-const MAX_CHUNK: usize = 1000;
+const FIRST_PREFETCH: usize = 8;
+const MAX_PREFETCH: usize = 1000;
 /// Half of what a broker allows by default.
 const MAX_CHANNELS: usize = 1000;
-const CHUNK_BYTES: usize = 16 * 1024 * 1024;
+/// The bodies of one fetch that stay in memory. The rest wait in a temporary file.
+const FETCH_BYTES: usize = 16 * 1024 * 1024;
+const CHUNK_BYTES: usize = 8 * 1024 * 1024;
 
 pub(crate) struct Browser {
     connection: Connection,
@@ -36,39 +47,35 @@ pub(crate) struct Browser {
     /// What the queue held when the pass began. Later arrivals queue behind it.
     total: usize,
     taken: usize,
-    chunk: usize,
+    prefetch: usize,
+    /// Messages taken on `channel` that no chunk has had yet.
+    fetched: VecDeque<Message>,
+    spill: Arc<Mutex<Spill>>,
 }
 
 impl Browser {
     pub(crate) async fn open(connection: Connection, domain: &Domain) -> Result<Self, Error> {
         let dlq = domain.dlq();
-        let channel = take_turn(&connection, domain).await?;
-        // The messages of a pass that was killed may still be on their way back.
-        let mut total = Self::count(&connection, &dlq).await?;
-        loop {
-            sleep(POLL).await;
-            let before = std::mem::replace(&mut total, Self::count(&connection, &dlq).await?);
-            if total <= before + before / 100 {
-                break;
-            }
+        if connection.depth(&dlq).await? == Depth::Missing {
+            return Err(missing(&dlq));
         }
-        Ok(Self {
+        let mut browser = Self {
+            channel: dlq_lock::acquire(&connection, domain).await?,
             connection,
-            channel,
             filled: Vec::new(),
             dlq,
-            total,
+            total: 0,
             taken: 0,
-            chunk: FIRST_CHUNK,
-        })
+            prefetch: FIRST_PREFETCH,
+            fetched: VecDeque::new(),
+            spill: Arc::new(Spill::after(FETCH_BYTES).into()),
+        };
+        browser.measure().await.map_err(|error| browser.unreadable(&error))?;
+        Ok(browser)
     }
 
     pub(crate) async fn count(connection: &Connection, dlq: &str) -> Result<usize, Error> {
-        let (ready, _consumers) = connection.count(dlq).await?.ok_or_else(|| {
-            let advice =
-                "`fedctl status` lists the domains, and `fedctl topology apply` adds queues";
-            Error::new(ErrorKind::Topology, format!("queue {dlq} does not exist: {advice}"))
-        })?;
+        let (ready, _consumers) = connection.count(dlq).await?.ok_or_else(|| missing(dlq))?;
         Ok(ready as usize)
     }
 
@@ -76,33 +83,114 @@ impl Browser {
         self.total
     }
 
-    /// The next messages, or none at the end. Each chunk has its own consumer:
-    /// its prefetch bounds our memory however many messages are already held.
-    pub(crate) async fn next_chunk(&mut self) -> Result<Vec<Delivery>, Error> {
-        let wanted = self.chunk.min(self.total - self.taken);
-        if wanted == 0 {
-            return Ok(Vec::new());
+    fn unreadable(&self, error: &Error) -> Error {
+        Error::new(error.kind(), format!("cannot read all of {}: {error}", self.dlq))
+    }
+
+    /// Finds the total, and takes the first message in doing so.
+    async fn measure(&mut self) -> Result<(), Error> {
+        let mut subscription = self.subscribe(1).await?;
+        // The messages of a pass that was killed may still be on their way back.
+        let (mut ready, began) = (self.ready().await?, Instant::now());
+        loop {
+            sleep(POLL).await;
+            let before = std::mem::replace(&mut ready, self.ready().await?);
+            if ready <= before + before / 100 || began.elapsed() > RETURN_TIMEOUT {
+                break;
+            }
         }
-        if self.taken / MAX_CHUNK.max(self.total / MAX_CHANNELS) > self.filled.len() {
+        if ready > 0 {
+            self.fetched.extend(self.receive(&mut subscription).await?);
+        }
+        self.fetched.extend(subscription.cancel_messages().await?);
+        self.taken = self.fetched.len();
+        self.total = ready + self.taken;
+        Ok(())
+    }
+
+    async fn subscribe(&self, prefetch: usize) -> Result<Subscription, Error> {
+        self.connection.request(self.channel.basic_qos(prefetch as u16, <_>::default())).await?;
+        let spill = Some(self.spill.clone());
+        Subscription::start(&self.connection, &self.channel, &self.dlq, spill).await
+    }
+
+    /// The messages that nobody has taken. Call it only while subscribed.
+    async fn ready(&self) -> Result<usize, Error> {
+        let began = Instant::now();
+        while began.elapsed() < REQUEST_TIMEOUT {
+            match self.connection.depth_on(&self.channel, &self.dlq).await? {
+                Depth::Missing => return Err(missing(&self.dlq)),
+                Depth::Counted { ready, consumers: 1.. } => return Ok(ready as usize),
+                Depth::Counted { .. } | Depth::Unknown => sleep(POLL).await,
+            }
+        }
+        Err(slow_queue(&self.dlq, REQUEST_TIMEOUT))
+    }
+
+    /// The next message, or `None` if the rest have expired or gone to another client.
+    async fn receive(&self, subscription: &mut Subscription) -> Result<Option<Message>, Error> {
+        let (mut quiet_since, mut is_empty) = (Instant::now(), false);
+        loop {
+            let reads = self.connection.reads();
+            match timeout(QUIET, subscription.next_message()).await {
+                Ok(message) => return message.map(Some),
+                // A large message is arriving.
+                Err(_) if self.connection.reads() != reads => quiet_since = Instant::now(),
+                Err(_) if is_empty => return Ok(None),
+                Err(_) if quiet_since.elapsed() > REQUEST_TIMEOUT => {
+                    return Err(slow_queue(&self.dlq, REQUEST_TIMEOUT));
+                }
+                // The queue may just have sent its last messages, so the loop waits once more.
+                Err(_) => is_empty = self.ready().await? == 0,
+            }
+        }
+    }
+
+    /// Takes more messages from the broker. Each fetch has its own consumer,
+    /// whose prefetch applies however many messages the channel already holds.
+    async fn fetch(&mut self) -> Result<(), Error> {
+        // The messages of a closed channel are in the queue again, and would crowd out others.
+        if self.connection.is_open() && self.channels().any(|it| !it.status().connected()) {
+            let text =
+                "the broker took jobs back, as it does when a pass outlasts consumer_timeout";
+            return Err(Error::new(ErrorKind::Broker, text));
+        }
+        let wanted = self.prefetch.min(self.total.saturating_sub(self.taken));
+        if wanted == 0 {
+            return Ok(());
+        }
+        if self.taken / MAX_PREFETCH.max(self.total / MAX_CHANNELS) > self.filled.len() {
             let fresh = self.connection.channel().await?;
             self.filled.push(std::mem::replace(&mut self.channel, fresh));
         }
-        request(self.channel.basic_qos(wanted as u16, <_>::default())).await?;
-        let mut subscription =
-            Subscription::start(&self.connection, &self.channel, &self.dlq).await?;
-        let mut chunk = Vec::with_capacity(wanted);
-        while chunk.len() < wanted {
-            match timeout(Duration::from_secs(2), subscription.next()).await {
-                Ok(delivery) => chunk.push(delivery?),
-                // Something else took them, or they expired.
-                Err(_) if Self::count(&self.connection, &self.dlq).await? == 0 => break,
-                Err(_) => {}
-            }
+        *lock(&self.spill) = Spill::after(FETCH_BYTES);
+        let mut subscription = self.subscribe(wanted).await?;
+        while self.fetched.len() < wanted
+            && let Some(message) = self.receive(&mut subscription).await?
+        {
+            self.fetched.push_back(message);
         }
-        chunk.extend(subscription.cancel().await?);
-        self.taken += chunk.len();
-        let largest = chunk.iter().map(|delivery| delivery.body().len()).max().unwrap_or(0);
-        self.chunk = (CHUNK_BYTES / largest.max(1)).clamp(1, MAX_CHUNK.min(self.chunk * 4));
+        self.fetched.extend(subscription.cancel_messages().await?);
+        self.taken += self.fetched.len();
+        self.prefetch = MAX_PREFETCH.min(self.prefetch * 4);
+        Ok(())
+    }
+
+    /// The next messages, or none at the end. A chunk ends once it has `CHUNK_BYTES`.
+    pub(crate) async fn next_chunk(&mut self) -> Result<Vec<Delivery>, Error> {
+        if self.fetched.is_empty() {
+            self.fetch().await.map_err(|error| self.unreadable(&error))?;
+        }
+        let (mut chunk, mut bytes) = (Vec::new(), 0);
+        while bytes < CHUNK_BYTES
+            && let Some(mut message) = self.fetched.pop_front()
+        {
+            lock(&self.spill).restore(&mut message)?;
+            bytes += message.body.len();
+            // More messages of this size are likely, and they should not need the disk.
+            self.prefetch = self.prefetch.min(FETCH_BYTES / message.body.len().max(1)).max(1);
+            chunk.push(Delivery::new(message, &self.channel, self.connection.shared()));
+        }
         Ok(chunk)
     }
 
@@ -111,10 +199,9 @@ impl Browser {
     /// acks, and the queue must have answered what came after them.
     async fn deliver_acks(&self) -> Result<(), Error> {
         for channel in self.channels().filter(|channel| channel.status().connected()) {
-            request(channel.basic_qos(1, <_>::default())).await?;
+            self.connection.request(channel.basic_qos(1, <_>::default())).await?;
         }
-        let subscription = Subscription::start(&self.connection, &self.channel, &self.dlq).await?;
-        subscription.cancel().await.map(drop)
+        self.subscribe(1).await?.cancel_messages().await.map(drop)
     }
 
     fn channels(&self) -> impl Iterator<Item = &Channel> {
@@ -126,14 +213,16 @@ impl Browser {
         if acked > 0 {
             self.deliver_acks().await?;
         }
-        let closing = async {
-            for channel in self.channels() {
-                // One that is closed already has given its messages back too.
-                let _ = channel.close(REPLY_SUCCESS, "".into()).await;
-            }
-        };
-        let _ = timeout(RETURN_PATIENCE, closing).await;
-        let expected = self.total.saturating_sub(acked);
+        // The pass's result stands even if this fails: a closed connection gives everything back.
+        let _ = timeout(RETURN_TIMEOUT, self.give_back(self.total.saturating_sub(acked))).await;
+        self.connection.close().await;
+        Ok(())
+    }
+
+    async fn give_back(&self, expected: usize) -> Result<(), Error> {
+        for channel in self.channels().filter(|channel| channel.status().connected()) {
+            self.connection.request(channel.close(REPLY_SUCCESS, "".into())).await?;
+        }
         let (mut seen, mut changed) = (0, Instant::now());
         while seen < expected && changed.elapsed() < Duration::from_secs(5) {
             let now = Self::count(&self.connection, &self.dlq).await?;
@@ -143,37 +232,11 @@ impl Browser {
                 sleep(POLL).await;
             }
         }
-        self.connection.close().await;
         Ok(())
     }
 }
 
-/// Two passes at once would each see part of the queue. An exclusive queue is
-/// the lock: the broker removes it with its connection.
-async fn take_turn(connection: &Connection, domain: &Domain) -> Result<Channel, Error> {
-    let began = Instant::now();
-    while began.elapsed() < LOCK_PATIENCE {
-        let channel = connection.channel().await?;
-        let exclusive = QueueDeclareOptions { exclusive: true, ..<_>::default() };
-        let declared =
-            channel.queue_declare(format!("~{domain}.lock").into(), exclusive, <_>::default());
-        let is_ours = request(async {
-            match declared.await {
-                Err(error)
-                    if refusal(&error)
-                        == Some(&AMQPErrorKind::Soft(AMQPSoftError::RESOURCELOCKED)) =>
-                {
-                    Ok(false)
-                }
-                declared => declared.map(|_| true),
-            }
-        });
-        if is_ours.await? {
-            return Ok(channel);
-        }
-        sleep(5 * POLL).await;
-    }
-    let text =
-        format!("another client is working through {}: try again when it ends", domain.dlq());
-    Err(Error::new(ErrorKind::Busy, text))
+fn missing(dlq: &str) -> Error {
+    let advice = "`fedctl status` lists the domains, and `fedctl topology apply` adds queues";
+    Error::new(ErrorKind::Topology, format!("queue {dlq} does not exist: {advice}"))
 }

@@ -1,8 +1,10 @@
+use std::sync::Arc;
+
 use lapin::{Channel, options::BasicAckOptions};
 
 use super::{
     Properties,
-    connection::request,
+    connection::Open,
     headers::{self, Headers},
     tap::Message,
 };
@@ -16,11 +18,12 @@ use crate::{
 pub(crate) struct Delivery {
     message: Message,
     channel: Channel,
+    connection: Arc<Open>,
 }
 
 impl Delivery {
-    pub(super) fn new(message: Message, channel: &Channel) -> Self {
-        Self { message, channel: channel.clone() }
+    pub(super) fn new(message: Message, channel: &Channel, connection: &Arc<Open>) -> Self {
+        Self { message, channel: channel.clone(), connection: connection.clone() }
     }
 
     fn headers(&self) -> &Headers {
@@ -61,6 +64,7 @@ impl Delivery {
 
     /// Call it once: the broker answers a second ack by closing the channel.
     pub(crate) async fn ack(&self) -> Result<(), Error> {
-        request(self.channel.basic_ack(self.message.tag, BasicAckOptions::default())).await
+        let ack = self.channel.basic_ack(self.message.tag, BasicAckOptions::default());
+        self.connection.request(ack).await
     }
 }

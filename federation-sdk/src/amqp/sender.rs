@@ -8,10 +8,7 @@ use federation_core::{QueueName, internal::Lane};
 use futures_util::TryFutureExt;
 use lapin::{Channel, options::BasicPublishOptions};
 
-use super::{
-    Connection, Properties,
-    connection::{broker_error, request},
-};
+use super::{Connection, Depth, Properties, connection::broker_error};
 use crate::{Error, ErrorKind, route::Route, runtime::lock};
 
 /// How long a queue that was seen is taken to exist.
@@ -57,7 +54,7 @@ impl Sender {
             return Ok(Ready { sender: self, channel });
         }
         let channel = Box::pin(self.connection.channel()).await?;
-        Box::pin(request(channel.confirm_select(<_>::default()))).await?;
+        Box::pin(self.connection.request(channel.confirm_select(<_>::default()))).await?;
         *lock(slot) = Some(channel.clone());
         Ok(Ready { sender: self, channel })
     }
@@ -67,7 +64,7 @@ impl Sender {
         if lock(&self.seen).get(queue).is_some_and(|at| at.elapsed() < SEEN_FOR) {
             return Ok(true);
         }
-        let exists = self.connection.count(queue.as_str()).await?.is_some();
+        let exists = self.connection.depth(queue.as_str()).await? != Depth::Missing;
         if exists {
             lock(&self.seen).insert(queue.clone(), Instant::now());
         }
@@ -106,7 +103,7 @@ impl Ready<'_> {
             Ok(confirmation) if confirmation.is_ack() => Ok(Confirm::Stored),
             Ok(_) => Ok(Confirm::Refused),
             Err(error) if error.kind() == ErrorKind::Topology => Ok(Confirm::Unroutable),
-            Err(error) => Err(error),
+            Err(error) => Err(connection.shared().true_cause(error)),
         }
     }
 }

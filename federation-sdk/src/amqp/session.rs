@@ -5,10 +5,7 @@ use futures_util::StreamExt;
 use lapin::{Channel, ExchangeKind, options::ExchangeDeclareOptions};
 use tokio::time::{sleep, timeout};
 
-use super::{
-    Connection, Subscription,
-    connection::{broker_error, look_up, request},
-};
+use super::{Connection, Depth, Subscription, connection::broker_error};
 use crate::{Error, ErrorKind};
 
 const PREFETCH: u16 = 1;
@@ -38,7 +35,9 @@ impl Session {
         let channel = connection.channel().await?;
         let domain = queue.domain();
         for name in [queue.to_string(), domain.dlq()].into_iter().chain(domain.wait_queues()) {
-            look_up(&channel, &name).await?.ok_or_else(|| missing(format!("queue {name}")))?;
+            if connection.depth_on(&channel, &name).await? == Depth::Missing {
+                return Err(missing(format!("queue {name}")));
+            }
         }
         for name in Lane::ALL.map(Lane::exchange) {
             let passive = ExchangeDeclareOptions { passive: true, ..<_>::default() };
@@ -48,17 +47,17 @@ impl Session {
                 passive,
                 <_>::default(),
             );
-            request(asked).await.map_err(|error| match error.kind() {
+            connection.request(asked).await.map_err(|error| match error.kind() {
                 ErrorKind::Topology => missing(format!("exchange {name}")),
                 _ => error,
             })?;
         }
-        request(channel.basic_qos(PREFETCH, <_>::default())).await?;
+        connection.request(channel.basic_qos(PREFETCH, <_>::default())).await?;
         Ok(Self { connection, channel, queue: queue.clone() })
     }
 
     pub(crate) async fn subscribe(&self) -> Result<Subscription, Error> {
-        Subscription::start(&self.connection, &self.channel, self.queue.as_str()).await
+        Subscription::start(&self.connection, &self.channel, self.queue.as_str(), None).await
     }
 
     /// Resolves when the connection or the channel is of no more use.
@@ -75,7 +74,7 @@ impl Session {
             Error::new(ErrorKind::Broker, "the broker closed the connection")
         };
         tokio::select! {
-            error = closed => error,
+            error = closed => self.connection.shared().true_cause(error),
             error = self.silence() => error,
         }
     }

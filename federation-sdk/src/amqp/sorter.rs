@@ -22,8 +22,11 @@ const HEARTBEAT: u8 = 8;
 const FRAME_START: usize = 7;
 const FRAME_END: u8 = 0xCE;
 const HEARTBEAT_FRAME: [u8; 8] = [HEARTBEAT, 0, 0, 0, 0, 0, 0, FRAME_END];
-/// Well within the shortest heartbeat that a broker can grant.
+/// Well within any heartbeat.
 const SIGN_OF_LIFE: Duration = Duration::from_millis(250);
+
+/// The most memory that a message gets before its body has arrived.
+const MAX_RESERVED: u64 = 16 * 1024 * 1024;
 
 /// A message whose frames are still arriving.
 struct Unfinished {
@@ -43,6 +46,15 @@ pub(super) struct Sorter {
 
 fn not_amqp() -> io::Error {
     io::Error::other("the peer does not speak AMQP 0-9-1 on this port")
+}
+
+/// lapin takes the smaller of its own heartbeat and the broker's offer, though the
+/// broker accepts any answer. To an offer of 0, lapin answers with its own.
+fn withdraw_heartbeat_offer(method: &mut [u8]) {
+    // `connection.tune` has a channel limit and a frame limit before the heartbeat.
+    if let [0, 10, 0, 30, _, _, _, _, _, _, heartbeat @ ..] = method {
+        heartbeat.fill(0);
+    }
 }
 
 impl Sorter {
@@ -72,7 +84,10 @@ impl Sorter {
                     self.unfinished
                         .insert(channel, Unfinished { arrival, size: 0, properties, body });
                 }
-                _ => passed.extend_from_slice(&partial[at..=end]),
+                _ => {
+                    withdraw_heartbeat_offer(payload);
+                    passed.extend_from_slice(&partial[at..=end]);
+                }
             }
             at = end + 1;
         }
@@ -93,7 +108,10 @@ impl Sorter {
     fn add(&mut self, kind: u8, channel: u16, payload: &mut [u8]) -> Option<()> {
         let message = self.unfinished.get_mut(&channel)?;
         match kind {
-            HEADER => (message.size, message.properties) = content::header(payload)?,
+            HEADER => {
+                (message.size, message.properties) = content::header(payload)?;
+                message.body.reserve_exact(message.size.min(MAX_RESERVED) as usize);
+            }
             _ => message.body.extend_from_slice(payload),
         }
         if message.body.len() as u64 >= message.size {
@@ -145,7 +163,7 @@ mod tests {
             cut in 1usize..200,
         ) {
             let (tap, now) = (Arc::new(Tap::default()), Instant::now());
-            let (mut sorter, mut mailbox) = (Sorter::new(tap.clone()), tap.mailbox(1));
+            let (mut sorter, mut mailbox) = (Sorter::new(tap.clone()), tap.mailbox(1, None));
             // Another channel's frame follows each one of a message.
             let other = frame(METHOD, 2, &[0, 60, 0, 11]);
             let frames: Vec<_> = bodies.iter().zip(1..).flat_map(|(body, tag)| delivery(tag, body)).collect();
@@ -162,7 +180,7 @@ mod tests {
         #[test]
         fn a_damaged_frame_causes_no_panic_and_no_second_message(at in 0usize..60, byte: u8) {
             let (tap, mut bytes) = (Arc::new(Tap::default()), delivery(1, b"a small job").concat());
-            let mailbox = tap.mailbox(1);
+            let mailbox = tap.mailbox(1, None);
             bytes[at] = byte;
             let _ = Sorter::new(tap).accept(&bytes, Instant::now());
             prop_assert!(mailbox.len() <= 1);

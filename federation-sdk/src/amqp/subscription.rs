@@ -1,10 +1,13 @@
+use std::sync::{Arc, Mutex};
+
 use futures_util::StreamExt;
 use lapin::{Channel, Consumer};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::{
     Connection, Delivery,
-    connection::{broker_error, request},
+    connection::{Open, broker_error},
+    spill::Spill,
     tap::Message,
 };
 use crate::{Error, ErrorKind};
@@ -15,40 +18,57 @@ pub(crate) struct Subscription {
     /// It gets no messages, and tells only of the consumer's end.
     consumer: Consumer,
     channel: Channel,
+    connection: Arc<Open>,
 }
 
 impl Subscription {
+    /// With a `spill`, a message's body is whole only after [`Spill::restore`].
     pub(super) async fn start(
         connection: &Connection,
         channel: &Channel,
         queue: &str,
+        spill: Option<Arc<Mutex<Spill>>>,
     ) -> Result<Self, Error> {
-        let mailbox = connection.tap().mailbox(channel.id());
+        let mailbox = connection.tap().mailbox(channel.id(), spill);
         let asked = channel.basic_consume(queue.into(), "".into(), <_>::default(), <_>::default());
-        Ok(Self { mailbox, consumer: request(asked).await?, channel: channel.clone() })
+        let consumer = connection.request(asked).await?;
+        let connection = connection.shared().clone();
+        Ok(Self { mailbox, consumer, channel: channel.clone(), connection })
     }
 
     /// Safe to drop before it resolves.
     pub(crate) async fn next(&mut self) -> Result<Delivery, Error> {
+        self.next_message()
+            .await
+            .map(|message| Delivery::new(message, &self.channel, &self.connection))
+    }
+
+    pub(super) async fn next_message(&mut self) -> Result<Message, Error> {
         tokio::select! {
             biased;
-            ended = self.consumer.next() => Err(match ended {
+            ended = self.consumer.next() => Err(self.connection.true_cause(match ended {
                 Some(Err(error)) => broker_error(error),
                 _ => Error::new(
                     ErrorKind::Broker,
                     "the broker cancelled the consumer: the queue was deleted, \
                      or a job outlasted consumer_timeout",
                 ),
-            }),
-            Some(message) = self.mailbox.recv() => Ok(Delivery::new(message, &self.channel)),
+            })),
+            Some(message) = self.mailbox.recv() => Ok(message),
         }
     }
 
     /// Stops deliveries, and returns those that were already on their way.
     /// What is unacked stays ours.
-    pub(crate) async fn cancel(mut self) -> Result<Vec<Delivery>, Error> {
-        request(self.channel.basic_cancel(self.consumer.tag(), <_>::default())).await?;
-        let late = std::iter::from_fn(|| self.mailbox.try_recv().ok());
-        Ok(late.map(|message| Delivery::new(message, &self.channel)).collect())
+    pub(crate) async fn cancel(self) -> Result<Vec<Delivery>, Error> {
+        let (channel, connection) = (self.channel.clone(), self.connection.clone());
+        let late = self.cancel_messages().await?;
+        Ok(late.into_iter().map(|message| Delivery::new(message, &channel, &connection)).collect())
+    }
+
+    pub(super) async fn cancel_messages(mut self) -> Result<Vec<Message>, Error> {
+        let asked = self.channel.basic_cancel(self.consumer.tag(), <_>::default());
+        self.connection.request(asked).await?;
+        Ok(std::iter::from_fn(|| self.mailbox.try_recv().ok()).collect())
     }
 }

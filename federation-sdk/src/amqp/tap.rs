@@ -3,12 +3,13 @@
 use std::{
     collections::HashMap,
     hash::{BuildHasher, RandomState},
-    sync::{Mutex, atomic::AtomicU64},
+    sync::{Arc, Mutex, atomic::AtomicU64},
 };
 
 use lapin::BasicProperties;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
+use super::spill::Spill;
 use crate::runtime::lock;
 
 /// A message that the broker delivered to a consumer.
@@ -24,7 +25,12 @@ pub(super) struct Tap {
     pub reads: AtomicU64,
     hasher: RandomState,
     in_flight: Mutex<HashMap<u64, Flight>>,
-    mailboxes: Mutex<HashMap<u16, UnboundedSender<Message>>>,
+    mailboxes: Mutex<HashMap<u16, Mailbox>>,
+}
+
+struct Mailbox {
+    messages: UnboundedSender<Message>,
+    spill: Option<Arc<Mutex<Spill>>>,
 }
 
 #[derive(Default)]
@@ -35,16 +41,23 @@ struct Flight {
 
 impl Tap {
     /// For the one consumer of `channel`, whose prefetch bounds what waits here.
-    pub(super) fn mailbox(&self, channel: u16) -> UnboundedReceiver<Message> {
-        let (sender, receiver) = unbounded_channel();
-        lock(&self.mailboxes).insert(channel, sender);
+    pub(super) fn mailbox(
+        &self,
+        channel: u16,
+        spill: Option<Arc<Mutex<Spill>>>,
+    ) -> UnboundedReceiver<Message> {
+        let (messages, receiver) = unbounded_channel();
+        lock(&self.mailboxes).insert(channel, Mailbox { messages, spill });
         receiver
     }
 
-    pub(super) fn delivered(&self, channel: u16, message: Message) {
+    pub(super) fn delivered(&self, channel: u16, mut message: Message) {
         if let Some(mailbox) = lock(&self.mailboxes).get(&channel) {
+            if let Some(spill) = &mailbox.spill {
+                lock(spill).admit(&mut message);
+            }
             // If its consumer has gone, it returns to the queue when the channel closes.
-            let _ = mailbox.send(message);
+            let _ = mailbox.messages.send(message);
         }
     }
 

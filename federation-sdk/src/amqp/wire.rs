@@ -6,6 +6,7 @@
 //! - A message on which lapin would drop the connection is [read](super::content).
 //! - A job reaches the worker without a trip to lapin's thread and back, which
 //!   at prefetch 1 is much of its cost.
+//! - The broker's heartbeat offer is withdrawn, so that lapin asks for ours.
 //! - Reads are counted, so that silence can be told from a slow transfer.
 
 use std::{
@@ -28,7 +29,7 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use super::{sorter::Sorter, tap::Tap};
 use crate::runtime::Task;
 
-type Socket = AsyncTcpStream<<Tokio as Reactor>::TcpStream>;
+pub(super) type Socket = AsyncTcpStream<<Tokio as Reactor>::TcpStream>;
 
 pub(super) struct Wire {
     incoming: Box<dyn AsyncRead + Send + Unpin>,

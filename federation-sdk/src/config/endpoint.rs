@@ -14,7 +14,8 @@ pub struct Endpoint {
     pub host: String,
     pub port: u16,
     pub user: String,
-    pub password: SecretString,
+    /// `None` for a login by client certificate.
+    pub password: Option<SecretString>,
     pub vhost: String,
 }
 
@@ -57,9 +58,6 @@ impl Endpoint {
             Err(_) => Err("has a percent-encoded part that is not UTF-8".to_owned()),
         };
         let password = decode(url.password().unwrap_or(""), fallback_password.unwrap_or(""))?;
-        if password.is_empty() {
-            return Err("has no password, and RABBITMQ_PASSWORD is not set".into());
-        }
         let vhost = decode(url.path().strip_prefix('/').unwrap_or(""), VHOST)?;
         if vhost.len() > 255 {
             return Err("names a vhost longer than 255 bytes".into());
@@ -69,7 +67,7 @@ impl Endpoint {
             host: host.to_owned(),
             port: url.port().unwrap_or(if tls { 5671 } else { 5672 }),
             user: decode(url.username(), USER)?,
-            password: password.into(),
+            password: (!password.is_empty()).then(|| password.into()),
             vhost,
         })
     }
@@ -98,8 +96,10 @@ mod tests {
         let nodes =
             Endpoint::parse_list("amqp://u:a,b@one/, amqps://[::1]/%2f", Some("pw")).unwrap();
         assert_eq!(format!("{nodes:?}"), "[one:5672, [::1]:5671]");
-        let logins: Vec<_> =
-            nodes.iter().map(|n| (&*n.user, n.password.expose_secret(), &*n.vhost)).collect();
+        let logins: Vec<_> = nodes
+            .iter()
+            .map(|n| (&*n.user, n.password.as_ref().unwrap().expose_secret(), &*n.vhost))
+            .collect();
         assert_eq!(logins, [("u", "a,b", "federation"), ("federation", "pw", "/")]);
     }
 

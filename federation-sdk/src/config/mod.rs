@@ -1,11 +1,13 @@
 mod endpoint;
+mod variables;
 
-use std::{collections::HashMap, io, net::SocketAddr, path::PathBuf, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 pub use endpoint::Endpoint;
 use secrecy::SecretString;
+pub use variables::Variables;
 
-use crate::Error;
+use crate::{Error, tls::TlsFiles};
 
 /// The fleet's heartbeat, in seconds.
 pub const HEARTBEAT_SEC: u16 = 600;
@@ -17,6 +19,7 @@ pub const HEARTBEAT_SEC: u16 = 600;
 /// | `AMQP_URL` | `amqp://` or `amqps://`; several nodes comma-separated |
 /// | `RABBITMQ_PASSWORD` | the password, where the URL has none |
 /// | `AMQP_CA_FILE` | an extra CA bundle for TLS |
+/// | `AMQP_CERT_FILE`, `AMQP_KEY_FILE` | a client certificate; with no password it is the login |
 /// | `AMQP_HEARTBEAT_SEC` | 600 or more |
 /// | `AMQP_PUBLISH_TIMEOUT_SEC` | the deadline of a publish; default 30 |
 /// | `FEDERATION_GRACE_SEC` | see [`Worker::with_grace`](crate::Worker::with_grace) |
@@ -27,7 +30,9 @@ pub const HEARTBEAT_SEC: u16 = 600;
 #[derive(Debug, Clone)]
 pub struct Config {
     pub(crate) endpoints: Vec<Endpoint>,
-    pub(crate) ca_file: Option<PathBuf>,
+    /// Why `.env` may have given a wrong URL or password, for the error of a failed connect.
+    pub(crate) url_hints: Vec<String>,
+    pub(crate) tls: TlsFiles,
     pub(crate) heartbeat_sec: u16,
     pub(crate) publish_timeout: Duration,
     pub(crate) grace: Option<Duration>,
@@ -39,7 +44,15 @@ impl Config {
     /// Reads the environment, then `.env` in the current folder for what is unset.
     pub fn from_env() -> Result<Self, Error> {
         let variables = Variables::load()?;
-        Self::from_lookup(|name| variables.get(name))
+        let url_hints = variables.login_hints("AMQP_URL");
+        let config = Self::from_lookup(|name| variables.get(name)).map_err(|error| {
+            let hints = variables.unreadable().into_iter().chain(url_hints.clone());
+            Error::config(hints.fold(error.to_string(), |text, hint| format!("{text}; {hint}")))
+        })?;
+        if let Some(fault) = variables.unreadable() {
+            tracing::warn!("{fault}: going on with the environment alone");
+        }
+        Ok(Self { url_hints, ..config })
     }
 
     /// Takes the broker's URL, with its password, and defaults for the rest.
@@ -54,8 +67,24 @@ impl Config {
         let url = get("AMQP_URL").ok_or_else(|| {
             Error::config("AMQP_URL is not set: set it, or run `fedctl dev up` for a local broker")
         })?;
-        let endpoints = Endpoint::parse_list(&url, get("RABBITMQ_PASSWORD").as_deref())
+        let endpoints = Endpoint::parse_list(&url, get(variables::PASSWORD).as_deref())
             .map_err(|fault| Error::config(format!("AMQP_URL {fault}")))?;
+        let tls = TlsFiles {
+            authorities: get("AMQP_CA_FILE").map(PathBuf::from),
+            certificate: get("AMQP_CERT_FILE").map(PathBuf::from),
+            key: get("AMQP_KEY_FILE").map(PathBuf::from),
+        };
+        if tls.key.is_some() && tls.certificate.is_none() {
+            return Err(Error::config("AMQP_KEY_FILE is set, and AMQP_CERT_FILE is not"));
+        }
+        for node in endpoints.iter().filter(|node| node.password.is_none()) {
+            let fault = match tls.certificate {
+                Some(_) if node.tls => continue,
+                Some(_) => "and a login by certificate needs amqps://",
+                None => "and RABBITMQ_PASSWORD is not set",
+            };
+            return Err(Error::config(format!("AMQP_URL has no password, {fault}")));
+        }
 
         let heartbeat_sec = parsed(get, "AMQP_HEARTBEAT_SEC", "a whole number from 600 to 65535")?
             .unwrap_or(HEARTBEAT_SEC);
@@ -71,7 +100,8 @@ impl Config {
         let seconds = |count: u32| Duration::from_secs(count.into());
         Ok(Self {
             endpoints,
-            ca_file: get("AMQP_CA_FILE").map(PathBuf::from),
+            url_hints: Vec::new(),
+            tls,
             heartbeat_sec,
             publish_timeout: seconds(publish_timeout.map_or(30, u32::from)),
             grace: grace.map(seconds),
@@ -100,39 +130,10 @@ fn parsed<T: std::str::FromStr>(
     value.map_err(|_| Error::config(format!("{name} must be {expected}")))
 }
 
-/// The environment over `.env`. The process's own environment is left alone.
-pub struct Variables(HashMap<String, String>);
-
-impl Variables {
-    /// Reads `.env` in the current folder, if there is one.
-    pub fn load() -> Result<Self, Error> {
-        let text = match std::fs::read_to_string(".env") {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
-            text => text.map_err(Error::system("read .env"))?,
-        };
-        let mut file = HashMap::new();
-        for entry in dotenvy::from_read_iter(text.trim_start_matches('\u{feff}').as_bytes()) {
-            // dotenvy's own error quotes the line, which may hold a password.
-            let (name, value) = entry.map_err(|_| {
-                let number = file.len() + 1;
-                Error::config(format!(
-                    "setting {number} in .env is not NAME=value: quote a value that has spaces"
-                ))
-            })?;
-            file.insert(name, value);
-        }
-        Ok(Self(file))
-    }
-
-    /// An empty variable in the environment hides the file's, and counts as unset.
-    pub fn get(&self, name: &str) -> Option<String> {
-        let value = std::env::var(name).ok().or_else(|| self.0.get(name).cloned());
-        value.filter(|value| !value.is_empty())
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::collections::HashMap;
+
     use super::*;
 
     fn config(name: &str, value: &str) -> Result<Config, Error> {

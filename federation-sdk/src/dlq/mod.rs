@@ -1,23 +1,23 @@
 mod job;
+mod resend;
 
-use std::{fmt, num::NonZeroU32, ops::ControlFlow, pin::pin, sync::Arc, time::Duration};
+use std::{fmt, future::pending, num::NonZeroU32, ops::ControlFlow, sync::Arc, time::Duration};
 
-use federation_core::{Domain, QueueName};
-use futures_util::{StreamExt, stream};
+use federation_core::Domain;
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, Fuse, FusedFuture},
+};
 pub use job::DeadJob;
-use tokio::time::{Instant, sleep_until};
+use resend::Resender;
+use tokio::time::Instant;
 
 use crate::{
     Config, Error, ErrorKind, PublishError,
     amqp::{Browser, Dialer},
     ledger::{self, Sending},
-    publisher::{Message, Origin, Outbox},
-    route::Route,
-    stamp::Stamp,
+    publisher::Outbox,
 };
-
-/// Copies awaiting their confirm: the most that a killed replay can double.
-const REPLAY_WINDOW: usize = 64;
 
 type Filter<'a> = Box<dyn FnMut(&DeadJob) -> bool + Send + 'a>;
 
@@ -25,7 +25,8 @@ type Filter<'a> = Box<dyn FnMut(&DeadJob) -> bool + Send + 'a>;
 ///
 /// A pass covers the jobs that were there when it was opened, in bounded
 /// memory. Whatever it does not replay or purge stays, even if the process is
-/// killed. Passes over one queue take turns.
+/// killed. Passes over one queue take turns. A queue that does not answer is
+/// an error, and never passes for an empty one.
 ///
 /// ```no_run
 /// # use federation_sdk::*;
@@ -44,6 +45,7 @@ pub struct DeadLetters<'a> {
     filter: Filter<'a>,
     left: usize,
     gap: Duration,
+    stop: Fuse<BoxFuture<'a, ()>>,
 }
 
 impl<'a> DeadLetters<'a> {
@@ -57,6 +59,7 @@ impl<'a> DeadLetters<'a> {
             filter: Box::new(|_| true),
             left: usize::MAX,
             gap: Duration::ZERO,
+            stop: pending().boxed().fuse(),
         })
     }
 
@@ -88,9 +91,17 @@ impl<'a> DeadLetters<'a> {
         Self { gap: Duration::from_secs(1) / per_second.get(), ..self }
     }
 
+    /// Ends the pass when `stop` resolves, once the jobs in hand are settled.
+    pub(crate) fn with_stop(self, stop: impl Future<Output = ()> + Send + 'a) -> Self {
+        Self { stop: stop.boxed().fuse(), ..self }
+    }
+
     async fn next_jobs(&mut self) -> Result<Option<Vec<DeadJob>>, Error> {
-        let chunk = if self.left == 0 { Vec::new() } else { self.browser.next_chunk().await? };
-        if chunk.is_empty() {
+        if self.left == 0 || self.stop.is_terminated() {
+            return Ok(None);
+        }
+        let chunk = self.browser.next_chunk().await?;
+        if chunk.is_empty() || (&mut self.stop).now_or_never().is_some() {
             return Ok(None);
         }
         let jobs = chunk.into_iter().map(DeadJob::new).filter(&mut self.filter);
@@ -113,13 +124,17 @@ impl<'a> DeadLetters<'a> {
     /// Deletes jobs for good, and returns how many.
     pub async fn purge(mut self) -> Result<usize, Error> {
         let mut purged = 0;
-        while let Some(jobs) = self.next_jobs().await? {
-            for job in jobs {
-                job.delivery.ack().await?;
-                purged += 1;
+        let purging = async {
+            while let Some(jobs) = self.next_jobs().await? {
+                for job in jobs {
+                    job.delivery.ack().await?;
+                    purged += 1;
+                }
             }
-        }
-        self.browser.finish(purged).await.map(|()| purged)
+            Ok(())
+        };
+        let ended = purging.await;
+        self.finish("purge", purged, ended).await
     }
 
     /// Sends jobs back to the queue where each failed, with fresh attempts, and
@@ -131,33 +146,49 @@ impl<'a> DeadLetters<'a> {
     ) -> Result<usize, Error> {
         let outbox = &Arc::new(Outbox::new(&self.config));
         let store = ledger::open(&self.config, outbox)?;
-        let (mut replayed, mut due) = (0, Instant::now());
-        while let Some(jobs) = self.next_jobs().await? {
-            due = due.max(Instant::now());
-            let (gap, began, mut revived) = (self.gap, Instant::now(), Vec::new());
-            let timed: Vec<_> =
-                (0..).zip(jobs).map(|(n, job)| send_back(job, due + gap * n, outbox)).collect();
-            due += gap * timed.len() as u32;
-            let mut results = pin!(stream::iter(timed).buffer_unordered(REPLAY_WINDOW));
-            while let Some((job, result)) = results.next().await {
-                match &result {
+        let mut resender = Resender::new(outbox, self.gap);
+        let (mut replayed, mut ended) = (0, Ok(()));
+        while ended.is_ok() {
+            match self.next_jobs().await {
+                Ok(Some(jobs)) => resender.add(jobs),
+                Ok(None) => break,
+                Err(error) => ended = Err(error),
+            }
+            let (began, mut revived) = (Instant::now(), Vec::new());
+            // After a stop or a failure, the copies in flight are still awaited and acked.
+            loop {
+                let (job, result) = tokio::select! {
+                    biased;
+                    () = &mut self.stop => {
+                        resender.stop();
+                        continue;
+                    }
+                    sent = resender.next() => match sent {
+                        Some(sent) => sent,
+                        None => break,
+                    },
+                };
+                let settled = match &result {
                     Ok(()) => {
-                        job.delivery.ack().await?;
                         replayed += 1;
                         let envelope = store.as_ref().and_then(|_| job.envelope());
                         revived.extend(envelope.and_then(|it| Sending::of(&it, &job.stamp)));
+                        let acked = job.delivery.ack().await;
+                        report(&job, result);
+                        acked
                     }
                     Err(
                         error @ (PublishError::NotSent { .. } | PublishError::Unconfirmed { .. }),
-                    ) => {
-                        let text = format!(
-                            "the replay stopped after {replayed} jobs, and the rest stay: {error}"
-                        );
-                        return Err(Error::new(ErrorKind::Broker, text));
+                    ) => Err(Error::new(ErrorKind::Broker, error.to_string())),
+                    Err(_) => {
+                        report(&job, result);
+                        Ok(())
                     }
-                    Err(_) => {}
+                };
+                if settled.is_err() {
+                    resender.stop();
+                    ended = ended.and(settled);
                 }
-                report(&job, result);
             }
             if !revived.is_empty()
                 && let Some(store) = &store
@@ -167,35 +198,25 @@ impl<'a> DeadLetters<'a> {
             }
         }
         outbox.close().await;
-        self.browser.finish(replayed).await.map(|()| replayed)
+        self.finish("replay", replayed, ended).await
     }
-}
 
-async fn send_back(
-    job: DeadJob,
-    due: Instant,
-    outbox: &Outbox,
-) -> (DeadJob, Result<(), PublishError>) {
-    let sent = async {
-        let unknown = || PublishError::Invalid { cause: "it does not say where it failed".into() };
-        let queue: QueueName = job.queue().ok_or_else(unknown)?.parse()?;
-        if due > Instant::now() {
-            sleep_until(due).await;
-        }
-        // The epoch stays, so that the ledger can tell this copy from a later sending.
-        let Stamp { epoch, trace, .. } = job.stamp.clone();
-        let fresh = Stamp { epoch, trace, ..Stamp::default() };
-        let message = Message {
-            id: job.id(),
-            route: Route::Work(queue),
-            body: job.body(),
-            properties: job.delivery.copy_properties(&fresh),
-            origin: Origin::Producer,
-        };
-        outbox.send(&message).await
-    };
-    let sent = sent.await;
-    (job, sent)
+    /// Makes the acks count even if the pass failed. An error says how far it got.
+    async fn finish(
+        self,
+        action: &str,
+        acked: usize,
+        ended: Result<(), Error>,
+    ) -> Result<usize, Error> {
+        let finished = self.browser.finish(acked).await;
+        let doubt = if finished.is_err() { ", some of which may be in the DLQ again" } else { "" };
+        ended.and(finished).map(|()| acked).map_err(|error| {
+            let text = format!(
+                "the {action} stopped after {acked} jobs{doubt}, and the rest stay: {error}"
+            );
+            Error::new(error.kind(), text)
+        })
+    }
 }
 
 impl fmt::Debug for DeadLetters<'_> {

@@ -2,6 +2,7 @@ mod error;
 mod options;
 mod outbox;
 mod outgoing;
+mod window;
 
 use std::{fmt, sync::Arc};
 
@@ -12,11 +13,9 @@ pub use options::PublishOptions;
 pub(crate) use outbox::{Message, Origin, Outbox};
 pub(crate) use outgoing::Lineage;
 pub use outgoing::Outgoing;
+pub use window::{WINDOW, WINDOW_BYTES};
 
 use crate::{Config, Error};
-
-/// Confirms that a bulk publish keeps open.
-pub const WINDOW: usize = 256;
 
 /// Publishes jobs. `Ok` means that the broker has the job on disk, in its queue.
 ///
@@ -64,13 +63,16 @@ impl Publisher {
         options: PublishOptions,
     ) -> impl Future<Output = Result<JobId, PublishError>> + Send + use<'a, J> {
         // Encoded at once, so the future borrows no job and `J` need not be `Sync`.
-        // Boxed, to keep each publish in flight small.
-        let outgoing = Outgoing::new(job, &options).map(Box::new);
-        async move { self.outbox.publish(&*outgoing?).await }
+        self.send(Outgoing::new(job, &options).map(Box::new))
     }
 
-    /// Publishes a stream of jobs with up to 256 confirms open, and yields each
-    /// job's own result in the stream's order. One failure does not stop the
+    /// The job is boxed to keep each publish in flight small.
+    async fn send(&self, job: Result<Box<Outgoing>, PublishError>) -> Result<JobId, PublishError> {
+        self.outbox.publish(&*job?).await
+    }
+
+    /// Publishes a stream of jobs with up to 256 confirms or 16 MiB open, and yields
+    /// each job's own result in the stream's order. One failure does not stop the
     /// rest. Nothing is sent unless the returned stream is polled.
     pub fn publish_all<J: Job>(
         &self,
@@ -84,7 +86,10 @@ impl Publisher {
         &self,
         jobs: impl Stream<Item = (J, PublishOptions)>,
     ) -> impl Stream<Item = Result<JobId, PublishError>> {
-        jobs.map(|(job, options)| self.publish_with(&job, options)).buffered(WINDOW)
+        window::run(jobs.map(|(job, options)| {
+            let outgoing = Outgoing::new(&job, &options).map(Box::new);
+            (outgoing.as_ref().map_or(0, |job| job.body.len()), self.send(outgoing))
+        }))
     }
 }
 

@@ -11,12 +11,11 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::{Outgoing, PublishError};
 use crate::{
     Config, Error, ErrorKind,
-    amqp::{Confirm, Dialer, Properties, Sender},
+    amqp::{BLOCKED, Confirm, Dialer, Properties, Sender},
     route::Route,
     runtime::lock,
 };
 
-const BLOCKED: &str = "the broker is blocked by a memory or disk alarm";
 const POLL: Duration = Duration::from_millis(50);
 
 /// One publish.
@@ -81,11 +80,10 @@ impl Outbox {
 
     /// Fails unless the queue exists, for a job that will be sent only later.
     pub(crate) async fn expect_queue(&self, queue: &QueueName) -> Result<(), Error> {
-        let asked = timeout(self.timeout, async { self.usable().await.has_queue(queue).await });
-        match asked
-            .await
-            .map_err(|_| Error::new(ErrorKind::Timeout, "the broker is away or blocked"))??
-        {
+        let attempt = Mutex::new(Attempt::default());
+        let asking = async { self.usable_for(&attempt).await.has_queue(queue).await };
+        let asked = timeout(self.timeout, asking).await;
+        match asked.map_err(|_| Error::new(ErrorKind::Timeout, self.give_up(&attempt)))?? {
             true => Ok(()),
             false => Err(PublishError::Unroutable { queue: queue.to_string() }.into_error()),
         }
@@ -101,6 +99,33 @@ impl Outbox {
                 // Rare paths are boxed, because every publish in flight carries this future.
                 None => Box::pin(self.reconnect()).await,
             }
+        }
+    }
+
+    /// As [`usable`](Self::usable), and notes the connection in `attempt`.
+    async fn usable_for(&self, attempt: &Mutex<Attempt>) -> Arc<Sender> {
+        let sender = self.usable().await;
+        lock(attempt).on = Some((sender.clone(), sender.connection.reads()));
+        sender
+    }
+
+    /// Says why an attempt missed its deadline. Unless an alarm explains that,
+    /// its connection gets no further publish.
+    fn give_up(&self, attempt: &Mutex<Attempt>) -> String {
+        match lock(attempt).on.take() {
+            _ if self.is_blocked() => BLOCKED.to_owned(),
+            Some((sender, reads)) if sender.connection.is_open() => {
+                lock(&self.sender).take_if(|current| Arc::ptr_eq(current, &sender));
+                if sender.connection.reads() == reads {
+                    return sender.connection.give_up(self.timeout).to_string();
+                }
+                // Other publishes may still get their confirms. It closes after the last of them.
+                let host = sender.connection.host();
+                format!("the broker at {host} did not answer within {:?}", self.timeout)
+            }
+            _ => lock(&self.last_error)
+                .as_ref()
+                .map_or(format!("no connection within {:?}", self.timeout), Error::to_string),
         }
     }
 
@@ -151,25 +176,12 @@ impl Outbox {
             if let Ok(result) = timeout(self.timeout, &mut sending).await {
                 return result;
             }
-            let Attempt { sent, on } = lock(&attempt).clone();
-            let blocked = self.is_blocked();
-            if blocked && sent && message.origin == Origin::Worker {
+            let sent = lock(&attempt).sent;
+            if sent && message.origin == Origin::Worker && self.is_blocked() {
                 tracing::warn!(id = %message.id, "{BLOCKED}: holding the job until it clears");
                 continue;
             }
-            let cause = match on {
-                _ if blocked => BLOCKED.to_owned(),
-                Some((sender, reads)) if sender.connection.is_open() => {
-                    if sender.connection.reads() == reads {
-                        // Not one byte since we began: let the next publish reconnect.
-                        sender.connection.sever();
-                    }
-                    format!("{} did not answer within {:?}", sender.connection.host(), self.timeout)
-                }
-                _ => lock(&self.last_error)
-                    .as_ref()
-                    .map_or(format!("no connection within {:?}", self.timeout), Error::to_string),
-            };
+            let cause = self.give_up(&attempt);
             return Err(if sent {
                 PublishError::Unconfirmed { id: message.id, cause }
             } else {
@@ -185,8 +197,7 @@ impl Outbox {
     ) -> Result<(), PublishError> {
         let Message { id, route, body, properties, origin } = message;
         loop {
-            let sender = self.usable().await;
-            lock(attempt).on = Some((sender.clone(), sender.connection.reads()));
+            let sender = self.usable_for(attempt).await;
             let prepared = async {
                 // A wait queue would confirm a job for a missing queue and keep it for ever.
                 if let (Route::Wait(queue, _), Origin::Producer) = (route, origin)
@@ -226,7 +237,7 @@ impl Outbox {
 }
 
 /// How far a publish got, for the error at its deadline.
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Attempt {
     sent: bool,
     /// The connection, and its count of reads when we came to it.

@@ -6,7 +6,7 @@ use std::{
     os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::{Path, PathBuf},
     process::Command,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use federation_core::internal::{Definitions, USER, VHOST};
@@ -18,6 +18,7 @@ use crate::{Error, ErrorKind};
 
 const SERVER: &str = "rabbitmq";
 const EPMD: &str = "epmd";
+const TOPOLOGY: &str = "definitions/2-topology.json";
 const SERVER_VARIABLE: &str = "FEDERATION_RABBITMQ_SERVER";
 /// Debian's script on `PATH` switches to the system's user and folders.
 const DEBIAN_SERVER: &str = "/usr/lib/rabbitmq/bin/rabbitmq-server";
@@ -74,12 +75,14 @@ impl Identity {
 /// How a node differs from the shipped configuration.
 #[derive(Debug, Default)]
 pub struct Setup {
-    /// Loaded at every boot.
+    /// Loaded at the first boot, and at any boot after they have changed.
     pub definitions: Definitions,
     /// Lines for `rabbitmq.conf`. They replace shipped lines with the same key.
     pub conf: Vec<String>,
     /// Terms for the `rabbit` section of `advanced.config`, each followed by a comma.
     pub advanced: String,
+    /// Plugins to enable beside `rabbitmq_management`.
+    pub plugins: Vec<&'static str>,
 }
 
 /// A node's folder and processes.
@@ -125,7 +128,7 @@ impl Node {
             "permissions": [{"user": USER, "vhost": VHOST, "configure": ".*", "write": ".*", "read": ".*"}],
         });
         write("definitions/1-users.json", &login.to_string())?;
-        write("definitions/2-topology.json", &serde_json::to_string(&setup.definitions)?)?;
+        write(TOPOLOGY, &serde_json::to_string(&setup.definitions)?)?;
 
         let private = [
             format!("listeners.tcp.default = 127.0.0.1:{amqp_port}"),
@@ -133,7 +136,7 @@ impl Node {
             "management.tcp.ip = 127.0.0.1".to_owned(),
             "distribution.listener.interface = 127.0.0.1".to_owned(),
             // Relative to the node's folder, whose path may hold any character.
-            "load_definitions = definitions".to_owned(),
+            "definitions.local.path = definitions".to_owned(),
         ];
         let lines = include_str!("rabbitmq.conf")
             .lines()
@@ -147,7 +150,8 @@ impl Node {
         write("rabbitmq.conf", &conf)?;
         let section = format!("{{rabbit, [{}", setup.advanced);
         write("advanced.config", &include_str!("advanced.config").replace("{rabbit, [", &section))?;
-        write("enabled_plugins", "[rabbitmq_management].\n")?;
+        let plugins = [&["rabbitmq_management"], &setup.plugins[..]].concat().join(",");
+        write("enabled_plugins", &format!("[{plugins}].\n"))?;
         write("rabbitmq-env.conf", "")?;
         write(".erlang.cookie", cookie)
     }
@@ -214,6 +218,11 @@ impl Node {
         started
     }
 
+    /// The definitions that the node in `folder` was last started with.
+    pub fn definitions_in(folder: &Path) -> Option<Definitions> {
+        serde_json::from_slice(&fs::read(folder.join(TOPOLOGY)).ok()?).ok()
+    }
+
     /// Whether a node runs in `folder`.
     pub fn runs_in(folder: &Path) -> bool {
         PidFile::of(folder, SERVER).running().is_some()
@@ -228,7 +237,9 @@ impl Node {
     pub fn kill(&mut self) {
         if let Some(mut server) = self.server.take() {
             server.kill();
-            while listens(self.identity.amqp_port) || listens(self.identity.management_port) {
+            let (ports, began) =
+                ([self.identity.amqp_port, self.identity.management_port], Instant::now());
+            while ports.into_iter().any(listens) && began.elapsed() < Duration::from_secs(30) {
                 std::thread::sleep(Duration::from_millis(10));
             }
         }

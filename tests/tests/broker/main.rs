@@ -1,12 +1,19 @@
 //! The SDK and `fedctl` against a real broker. CI runs these on RabbitMQ 3.10 and 4.2.
 #![allow(clippy::unwrap_used)]
 
+mod closed_pipes;
 mod connections;
 mod dead_letters;
+mod deadlines;
+mod dlq_passes;
+mod effective_settings;
+mod env_file;
 mod fleet_commands;
 mod foreign;
 mod full_queues;
+mod heartbeats;
 mod loading;
+mod managed_broker;
 mod outcomes;
 mod shutdown;
 mod upgrade;

@@ -1,6 +1,4 @@
-use std::io::{self, Write};
-
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use federation_sdk::DeadJob;
 
 use crate::{
@@ -27,11 +25,13 @@ impl Export {
         let browsing = self.selection.browse(|job| {
             count += 1;
             match stands_for_itself(job) {
-                true => io::stdout().write_all(&[job.body(), b"\n"].concat()),
+                true => output::raw(&[job.body(), b"\n"].concat()),
                 false => output::json(&Wrapped::of(job)),
-            }
+            }?;
+            Ok(output::while_read())
         });
         browsing.await?;
+        ensure!(!output::is_closed(), "the export is incomplete: its reader closed the pipe");
         tell(format!(
             "Exported {}. They are still in {}.",
             counted(count, "job"),

@@ -1,4 +1,4 @@
-use std::{cmp::Reverse, collections::HashMap, time::SystemTime};
+use std::{cmp::Reverse, collections::HashMap, ops::ControlFlow, time::SystemTime};
 
 use anyhow::Result;
 use federation_sdk::{DeadJob, JobId, Reason, internal::error_shape};
@@ -67,7 +67,7 @@ impl Groups {
             } else {
                 ungrouped += 1;
             }
-            Ok(())
+            Ok(ControlFlow::Continue(()))
         });
         browsing.await?;
         let mut groups: Vec<_> = groups.into_iter().collect();

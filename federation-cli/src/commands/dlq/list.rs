@@ -53,7 +53,7 @@ impl List {
         let browsing = self.selection.browse(|job| {
             count += 1;
             if form == Form::Json {
-                return output::json(&Line::of(job));
+                return output::json(&Line::of(job)).map(|()| output::while_read());
             } else if count == 1 {
                 row(["ID", "QUEUE", "REASON", "ATTEMPTS", "ERROR"])?;
             }
@@ -64,10 +64,11 @@ impl List {
                 job.reason().name(),
                 &job.attempts().to_string(),
                 &short(job.error(), 200),
-            ])
+            ])?;
+            Ok(output::while_read())
         });
         browsing.await?;
-        if form == Form::Text {
+        if form == Form::Text && !output::is_closed() {
             tell(format!("{} listed.", counted(count, "job")));
         }
         Ok(())
@@ -111,7 +112,8 @@ impl Show {
                 short(&body, 16 * 1024),
             );
             let payload = job.envelope().and_then(|envelope| envelope.payload().ok());
-            form.print(&Whole { line, payload, body: &body }, text)
+            form.print(&Whole { line, payload, body: &body }, text)?;
+            Ok(output::while_read())
         });
         browsing.await?;
         ensure!(

@@ -1,6 +1,7 @@
 use std::{
     collections::HashSet,
     io::{self, IsTerminal},
+    ops::ControlFlow,
 };
 
 use anyhow::{Result, ensure};
@@ -8,6 +9,7 @@ use federation_sdk::Config;
 use serde_json::json;
 
 use crate::{
+    interrupt::Interrupt,
     output::{Form, counted, tell},
     selection::Selection,
 };
@@ -26,28 +28,29 @@ pub struct Purge {
 impl Purge {
     pub async fn run(self, form: Form) -> Result<()> {
         let (config, dlq) = (Config::from_env()?, self.selection.domain.dlq());
-        let purged = if self.yes {
-            self.selection.open(&config).await?.purge().await?
+        let interrupt = Interrupt::default();
+        let pass = if self.yes {
+            self.selection.open(&config).await?
         } else {
             // Only what was counted in the question goes, whatever arrives meanwhile.
             let (mut agreed, mut count) = (HashSet::new(), 0);
             let browsing = self.selection.browse(|job| {
                 agreed.insert((job.id(), job.failed_at()));
                 count += 1;
-                Ok(())
+                Ok(ControlFlow::Continue(()))
             });
             browsing.await?;
             if count > 0 {
                 confirm(&format!("{} from {dlq}", counted(count, "job")))?;
             }
             let pass = self.selection.open(&config).await?.with_limit(count);
-            let pass = pass.with_filter(|job| agreed.contains(&(job.id(), job.failed_at())));
-            pass.purge().await?
+            pass.with_filter(move |job| agreed.contains(&(job.id(), job.failed_at())))
         };
-        Ok(form.print(
-            &json!({"purged": purged}),
-            format!("Deleted {} from {dlq}.", counted(purged, "job")),
-        )?)
+        let purged = interrupt.run(interrupt.attach(pass).purge(), || {}).await?;
+        let text = format!("Deleted {} from {dlq}.", counted(purged, "job"));
+        form.print(&json!({"purged": purged}), text)?;
+        ensure!(!interrupt.cut_short(), "interrupted: the other jobs stay in {dlq}");
+        Ok(())
     }
 }
 

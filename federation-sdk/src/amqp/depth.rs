@@ -1,0 +1,110 @@
+//! Counting a queue. When a quorum queue does not answer the broker within
+//! 250 ms, the broker reports 0 messages and 0 consumers in place of an error.
+
+use std::{
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+use lapin::{Channel, options::QueueDeclareOptions, types::ShortString};
+
+use super::Connection;
+use crate::{Error, ErrorKind, runtime::lock};
+
+/// How long the broker waits for a quorum queue's counts.
+const BROKER_WAIT: Duration = Duration::from_millis(250);
+const COUNT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The broker's answer about a queue.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Depth {
+    /// There is no such queue.
+    Missing,
+    /// The queue exists, and was too slow to give its counts.
+    Unknown,
+    /// Messages that consumers hold are not among the `ready` ones.
+    Counted { ready: u32, consumers: u32 },
+}
+
+/// The quickest request on a connection so far, which tells a slow network from a slow queue.
+#[derive(Default)]
+pub(super) struct RoundTrip(Mutex<Option<Duration>>);
+
+impl RoundTrip {
+    pub(super) async fn measure<T>(&self, request: impl Future<Output = T>) -> T {
+        let began = Instant::now();
+        let reply = request.await;
+        let mut quickest = lock(&self.0);
+        *quickest = quickest.iter().copied().chain([began.elapsed()]).min();
+        reply
+    }
+
+    /// Whether an answer came so late that the broker may have given up on the queue.
+    fn is_late(&self, took: Duration) -> bool {
+        took >= BROKER_WAIT.max(lock(&self.0).unwrap_or_default() + BROKER_WAIT / 2)
+    }
+}
+
+impl Connection {
+    /// Asks about a queue without declaring it. A missing one closes `channel`.
+    pub(super) async fn depth_on(&self, channel: &Channel, queue: &str) -> Result<Depth, Error> {
+        let passive = QueueDeclareOptions { passive: true, ..<_>::default() };
+        let Ok(name) = ShortString::try_new(queue) else { return Ok(Depth::Missing) };
+        let began = Instant::now();
+        let found = match self.request(channel.queue_declare(name, passive, <_>::default())).await {
+            Err(error) if error.kind() == ErrorKind::Topology => return Ok(Depth::Missing),
+            found => found?,
+        };
+        Ok(match (found.message_count(), found.consumer_count()) {
+            (0, 0) if self.round_trip().is_late(began.elapsed()) => Depth::Unknown,
+            (ready, consumers) => Depth::Counted { ready, consumers },
+        })
+    }
+
+    /// Asks once. A quorum queue that has no leader can still pass for an empty one.
+    pub(crate) async fn depth(&self, queue: &str) -> Result<Depth, Error> {
+        self.depth_on(&self.channel().await?, queue).await
+    }
+
+    /// A queue's ready messages and consumers, or `None` if it does not exist.
+    /// Asks a slow queue again for 10 s, and then fails.
+    pub(crate) async fn count(&self, queue: &str) -> Result<Option<(u32, u32)>, Error> {
+        let began = Instant::now();
+        while began.elapsed() < COUNT_TIMEOUT {
+            match self.depth(queue).await? {
+                Depth::Missing => return Ok(None),
+                Depth::Counted { ready, consumers } => return Ok(Some((ready, consumers))),
+                Depth::Unknown => {}
+            }
+        }
+        Err(slow_queue(queue, COUNT_TIMEOUT))
+    }
+}
+
+pub(super) fn slow_queue(queue: &str, waited: Duration) -> Error {
+    let advice = "the broker is overloaded, or most of the queue's nodes are down";
+    Error::new(
+        ErrorKind::Timeout,
+        format!("queue {queue} did not answer within {waited:?}: {advice}"),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slow_network_is_not_taken_for_a_slow_queue() {
+        for (network, took, is_late) in
+            [(1, 249, false), (1, 251, true), (90, 251, true), (300, 320, false), (300, 550, true)]
+        {
+            let round_trip = RoundTrip(Some(Duration::from_millis(network)).into());
+            assert_eq!(
+                round_trip.is_late(Duration::from_millis(took)),
+                is_late,
+                "{network} {took}"
+            );
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Publishes copies of dead jobs to their queues, at a set rate.
+
+use std::{collections::VecDeque, time::Duration};
+
+use federation_core::QueueName;
+use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use tokio::time::{Instant, sleep_until};
+
+use super::DeadJob;
+use crate::{
+    PublishError,
+    publisher::{Message, Origin, Outbox},
+    route::Route,
+    stamp::Stamp,
+};
+
+/// Copies awaiting their confirm: the most that a killed replay can double.
+const REPLAY_WINDOW: usize = 64;
+
+type Sent = (DeadJob, Result<(), PublishError>);
+
+pub(super) struct Resender<'a> {
+    outbox: &'a Outbox,
+    gap: Duration,
+    /// When the next copy may go.
+    due: Instant,
+    waiting: VecDeque<DeadJob>,
+    in_flight: FuturesUnordered<BoxFuture<'a, Sent>>,
+}
+
+impl<'a> Resender<'a> {
+    pub(super) fn new(outbox: &'a Outbox, gap: Duration) -> Self {
+        let (waiting, in_flight) = <_>::default();
+        Self { outbox, gap, due: Instant::now(), waiting, in_flight }
+    }
+
+    pub(super) fn add(&mut self, jobs: Vec<DeadJob>) {
+        self.due = self.due.max(Instant::now());
+        self.waiting.extend(jobs);
+    }
+
+    /// Forgets the jobs that have not been sent. Those in flight still give their results.
+    pub(super) fn stop(&mut self) {
+        self.waiting.clear();
+    }
+
+    /// The next result, or `None` when no job is left. Safe to drop before it resolves.
+    pub(super) async fn next(&mut self) -> Option<Sent> {
+        loop {
+            let has_room = self.in_flight.len() < REPLAY_WINDOW;
+            if has_room
+                && self.due <= Instant::now()
+                && let Some(job) = self.waiting.pop_front()
+            {
+                let outbox = self.outbox;
+                self.in_flight.push(Box::pin(async move {
+                    let sent = send_back(&job, outbox).await;
+                    (job, sent)
+                }));
+                self.due += self.gap;
+                continue;
+            }
+            tokio::select! {
+                Some(sent) = self.in_flight.next() => return Some(sent),
+                () = sleep_until(self.due), if has_room && !self.waiting.is_empty() => {}
+                else => return None,
+            }
+        }
+    }
+}
+
+async fn send_back(job: &DeadJob, outbox: &Outbox) -> Result<(), PublishError> {
+    let unknown = || PublishError::Invalid { cause: "it does not say where it failed".into() };
+    let queue: QueueName = job.queue().ok_or_else(unknown)?.parse()?;
+    // The epoch stays, so that the ledger can tell this copy from a later sending.
+    let Stamp { epoch, trace, .. } = job.stamp.clone();
+    let fresh = Stamp { epoch, trace, ..Stamp::default() };
+    let message = Message {
+        id: job.id(),
+        route: Route::Work(queue),
+        body: job.body(),
+        properties: job.delivery.copy_properties(&fresh),
+        origin: Origin::Producer,
+    };
+    outbox.send(&message).await
+}
