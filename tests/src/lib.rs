@@ -3,20 +3,24 @@
 #![allow(missing_docs, clippy::unwrap_used)]
 
 mod broker;
+mod certificates;
 pub mod chaos;
 mod drill;
 pub mod ordeal;
 mod process;
 mod proxy;
 mod site;
+mod worker;
 
 use std::time::{Duration, Instant};
 
 pub use broker::{Broker, http};
+pub use certificates::Certificates;
 pub use drill::{Act, Drill, Journal, Line, Mark, QUEUE};
 pub use process::{Process, Ran, binary, project_file};
 pub use proxy::{Flow, Proxy};
-pub use site::{Queues, Running, Site};
+pub use site::{Queues, Site};
+pub use worker::{Running, Seen};
 
 /// Waits for a condition. The deadline is only there to end a test that would hang.
 pub async fn until(what: &str, holds: impl AsyncFnMut() -> bool) {

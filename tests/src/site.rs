@@ -1,15 +1,9 @@
 //! One test's own vhost, folder and settings.
 
-use std::{
-    collections::BTreeMap,
-    ops::ControlFlow,
-    path::PathBuf,
-    process::Command,
-    sync::{Arc, Mutex},
-};
+use std::{collections::BTreeMap, ops::ControlFlow, path::PathBuf, process::Command, sync::Arc};
 
 use federation_sdk::{
-    Config, DeadJob, DeadLetters, Handler, JobId, Publisher, Worker, WorkerHandle,
+    Config, DeadJob, DeadLetters, Handler, JobId, Publisher,
     internal::{Counter, Definitions, Identity, Role},
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -17,9 +11,10 @@ use lapin::{BasicProperties, Channel, Connection, message::Delivery, options::Ba
 use reqwest::Method;
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tokio::task::JoinHandle;
 
-use crate::{Act, Broker, Drill, Journal, Process, Proxy, QUEUE, Ran, binary, broker, until};
+use crate::{
+    Act, Broker, Drill, Journal, Process, Proxy, QUEUE, Ran, Running, binary, broker, until,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Queues {
@@ -233,14 +228,7 @@ impl Site {
 
     /// A worker in this process.
     pub fn work(&self, handler: impl Handler) -> Running {
-        let events = Arc::new(Mutex::new(Vec::new()));
-        let seen = events.clone();
-        let worker = Worker::new(self.config(), handler)
-            .with_observer(move |event| seen.lock().unwrap().push(format!("{event:?}")));
-        let handle = worker.handle();
-        let task =
-            tokio::spawn(async { worker.run_until(std::future::pending::<()>()).await.unwrap() });
-        Running { handle, events, task }
+        Running::start(self.config(), handler)
     }
 }
 
@@ -255,36 +243,4 @@ fn older(mut definitions: Definitions) -> Definitions {
     definitions.policies.retain(|policy| policy.name == "ha-default");
     definitions.policies[0].definition.remove("overflow");
     definitions
-}
-
-pub struct Running {
-    pub handle: WorkerHandle,
-    events: Arc<Mutex<Vec<String>>>,
-    task: JoinHandle<()>,
-}
-
-impl Running {
-    /// How many events have `text` in their `Debug` form.
-    pub fn count(&self, text: &str) -> usize {
-        self.events.lock().unwrap().iter().filter(|event| event.contains(text)).count()
-    }
-
-    pub async fn until(&self, text: &str, count: usize) {
-        until(&format!("{count} events have {text:?}"), async || self.count(text) >= count).await;
-    }
-
-    pub async fn stop(mut self) {
-        self.handle.stop();
-        (&mut self.task).await.unwrap();
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            let events = self.events.lock().unwrap();
-            events.iter().rev().take(12).rev().for_each(|event| eprintln!("{event:.400}"));
-        }
-        self.task.abort();
-    }
 }

@@ -106,6 +106,10 @@ async fn a_program_written_against_the_first_release_still_works()
             .await,
         2
     );
+    let results = publisher.publish_all(stream::iter([Render { report: 0 }])).chain(
+        publisher.publish_all_with(stream::iter([(Render { report: 0 }, PublishOptions::new())])),
+    );
+    assert!(matches!(results.collect::<Vec<_>>().await[..], [Ok(_), Ok(_)]));
     RateLimit::new(&config, "limit", NonZeroU32::MIN, SECOND)?.acquire().await.unwrap();
 
     let batch = Batch::new(&config, "december")?.with_window(NonZeroU16::MAX);

@@ -35,7 +35,7 @@ async fn the_queue_gets_only_a_window_and_the_same_jobs_are_added_once() {
     manifest.add_with(&Act::Succeed, PublishOptions::new().with_key("k")).await.unwrap();
     assert!(manifest.add_with(&Act::Panic, PublishOptions::new().with_key("k")).await.is_err());
     drop(manifest);
-    assert_eq!(batch.finish().await.unwrap().republished, 0);
+    assert_eq!(batch.finish().await.unwrap().republished, 8);
     assert_eq!(batch.forget().await.unwrap_err().kind(), ErrorKind::Busy);
 
     // A duplicate of a job that is done by the time it comes up.
@@ -97,7 +97,7 @@ async fn a_batch_ends_with_its_last_follow_up_even_after_the_broker_is_wiped() {
     let parent = Act::FollowUp { queue: "drill.next".into(), act: Act::Succeed.into() };
     batch(&site).submit(vec![parent; 5]).await.unwrap();
     let worker = site.work(site.drill());
-    worker.until("Done", 5).await;
+    worker.until(Seen::Done, 5).await;
     let status = batch(&site).status().await.unwrap();
     assert_eq!((status.total, status.done, status.pending), (10, 5, 5));
     site.delete("vhosts/{}").await;
@@ -113,12 +113,12 @@ async fn a_database_outage_holds_the_worker_and_spends_nothing() {
     batch(&site).submit([Act::AwaitFlag("go".into()), Act::Succeed]).await.unwrap();
     database.stop();
     let worker = site.work(site.drill());
-    worker.until("Holding", 1).await;
+    worker.until(Seen::Holding, 1).await;
     database.restart().unwrap();
     site.journal.until(Mark::Started, 2).await;
     database.stop();
     site.journal.raise("go");
-    worker.until("SettleFailed", 1).await;
+    worker.until(Seen::SettleFailed, 1).await;
     database.restart().unwrap();
     assert_eq!(batch(&site).wait(|_| {}).await.unwrap().done, 2);
     assert_eq!(
@@ -142,11 +142,11 @@ async fn a_checkpoint_survives_retries_and_replay_and_is_cleared_when_done() {
     let (worker, publisher) = (site.work(site.drill()), site.publisher().await);
     let keyed = || PublishOptions::new().with_key("k");
     publisher.publish_with(&Act::CountTo(5), keyed()).await.unwrap();
-    worker.until("at 3", 1).await;
+    worker.until(Seen::Error("at 3"), 1).await;
     site.fedctl("replay-dlq drill").await.exits(0);
-    worker.until("Done", 1).await;
+    worker.until(Seen::Done, 1).await;
     publisher.publish_with(&Act::CountTo(2), keyed()).await.unwrap();
-    worker.until("Done", 2).await;
+    worker.until(Seen::Done, 2).await;
     assert_eq!(
         site.journal.attempts(JobId::for_key(&QUEUE.parse().unwrap(), "k")),
         [1, 2, 3, 1, 2, 1, 2]
@@ -164,7 +164,7 @@ async fn a_follow_up_to_a_missing_queue_adds_no_row_and_a_delay_counts_from_the_
     );
     manifest.add_with(&job, PublishOptions::new().with_delay(delay)).await.unwrap();
     manifest.submit().await.unwrap();
-    site.work(site.drill()).until("no route to queue drill.nowhere", 2).await;
+    site.work(site.drill()).until(Seen::Error("no route to queue drill.nowhere"), 2).await;
     assert_eq!(batch.status().await.unwrap().total, 1);
     assert!(site.journal.lines(Mark::Started)[0].at >= began + delay);
 }

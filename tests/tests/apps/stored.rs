@@ -78,7 +78,7 @@ async fn a_stored_dead_job_opens_whole_and_replays_on_stored_definitions() {
     });
     assert_eq!(line, expected);
     site.fedctl("replay-dlq drill").await.exits(0);
-    site.work(site.drill()).until("Done", 1).await;
+    site.work(site.drill()).until(Seen::Done, 1).await;
 }
 
 #[tokio::test]

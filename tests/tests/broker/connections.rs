@@ -84,6 +84,17 @@ async fn a_job_that_outlasts_consumer_timeout_finishes_and_is_not_run_again() {
     assert_eq!((site.journal.attempts(id), site.count(QUEUE).await.0), (vec![1], 0));
 }
 
+/// Checks that the queue keeps its `ready` jobs and has no consumer, once one had
+/// time to appear: a worker of another queue starts later, and completes a job first.
+async fn assert_stays_unsubscribed(site: &Site, through: &Site, ready: u32) {
+    site.fedctl("topology add-queue other.jobs --file definitions.json").await.exits(0);
+    site.apply().await;
+    let other = through.start("fedctl work other.jobs -- true");
+    site.inject("other.jobs", [(crate::envelope(0).1, <_>::default())]).await;
+    other.until_logged("job done").await;
+    assert_eq!(site.count(QUEUE).await, (ready, 0));
+}
+
 #[tokio::test]
 async fn a_connection_that_drops_mid_job_brings_no_rerun_and_no_second_job() {
     for site in Site::of_both_kinds().await {
@@ -92,12 +103,16 @@ async fn a_connection_that_drops_mid_job_brings_no_rerun_and_no_second_job() {
         let worker = through.work(site.drill());
         site.journal.until(Mark::Started, 1).await;
         proxy.cut();
-        worker.until("Reconnected", 1).await;
-        assert_eq!((site.count(QUEUE).await.1, site.journal.count(Mark::Started)), (0, 1));
+        worker.until(Seen::Reconnected, 1).await;
+        assert_stays_unsubscribed(&site, &through, 2).await;
+        assert_eq!(site.journal.count(Mark::Started), 1);
         site.journal.raise("go");
-        worker.until("JobFinished", 2).await;
+        worker.until(Seen::Finished, 2).await;
         // A stale delivery tag would have closed the new channel.
-        assert_eq!((worker.count("ConnectionLost"), site.journal.attempts(ids[0])), (1, vec![1]));
+        assert_eq!(
+            (worker.count(Seen::ConnectionLost), site.journal.attempts(ids[0])),
+            (1, vec![1])
+        );
         worker.stop().await;
         assert_eq!(site.count(QUEUE).await.0, 0);
     }
@@ -135,17 +150,17 @@ async fn a_silent_network_ends_a_publish_and_is_noticed_by_an_idle_worker() {
         .await
         .unwrap();
     publisher.publish_confirmed(&Act::Succeed).await.unwrap();
-    worker.until("Done", 1).await;
+    worker.until(Seen::Done, 1).await;
     proxy.set(Flow::Silent);
     let unanswered = publisher.publish_confirmed(&Act::Succeed).await;
     assert!(matches!(unanswered, Err(PublishError::Unconfirmed { .. })), "{unanswered:?}");
     until_within(Duration::from_secs(85), "the worker notices", async || {
-        worker.count("silent") == 1
+        worker.count(Seen::Error("silent")) == 1
     })
     .await;
     proxy.set(Flow::Open);
     publisher.publish_confirmed(&Act::Succeed).await.unwrap();
-    worker.until("Done", 2).await;
+    worker.until(Seen::Done, 2).await;
 }
 
 #[tokio::test]
@@ -154,14 +169,14 @@ async fn a_worker_is_not_ready_while_its_queue_is_deleted_and_resumes_after() {
         let worker = site.work(site.drill());
         until("it consumes", async || site.count(QUEUE).await.1 == 1).await;
         site.delete(&format!("queues/{{}}/{QUEUE}")).await;
-        worker.until("does not exist", 1).await;
+        worker.until(Seen::Error("does not exist"), 1).await;
         assert_eq!(
             (worker.handle.is_ready(), worker.handle.connection_state()),
             (false, ConnectionState::Reconnecting)
         );
         site.apply().await;
         site.publish(Act::Succeed).await;
-        worker.until("Done", 1).await;
+        worker.until(Seen::Done, 1).await;
         assert!(worker.handle.is_ready());
     }
 }
@@ -265,11 +280,11 @@ async fn clients_move_on_to_a_live_node() {
         &[free_port().unwrap(), first.port, second.port].map(|port| site.url(port)).join(","),
     );
     let (worker, publisher) = (site.work(site.drill()), site.publisher().await);
-    worker.until(&format!(":{}", first.port), 1).await;
+    worker.until(Seen::ConnectedTo(first.port), 1).await;
     first.set(Flow::Refusing);
-    worker.until(&format!(":{}", second.port), 1).await;
+    worker.until(Seen::ConnectedTo(second.port), 1).await;
     publisher.publish_confirmed(&Act::Succeed).await.unwrap();
-    worker.until("Done", 1).await;
+    worker.until(Seen::Done, 1).await;
 }
 
 #[tokio::test]
@@ -277,14 +292,14 @@ async fn a_pause_holds_across_a_reconnect_that_is_in_progress() {
     let site = Site::new().await;
     let (through, proxy) = site.proxied();
     let worker = through.work(site.drill());
-    worker.until("Connected", 1).await;
+    worker.until(Seen::Connected, 1).await;
     proxy.set(Flow::Refusing);
-    worker.until("ReconnectFailed", 1).await;
+    worker.until(Seen::ReconnectFailed, 1).await;
     worker.handle.pause();
     site.publish(Act::Succeed).await;
     proxy.set(Flow::Open);
-    worker.until("Reconnected", 1).await;
-    assert_eq!(site.count(QUEUE).await, (1, 0));
+    worker.until(Seen::Reconnected, 1).await;
+    assert_stays_unsubscribed(&site, &through, 1).await;
     worker.handle.resume();
-    worker.until("Done", 1).await;
+    worker.until(Seen::Done, 1).await;
 }

@@ -88,7 +88,7 @@ async fn an_export_keeps_bodies_exactly_and_can_be_edited_and_published() {
     )
     .await;
     let worker = site.work(site.drill());
-    worker.until("Dead", 3).await;
+    worker.until(Seen::Dead, 3).await;
     worker.stop().await;
     let export = site.fedctl("dlq export drill").await.exits(0);
     assert_eq!(

@@ -48,7 +48,7 @@ async fn any_properties_run_retry_park_and_replay_in_their_own_queue_only() {
             crate::envelope(Act::All(vec![Act::FailOnce, Act::RejectUntilFlag("mended".into())]));
         site.inject(QUEUE, [(body.clone(), properties)]).await;
         let worker = site.work(site.drill());
-        worker.until("Dead", 1).await;
+        worker.until(Seen::Dead, 1).await;
 
         let parked = site.peek("drill.dlq").await;
         let kept = &parked.properties;
@@ -63,7 +63,7 @@ async fn any_properties_run_retry_park_and_replay_in_their_own_queue_only() {
         site.journal.raise("mended");
         site.until_ready("drill.dlq", 1).await;
         site.fedctl("replay-dlq drill").await.exits(0);
-        worker.until("Done", 1).await;
+        worker.until(Seen::Done, 1).await;
         // The one in the other queue is the producer's own CC.
         assert_eq!(
             (site.journal.attempts(id), site.count("drill.other").await.0),
@@ -114,9 +114,9 @@ connection.close()"
     );
     python(&site, &script).await;
     let worker = site.work(site.drill());
-    worker.until("Dead", 3).await;
+    worker.until(Seen::Dead, 3).await;
     assert_eq!(
-        (site.dead(|job| job.reason()).await, worker.count("ConnectionLost")),
+        (site.dead(|job| job.reason()).await, worker.count(Seen::ConnectionLost)),
         (vec![Reason::Exhausted; 3], 0)
     );
 }

@@ -24,22 +24,22 @@ pub async fn fill(site: &Site, queue: &str) -> Vec<JobId> {
 #[tokio::test]
 async fn a_job_is_kept_while_its_dlq_or_wait_queue_is_missing() {
     for (route, missing, act, outcome) in [
-        ("drill.dlq", "queues/{}/drill.dlq", Act::Reject("no".into()), "Dead"),
-        ("drill.wait.1s", "queues/{}/drill.wait.1s", Act::FailOnce, "Retry"),
-        ("drill.dlq", "exchanges/{}/federation.dlx", Act::Panic, "Dead"),
+        ("drill.dlq", "queues/{}/drill.dlq", Act::Reject("no".into()), "dead"),
+        ("drill.wait.1s", "queues/{}/drill.wait.1s", Act::FailOnce, "retry"),
+        ("drill.dlq", "exchanges/{}/federation.dlx", Act::Panic, "dead"),
     ] {
         let site = Site::new().await;
         // One requeue would discard the job.
         site.set_policy(QUEUE, json!({"delivery-limit": 1})).await;
         let worker = site.work(site.drill());
-        worker.until("Connected", 1).await;
+        worker.until(Seen::Connected, 1).await;
         site.delete(missing).await;
         let id = site.publish(act).await;
-        worker.until(&format!("no route to queue {route}"), 3).await;
+        worker.until(Seen::Error(&format!("no route to queue {route}")), 3).await;
         assert_eq!(site.journal.attempts(id), [1]);
         site.apply().await;
-        worker.until("JobFinished", 1).await;
-        assert!(worker.count("SettleFailed") <= 6 && worker.count(outcome) > 3);
+        worker.until(Seen::Finished, 1).await;
+        assert!(worker.count(Seen::SettleFailed) <= 6 && worker.count(Seen::Outcome(outcome)) > 3);
         until("it has ended", async || {
             site.journal.count(Mark::Done) + site.count("drill.dlq").await.0 as usize == 1
         })
@@ -53,7 +53,7 @@ async fn a_job_is_kept_while_its_dlq_refuses() {
     site.set_policy("drill.dlq", json!({"max-length": 1, "overflow": "reject-publish"})).await;
     let worker = site.work(site.drill());
     site.publish_all(vec![Act::Reject("no".into()); 2]).await;
-    worker.until("queue drill.dlq is full", 2).await;
+    worker.until(Seen::Error("queue drill.dlq is full"), 2).await;
     site.delete("policies/{}/test").await;
     site.until_ready("drill.dlq", 2).await;
     assert_eq!(site.journal.count(Mark::Started), 2);
@@ -109,7 +109,7 @@ async fn a_refused_follow_up_waits_past_the_timeout_and_spends_no_attempt() {
     until("its timeout has passed", async || began.elapsed().unwrap() > Duration::from_secs(3))
         .await;
     site.delete("queues/{}/drill.next/contents").await;
-    worker.until("Done", 1).await;
+    worker.until(Seen::Done, 1).await;
     assert_eq!((site.journal.attempts(id), site.count("drill.next").await.0), (vec![1], 1));
 }
 

@@ -10,7 +10,7 @@ use serde_json::json;
 async fn death_of(site: &Site, drill: Drill, act: Act) -> (Vec<u32>, Reason, String) {
     let worker = site.work(drill);
     let id = site.publish(act).await;
-    worker.until("Dead", 1).await;
+    worker.until(Seen::Dead, 1).await;
     site.publish(Act::Succeed).await;
     site.journal.until(Mark::Done, 1).await;
     let dead = site
@@ -28,7 +28,7 @@ async fn ok_is_acked_by_a_worker_with_heartbeat_600_and_prefetch_1() {
     let site = Site::new().await;
     let worker = site.work(site.drill());
     let id = site.publish(Act::Succeed).await;
-    worker.until("Done", 1).await;
+    worker.until(Seen::Done, 1).await;
     until("the broker lists the consumer", async || {
         site.get("consumers/{}").await[0]["prefetch_count"] == 1
     })
@@ -62,6 +62,21 @@ async fn a_timeout_is_retried_and_then_exhausted() {
     assert_eq!(death, (vec![1, 2, 3], Reason::Exhausted, "timed out after 500ms".into()));
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn the_jobs_behind_a_handler_that_cannot_be_dropped_are_all_run_and_acked() {
+    let site = Site::new().await;
+    let ids = site.publish_all([Act::Block(3500), Act::Succeed, Act::Succeed]).await;
+    let timeout = Duration::from_millis(500);
+    let worker =
+        site.work(site.drill().with_policy(|it| it.with_timeout(timeout).with_max_attempts(1)));
+    worker.until(Seen::Done, 2).await;
+    assert_eq!((worker.count(Seen::Error("timed out")), worker.count(Seen::SettleFailed)), (1, 0));
+    worker.stop().await;
+    // A delivery that was left unacked would be back in the queue.
+    assert_eq!(site.count(QUEUE).await.0, 0);
+    assert!(ids.iter().all(|id| site.journal.attempts(*id) == [1]));
+}
+
 #[tokio::test]
 async fn retry_after_waits_as_asked_and_spends_attempts() {
     let site = Site::new().await;
@@ -85,12 +100,15 @@ async fn an_outage_longer_than_all_retries_costs_only_a_few_probes() {
     let site = Site::new().await;
     site.publish_all(vec![Act::UnavailableUntilFlag("up".into()); 50]).await;
     let worker = site.work(site.drill());
-    worker.until("Holding", 4).await;
+    worker.until(Seen::Holding, 4).await;
     site.journal.raise("up");
     site.journal.until(Mark::Done, 50).await;
     let runs = site.journal.lines(Mark::Started);
     assert!(runs.len() <= 56 && runs.iter().all(|run| run.attempt == 1), "{}", runs.len());
-    assert_eq!((worker.count("Holding"), site.count("drill.dlq").await.0), (runs.len() - 50, 0));
+    assert_eq!(
+        (worker.count(Seen::Holding), site.count("drill.dlq").await.0),
+        (runs.len() - 50, 0)
+    );
 }
 
 #[tokio::test]

@@ -22,7 +22,7 @@ async fn apply_upgrades_an_older_broker_and_keeps_its_jobs() {
     site.fedctl("topology apply").await.exits(0);
     assert_eq!(site.get("queues/{}/drill.jobs").await["type"], "classic");
     let worker = site.work(site.drill());
-    worker.until("JobFinished", 3).await;
+    worker.until(Seen::Finished, 3).await;
     site.journal.raise("mended");
     site.fedctl("replay-dlq drill").await.exits(0);
     site.journal.until(Mark::Done, 2).await;

@@ -15,14 +15,14 @@ async fn headers_stay_bounded_through_a_huge_error_and_1000_snoozes() {
     let worker = site.work(site.drill());
     site.publish(Act::All(vec![Act::Snooze { times: 1000, wait: 1 }, Act::FailAtLength(350_000)]))
         .await;
-    worker.until("Dead", 1).await;
+    worker.until(Seen::Dead, 1).await;
     let headers = site.peek("drill.dlq").await.properties.headers().clone().unwrap();
     let error = headers.inner()["fed-error"].as_long_string().unwrap().as_bytes();
     assert!(
         error.len() <= 2048 && std::str::from_utf8(error).is_ok() && headers.inner().len() < 10,
         "{headers:?}"
     );
-    assert_eq!((worker.count("Snoozed"), worker.count("ConnectionLost")), (1000, 0));
+    assert_eq!((worker.count(Seen::Snoozed), worker.count(Seen::ConnectionLost)), (1000, 0));
 }
 
 #[tokio::test]
@@ -55,7 +55,7 @@ async fn the_attempt_limit_holds_whatever_x_death_says() {
         )
     });
     site.inject(QUEUE, messages).await;
-    site.work(site.drill()).until("Dead", 2).await;
+    site.work(site.drill()).until(Seen::Dead, 2).await;
     assert_eq!(site.dead(|job| (job.reason(), job.attempts())).await, [(Reason::Exhausted, 3); 2]);
     assert_eq!(site.journal.count(Mark::Started), 6);
 }
