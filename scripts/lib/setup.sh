@@ -16,6 +16,7 @@ has() {
         build-essential) command -v cc ;;
         rabbitmq-server) [[ -n ${FEDERATION_RABBITMQ_SERVER:-} ]] || command -v rabbitmq-server || ls /usr/sbin/rabbitmq-server ;;
         postgresql) command -v initdb || ls /usr/lib/postgresql/*/bin/initdb ;;
+        pgbouncer) command -v pgbouncer || ls /usr/sbin/pgbouncer ;;
         tesseract-ocr) command -v tesseract ;;
         tesseract-ocr-*) tesseract --list-langs | grep -x "${1##*-}" ;;
         poppler-utils) command -v pdftoppm ;;

@@ -11,6 +11,8 @@ pub enum Flow {
     Open,
     /// Sockets stay open and nothing passes, as when a cable is pulled.
     Silent,
+    /// The open connections go silent and new ones work, as after a failover.
+    OnlyNew,
     /// Every connection is closed at once.
     Refusing,
 }
@@ -57,7 +59,7 @@ impl Proxy {
 
 async fn relay(mut client: TcpStream, target: u16, mut flow: watch::Receiver<Flow>) -> Option<()> {
     let mut server = None;
-    if *flow.borrow_and_update() == Flow::Open {
+    if matches!(*flow.borrow_and_update(), Flow::Open | Flow::OnlyNew) {
         let server = server.insert(TcpStream::connect((Ipv4Addr::LOCALHOST, target)).await.ok()?);
         client.set_nodelay(true).and(server.set_nodelay(true)).ok()?;
         tokio::select! {
@@ -65,7 +67,7 @@ async fn relay(mut client: TcpStream, target: u16, mut flow: watch::Receiver<Flo
             _ = flow.changed() => {}
         }
     }
-    flow.wait_for(|flow| *flow != Flow::Silent).await.ok().map(drop)
+    flow.wait_for(|flow| !matches!(flow, Flow::Silent | Flow::OnlyNew)).await.ok().map(drop)
 }
 
 impl Drop for Proxy {

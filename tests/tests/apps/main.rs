@@ -4,10 +4,13 @@
 mod api;
 mod batches;
 mod browser;
+mod database_faults;
 mod edgar;
 mod email;
 mod email_admin;
 mod fraud;
+mod ledger_faults;
+mod ledger_model;
 mod observability;
 mod ocr;
 mod stored;

@@ -1,0 +1,64 @@
+//! Plays random sequences of operations on real programs and servers, and checks
+//! the invariants of `specs/ledger.md` after each. `MODEL_SEEDS=N` plays more.
+
+mod model;
+mod system;
+
+use federation_sdk::testing::TestDatabase;
+use model::{Model, Violation};
+
+const STEPS: usize = 30;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Operation {
+    /// Makes a batch, or submits its keys again with other payloads.
+    Submit,
+    Forget,
+    Finish,
+    Purge,
+    /// Delivers again any message that the queue ever had.
+    Duplicate,
+    /// Exports a dead job, changes its payload and publishes it.
+    Edit,
+    Replay,
+    Succeed,
+    Reject,
+    Fail,
+    Kill,
+    /// Kills the worker now, and whenever this payload runs again.
+    Poison,
+    /// Lets every job succeed, until the worker is idle.
+    Drain,
+}
+
+/// Each sequence leaves some operations out, which lets the rest meet more often.
+async fn play(seed: u64, database: &TestDatabase) -> Result<(), String> {
+    use Operation::*;
+    let mut random = fastrand::Rng::with_seed(seed);
+    let optional = [Forget, Purge, Duplicate, Edit, Replay, Fail, Kill, Poison, Drain];
+    let mut operations = vec![Submit, Submit, Finish, Finish, Succeed, Reject];
+    operations.extend(optional.into_iter().filter(|_| random.bool()).flat_map(|it| [it; 2]));
+    let steps: Vec<_> = (0..STEPS).map(|_| random.choice(&operations).copied().unwrap()).collect();
+
+    let mut model = Model::start(database, random).await;
+    let played = async {
+        for operation in [Submit].into_iter().chain(steps) {
+            model.step(operation).await?;
+        }
+        model.finish_everything().await
+    };
+    played.await.map_err(|violation: Violation| {
+        format!("seed {seed}: {violation:?}\n  after {}", model.log.join(", "))
+    })
+}
+
+#[tokio::test]
+async fn random_operations_keep_the_ledgers_invariants() {
+    let database = TestDatabase::start().unwrap();
+    let seeds = std::env::var("MODEL_SEEDS").map_or(6, |count| count.parse().unwrap());
+    let mut failures = Vec::new();
+    for seed in 0..seeds {
+        failures.extend(play(seed, &database).await.err());
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
