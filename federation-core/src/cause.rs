@@ -2,6 +2,8 @@
 
 use std::error::Error;
 
+use crate::passwords::mask_passwords;
+
 const MAX_CAUSE_BYTES: usize = 2048;
 const CUT: &str = " … ";
 
@@ -18,10 +20,10 @@ pub fn describe(error: &(dyn Error + 'static)) -> String {
     bounded(&text)
 }
 
-/// At most 2 KiB, with no NUL and no password of a URL. A long text loses its
+/// At most 2 KiB, with no NUL and no password. A long text loses its
 /// middle: the start says what failed and the end says why.
 pub fn bounded(text: &str) -> String {
-    let text = without_passwords(text).replace('\0', "\u{fffd}");
+    let text = mask_passwords(text).replace('\0', "\u{fffd}");
     if text.len() <= MAX_CAUSE_BYTES {
         return text;
     }
@@ -31,16 +33,11 @@ pub fn bounded(text: &str) -> String {
     format!("{head}{CUT}{tail}")
 }
 
-fn without_passwords(text: &str) -> String {
-    let mask = |rest: &str| {
-        let end = rest.find(|c: char| c == '/' || c.is_whitespace()).unwrap_or(rest.len());
-        let at = rest[..end].rfind('@')?;
-        let colon = rest[..at].find(':')?;
-        Some(format!("{}:***{}", &rest[..colon], &rest[at..]))
-    };
-    let mut parts = text.split("://");
-    let start = parts.next().unwrap_or_default().to_owned();
-    parts.fold(start, |done, rest| done + "://" + mask(rest).as_deref().unwrap_or(rest))
+/// The last `max_bytes` of a text. Passwords are masked first, because a cut
+/// could remove the part by which one is recognised.
+pub fn ending(text: &str, max_bytes: usize) -> String {
+    let text = mask_passwords(text);
+    text[text.ceil_char_boundary(text.len().saturating_sub(max_bytes))..].trim_start().to_owned()
 }
 
 #[cfg(test)]
@@ -54,6 +51,11 @@ mod tests {
             bounded("no postgres://app:s@cret@db:5432/x nor http://host:80/a@b"),
             "no postgres://app:***@db:5432/x nor http://host:80/a@b"
         );
+    }
+
+    #[test]
+    fn a_cut_inside_a_url_does_not_expose_its_password() {
+        assert_eq!(ending("no postgres://app:s3cret@db", 9), "pp:***@db");
     }
 
     proptest! {

@@ -10,6 +10,7 @@ mod job;
 mod job_error;
 mod names;
 mod outcome;
+mod passwords;
 mod policy;
 mod shape;
 mod tier;
@@ -26,7 +27,7 @@ pub use policy::RetryPolicy;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::backoff::Backoff;
-    pub use crate::cause::{bounded, describe};
+    pub use crate::cause::{bounded, describe, ending};
     pub use crate::envelope::{Draft, EncodeError, MAX_BODY_BYTES, envelope_schema};
     pub use crate::job::{fresh_id, id_from_uuid, uuid_of};
     pub use crate::outcome::{dead, judge, reason_named};
