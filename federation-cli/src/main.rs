@@ -35,6 +35,7 @@ struct Cli {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
+    federation_sdk::Program::init();
     let Cli { json, command } = Cli::parse();
     let form = if json { output::Form::Json } else { output::Form::Text };
     command.run(form).await.unwrap_or_else(|error| {

@@ -17,7 +17,6 @@
 //! | `otel` | traces by OTLP |
 
 mod amqp;
-mod atomic_file;
 mod config;
 mod dlq;
 mod error;
@@ -33,12 +32,11 @@ mod metrics;
 mod otel;
 #[cfg(feature = "postgres")]
 mod postgres;
-mod process_group;
+mod process;
 mod publisher;
 mod rate_limit;
 mod route;
 mod runtime;
-mod signals;
 mod stamp;
 mod telemetry;
 #[cfg(feature = "testing")]
@@ -46,7 +44,6 @@ pub mod testing;
 mod tls;
 mod worker;
 
-pub use atomic_file::AtomicFile;
 pub use config::Config;
 pub use dlq::{DeadJob, DeadLetters};
 pub use error::{Error, ErrorKind};
@@ -58,10 +55,9 @@ pub use federation_core::{
 pub use handler::{Context, Handler};
 #[cfg(feature = "postgres")]
 pub use ledger::{Batch, BatchStatus, Cause, Finished, Manifest, Submitted};
-pub use process_group::ProcessGroup;
+pub use process::{AtomicFile, ProcessGroup, Program, ProgramOutput, StopSignals};
 pub use publisher::{PublishError, PublishOptions, Publisher};
 pub use rate_limit::RateLimit;
-pub use signals::StopSignals;
 pub use telemetry::Telemetry;
 pub use worker::{ConnectionState, Worker, WorkerHandle};
 

@@ -82,6 +82,20 @@ impl Process {
         Self { child: child.unwrap(), stdout, stderr, _group: group }
     }
 
+    /// Sends its standard output and error elsewhere, so `output` and `log` stay empty.
+    pub fn writing_to(
+        command: &mut Command,
+        stdout: impl Into<Stdio>,
+        stderr: impl Into<Stdio>,
+    ) -> Self {
+        let group = ProcessGroup::new().unwrap();
+        let child = group.adopt(command).stdin(Stdio::null()).stdout(stdout).stderr(stderr).spawn();
+        // The command would keep the streams open.
+        command.stdout(Stdio::null()).stderr(Stdio::null());
+        let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
+        Self { child: child.unwrap(), stdout, stderr, _group: group }
+    }
+
     pub fn id(&self) -> u32 {
         self.child.id()
     }

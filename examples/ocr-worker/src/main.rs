@@ -38,6 +38,7 @@ enum Command {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
+    federation_sdk::Program::init();
     let Cli { output_dir, command } = Cli::parse();
     let _telemetry = Telemetry::init()?;
     let output = Output::new(output_dir);

@@ -1,9 +1,7 @@
 //! Runs Tesseract and Poppler, and tells their faults from the document's.
 
-use std::process::Stdio;
-
-use federation_sdk::{JobError, ProcessGroup};
-use tokio::{io::AsyncWriteExt, process::Command};
+use federation_sdk::{JobError, Program};
+use tokio::process::Command;
 
 pub enum Fault {
     /// The job can never succeed. The text follows the document's name.
@@ -20,25 +18,15 @@ impl From<JobError> for Fault {
 /// What a tool printed, or what it complained of.
 pub type Answer = Result<Vec<u8>, String>;
 
-/// Runs a tool to its end. Dropping this future kills it.
+/// Runs the program and arguments of `command` to their end. Dropping this future kills it.
 pub async fn run(command: &mut Command, input: &[u8]) -> Result<Answer, JobError> {
-    let name = command.as_std().get_program().display().to_string();
-    let outage = |error| JobError::unavailable(format!("cannot run {name}: {error}"));
-    let group = ProcessGroup::new().map_err(outage)?;
-    group.adopt(command.as_std_mut());
+    let command = command.as_std();
+    let name = command.get_program().display();
     // The fleet scales by workers, and Tesseract's own threads would only contend.
-    command.env("OMP_THREAD_LIMIT", "1").kill_on_drop(true);
-    let mut child = command
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .map_err(outage)?;
-    let mut stdin = child.stdin.take().ok_or("the tool has no input")?;
-    // A tool that stops reading says why in its status.
-    let (_, output) =
-        tokio::join!(async move { stdin.write_all(input).await }, child.wait_with_output());
-    let output = output?;
+    let program = Program::new(command.get_program())
+        .with_args(command.get_args())
+        .with_env("OMP_THREAD_LIMIT", "1");
+    let output = program.capture(input).await?;
     let complaint = String::from_utf8_lossy(&output.stderr);
     match output.status.code() {
         // Tesseract exits 0 on a TIFF page that it cannot decode.

@@ -1,29 +1,24 @@
+//! `fedctl work`: a handler that runs a program for each job.
+
 use std::{
-    ffi::OsString,
-    io::Write,
-    num::NonZeroU32,
-    os::unix::{fs::PermissionsExt, process::ExitStatusExt},
-    path::Path,
-    process::{ExitCode, Stdio},
+    ffi::OsString, num::NonZeroU32, os::unix::fs::PermissionsExt, path::Path, process::ExitCode,
     time::Duration,
 };
 
 use anyhow::{Result, ensure};
 use federation_sdk::{
-    Config, Context, Handler, JobError, JobResult, ProcessGroup, QueueName, RetryPolicy, Telemetry,
+    Config, Context, Handler, JobError, JobResult, Program, QueueName, RetryPolicy, Telemetry,
     Worker,
-};
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    process::{ChildStderr, Command},
 };
 
 use crate::input::Payload;
 
-/// From sysexits.h.
+// These two exit statuses come from sysexits.h.
 const EX_DATAERR: i32 = 65;
 const EX_UNAVAILABLE: i32 = 69;
-const CAUSE_BYTES: usize = 1500;
+/// The handler's timeout is this much longer than the program's, so that the
+/// program's fires first and the cause keeps the end of its standard error.
+const TIMEOUT_MARGIN: Duration = Duration::from_secs(10);
 
 /// Run any program as a queue's handler
 ///
@@ -65,8 +60,9 @@ impl Work {
         let policy = RetryPolicy::default()
             .with_max_attempts(self.max_attempts.get())
             .with_backoff(self.backoff, Duration::from_secs(600))
-            .with_timeout(self.timeout);
-        let handler = Program { program, arguments: self.command, policy };
+            .with_timeout(self.timeout.saturating_add(TIMEOUT_MARGIN));
+        let program = Program::new(program).with_args(self.command).with_timeout(self.timeout);
+        let handler = ProgramHandler { program, policy };
         let mut worker = Worker::new(Config::from_env()?, handler).with_queue(self.queue.as_str());
         if let Some(grace) = self.grace {
             worker = worker.with_grace(grace);
@@ -87,13 +83,12 @@ fn can_run(program: &Path) -> bool {
     }
 }
 
-struct Program {
-    program: OsString,
-    arguments: Vec<OsString>,
+struct ProgramHandler {
+    program: Program,
     policy: RetryPolicy,
 }
 
-impl Handler for Program {
+impl Handler for ProgramHandler {
     type Job = Payload;
 
     fn policy(&self) -> RetryPolicy {
@@ -101,61 +96,19 @@ impl Handler for Program {
     }
 
     async fn handle(&self, Payload(payload): Payload, ctx: &Context) -> JobResult {
-        let cannot_start = |error| {
-            JobError::unavailable(format!("cannot start {}: {error}", self.program.display()))
-        };
-        let group = ProcessGroup::new().map_err(cannot_start)?;
-        let mut command = Command::new(&self.program);
-        group.adopt(command.as_std_mut());
-        command
-            .args(&self.arguments)
-            .env("FED_JOB_ID", ctx.id().to_string())
-            .env("FED_ATTEMPT", ctx.attempt().to_string());
-        let mut child = command
-            .stdin(Stdio::piped())
-            .stderr(Stdio::piped())
-            .kill_on_drop(true)
-            .spawn()
-            .map_err(cannot_start)?;
-        let (mut stdin, mut stderr) =
-            child.stdin.take().zip(child.stderr.take()).ok_or("the program has no pipes")?;
-
-        let mut tail = Vec::new();
-        let feed = async move {
-            // One line, for programs that read a line. A program need not read it at all.
-            let line = payload.get().replace(['\r', '\n'], " ") + "\n";
-            let _ = stdin.write_all(line.as_bytes()).await;
-        };
-        let pipes = async {
-            tokio::join!(feed, relay(&mut stderr, &mut tail));
-            std::future::pending().await
-        };
-        let status = tokio::select! { status = child.wait() => status?, never = pipes => never };
-        // What the program left running would keep the pipe open.
-        drop(group);
-        let _ = tokio::time::timeout(Duration::from_secs(1), relay(&mut stderr, &mut tail)).await;
-
-        let tail = String::from_utf8_lossy(&tail);
-        let cause = match (tail.trim_start_matches('\u{fffd}').trim(), status.signal()) {
-            ("", _) => format!("the program ended with {status}"),
-            (tail, Some(_)) => format!("the program ended with {status}: {tail}"),
-            (tail, None) => tail.to_owned(),
-        };
-        match status.code() {
+        let program = self
+            .program
+            .clone()
+            .with_env("FED_JOB_ID", ctx.id().to_string())
+            .with_env("FED_ATTEMPT", ctx.attempt().to_string());
+        // The payload goes on one line, so that a script can take it with `read`.
+        let line = payload.get().replace(['\r', '\n'], " ") + "\n";
+        let output = program.run(line.as_bytes()).await?;
+        match output.status.code() {
             Some(0) => Ok(()),
-            Some(EX_DATAERR) => Err(JobError::dead_letter(cause)),
-            Some(EX_UNAVAILABLE) => Err(JobError::unavailable(cause)),
-            _ => Err(cause.into()),
+            Some(EX_DATAERR) => Err(JobError::dead_letter(output.cause())),
+            Some(EX_UNAVAILABLE) => Err(JobError::unavailable(output.cause())),
+            _ => Err(output.cause().into()),
         }
-    }
-}
-
-/// Passes the program's standard error on, and keeps its end.
-async fn relay(stderr: &mut ChildStderr, tail: &mut Vec<u8>) {
-    let mut buffer = vec![0; 8192];
-    while let Ok(count @ 1..) = stderr.read(&mut buffer).await {
-        let _ = std::io::stderr().write_all(&buffer[..count]);
-        tail.extend(&buffer[..count]);
-        tail.drain(..tail.len().saturating_sub(CAUSE_BYTES));
     }
 }

@@ -23,9 +23,9 @@ use crate::{
     amqp::Dialer,
     handler::Executor,
     ledger,
+    process::StopSignals,
     publisher::Outbox,
     runtime::{self, Task},
-    signals::StopSignals,
 };
 
 /// Takes jobs from one queue and gives them to a [`Handler`], one at a time.

@@ -1,5 +1,7 @@
 //! `/metrics`, `/healthz` and `/readyz`, for all the workers of a process.
 
+mod server;
+
 use std::{
     net::SocketAddr,
     sync::{Mutex, OnceLock},
@@ -126,9 +128,7 @@ impl Metrics {
             .route("/metrics", get(async || self.scrape()))
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(async || self.readiness()));
-        tokio::spawn(
-            axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).into_future(),
-        );
+        tokio::spawn(server::serve(tokio::net::TcpListener::from_std(listener)?, routes));
         listening.push(address);
         Ok(())
     }

@@ -1,8 +1,21 @@
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use std::sync::LazyLock;
+
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    sync::watch,
+};
 
 use crate::Error;
 
-/// SIGTERM and SIGINT, for a program that stops more than a worker.
+static WAS_RECEIVED: LazyLock<watch::Sender<bool>> = LazyLock::new(watch::Sender::default);
+
+/// Resolves once any [`StopSignals`] of this process has yielded a signal.
+pub(super) async fn received() {
+    // The sender is static, so waiting cannot fail.
+    let _ = WAS_RECEIVED.subscribe().wait_for(|was_received| *was_received).await;
+}
+
+/// SIGTERM and SIGINT, for an application that has more to stop than a worker.
 #[derive(Debug)]
 pub struct StopSignals {
     terminate: Signal,
@@ -10,7 +23,7 @@ pub struct StopSignals {
 }
 
 impl StopSignals {
-    /// From now on neither signal ends the process by itself.
+    /// Starts listening. After this call, neither signal ends the process by itself.
     pub fn listen() -> Result<Self, Error> {
         let _on_our_thread = crate::runtime::handle().enter();
         let listen = |kind| signal(kind).map_err(Error::system("listen for signals"));
@@ -24,5 +37,6 @@ impl StopSignals {
             _ = self.terminate.recv() => {}
             _ = self.interrupt.recv() => {}
         }
+        WAS_RECEIVED.send_replace(true);
     }
 }

@@ -1,0 +1,21 @@
+//! What a worker needs from the operating system: stop signals, child programs,
+//! standard streams that never block, and files that appear whole.
+//!
+//! Nothing here knows of the broker or the ledger.
+
+mod atomic_file;
+mod child;
+mod group;
+mod output_queue;
+mod pipes;
+mod program;
+#[cfg(target_os = "linux")]
+mod reaper;
+mod relay;
+mod signals;
+
+pub use atomic_file::AtomicFile;
+pub use group::ProcessGroup;
+pub(crate) use output_queue::{OutputQueue, STDERR, STDOUT};
+pub use program::{Program, ProgramOutput};
+pub use signals::StopSignals;
