@@ -1,14 +1,20 @@
 //! Carries one trace from producer to retry to follow-up, and exports it.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Duration};
 
 use federation_core::{JobId, Outcome, QueueName};
 use opentelemetry::{
+    KeyValue,
     propagation::TextMapPropagator,
-    trace::{Status, TracerProvider},
+    trace::{SpanKind, Status, TracerProvider},
 };
-use opentelemetry_otlp::SpanExporter;
-use opentelemetry_sdk::{Resource, propagation::TraceContextPropagator, trace::SdkTracerProvider};
+use opentelemetry_otlp::{Protocol, WithExportConfig};
+use opentelemetry_sdk::{
+    Resource,
+    error::OTelSdkResult,
+    propagation::TraceContextPropagator,
+    trace::{SdkTracerProvider, SpanData, SpanExporter},
+};
 use tracing::{Span, Subscriber, level_filters::LevelFilter};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 use tracing_subscriber::{Layer, filter::Targets, registry::LookupSpan};
@@ -18,29 +24,36 @@ use crate::{
     stamp::{Stamp, TraceContext},
 };
 
-const HEADER: &str = "traceparent";
+const TRACEPARENT: &str = "traceparent";
+const TRACESTATE: &str = "tracestate";
+/// The attribute that marks a span as a publish (`send`) or a job (`process`).
+const OPERATION_TYPE: &str = "messaging.operation.type";
 
+/// The headers that make `span` a job's parent. `None` unless spans are exported.
 fn trace_context(span: &Span) -> Option<TraceContext> {
-    let mut carrier = HashMap::new();
-    TraceContextPropagator::new().inject_context(&span.context(), &mut carrier);
-    carrier.remove(HEADER).map(|parent| TraceContext { parent, state: None })
+    let mut headers = HashMap::new();
+    TraceContextPropagator::new().inject_context(&span.context(), &mut headers);
+    let parent = headers.remove(TRACEPARENT)?;
+    Some(TraceContext { parent, state: headers.remove(TRACESTATE).filter(|it| !it.is_empty()) })
 }
 
-/// A span for a publish, and the header that makes it the job's parent.
+/// A span for a publish, and the headers that make it the job's parent.
 pub(crate) fn publishing(id: JobId, queue: &QueueName) -> (Span, Option<TraceContext>) {
     let span = tracing::info_span!("publish", %id, %queue, otel.kind = "producer");
-    let header = trace_context(&span);
-    (span, header)
+    let trace = trace_context(&span).inspect(|_| span.set_attribute(OPERATION_TYPE, "send"));
+    (span, trace)
 }
 
 /// Puts a job's span in its producer's trace. A job that came without one
 /// starts a trace, which its retries then keep.
 pub(crate) fn running(span: &Span, mut stamp: Stamp) -> Stamp {
-    match &stamp.trace {
-        Some(trace) => {
-            let carrier = HashMap::from([(HEADER.to_owned(), trace.parent.clone())]);
-            // It fails only when no layer exports spans.
-            let _ = span.set_parent(TraceContextPropagator::new().extract(&carrier));
+    span.set_attribute(OPERATION_TYPE, "process");
+    match stamp.trace.clone() {
+        Some(TraceContext { parent, state }) => {
+            let mut headers = HashMap::from([(TRACEPARENT.to_owned(), parent)]);
+            headers.extend(state.map(|state| (TRACESTATE.to_owned(), state)));
+            // Setting the parent fails only when no layer exports spans.
+            let _ = span.set_parent(TraceContextPropagator::new().extract(&headers));
         }
         None => stamp.trace = trace_context(span),
     }
@@ -56,7 +69,7 @@ pub(crate) fn ended(outcome: &Outcome) {
     }
 }
 
-/// Export by OTLP. Dropping it sends what is left.
+/// The export of spans by OTLP. Dropping it sends the spans that are still buffered.
 #[derive(Debug)]
 pub(crate) struct Export(SdkTracerProvider);
 
@@ -71,13 +84,22 @@ impl Export {
             || get("OTEL_TRACES_EXPORTER") == "none"
         {
             return Ok(None);
-        } else if get("OTEL_EXPORTER_OTLP_PROTOCOL") == "grpc" {
-            return Err(Error::config(
-                "OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf or http/json",
-            ));
         }
+        let chosen = ["OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL"]
+            .into_iter()
+            .map(|name| (name, get(name)))
+            .find(|(_, value)| !value.is_empty());
+        let protocol = match chosen {
+            Some((_, value)) if value.trim() == "http/json" => Protocol::HttpJson,
+            Some((name, value)) if value.trim() == "grpc" => {
+                return Err(Error::config(format!("{name} must be http/protobuf or http/json")));
+            }
+            // This is the specification's default. The library's own would be JSON.
+            _ => Protocol::HttpBinary,
+        };
         crate::tls::choose_tls_provider();
-        let exporter = SpanExporter::builder().with_http().build().map_err(|error| {
+        let exporter = opentelemetry_otlp::SpanExporter::builder().with_http();
+        let exporter = exporter.with_protocol(protocol).build().map_err(|error| {
             Error::config(format!(
                 "cannot export traces: {}",
                 federation_core::internal::describe(&error)
@@ -90,12 +112,12 @@ impl Export {
             resource = resource.with_service_name(&**identity::PROGRAM);
         }
         let provider = SdkTracerProvider::builder()
-            .with_batch_exporter(exporter)
+            .with_batch_exporter(MessagingConventions(exporter))
             .with_resource(resource.build());
         Ok(Some(Self(provider.build())))
     }
 
-    /// It has its own filter, so that a quiet log does not cut a trace.
+    /// The layer has its own filter, so that a strict `RUST_LOG` removes no span from a trace.
     pub(crate) fn layer<S: Subscriber + for<'a> LookupSpan<'a>>(&self) -> impl Layer<S> + use<S> {
         let filter =
             Targets::new().with_default(LevelFilter::INFO).with_target("lapin", LevelFilter::OFF);
@@ -109,4 +131,53 @@ impl Drop for Export {
             tracing::warn!(%error, "the last spans were not exported");
         }
     }
+}
+
+/// Completes our spans as OpenTelemetry's messaging conventions ask, on their way out.
+///
+/// `tracing` can set a span's kind only through a field, and every field of a
+/// job's span would be repeated in each line of the log.
+#[derive(Debug)]
+struct MessagingConventions(opentelemetry_otlp::SpanExporter);
+
+impl SpanExporter for MessagingConventions {
+    async fn export(&self, mut batch: Vec<SpanData>) -> OTelSdkResult {
+        batch.iter_mut().for_each(add_messaging_attributes);
+        self.0.export(batch).await
+    }
+
+    fn shutdown_with_timeout(&self, timeout: Duration) -> OTelSdkResult {
+        self.0.shutdown_with_timeout(timeout)
+    }
+
+    fn force_flush(&self) -> OTelSdkResult {
+        self.0.force_flush()
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.0.set_resource(resource);
+    }
+}
+
+fn add_messaging_attributes(span: &mut SpanData) {
+    let get = |key: &str| {
+        span.attributes.iter().find(|it| it.key.as_str() == key).map(|it| it.value.clone())
+    };
+    let operation = get(OPERATION_TYPE);
+    let (kind, operation_name) =
+        match (&*span.name, operation.as_ref().map(|it| it.as_str()).as_deref()) {
+            ("job", Some("process")) => (SpanKind::Consumer, "process"),
+            ("publish", Some("send")) => (SpanKind::Producer, "publish"),
+            _ => return,
+        };
+    let attributes = [
+        ("messaging.system", Some("rabbitmq".into())),
+        ("messaging.operation.name", Some(operation_name.into())),
+        ("messaging.destination.name", get("queue")),
+        ("messaging.message.id", get("id")),
+    ];
+    span.span_kind = kind;
+    let present =
+        attributes.into_iter().filter_map(|(key, value)| Some(KeyValue::new(key, value?)));
+    span.attributes.extend(present);
 }

@@ -1,5 +1,5 @@
-//! A [`Stamp`] as AMQP headers. Reading forgives anything: another client may
-//! have written any value of any type.
+//! A [`Stamp`] as AMQP headers. Reading never fails, because another client may
+//! have written any value of any type: a header that makes no sense counts as absent.
 
 use std::{
     collections::BTreeMap,
@@ -27,6 +27,9 @@ const FAILED_AT: &str = "fed-failed-at";
 const WORKER: &str = "fed-worker";
 pub(super) const REMAINING: &str = "fed-remaining-ms";
 pub(super) const TRACEPARENT: &str = "traceparent";
+pub(super) const TRACESTATE: &str = "tracestate";
+/// W3C Trace Context asks that at least 512 characters be passed on.
+const MAX_TRACESTATE_BYTES: usize = 1024;
 
 pub(super) fn number<T: TryFrom<i64>>(headers: &Headers, name: &str) -> Option<T> {
     let number = match headers.get(name)? {
@@ -46,6 +49,19 @@ fn text(headers: &Headers, name: &str) -> Option<String> {
     Some(bounded(&headers.get(name)?.as_long_string()?.to_string()))
 }
 
+/// The list's printable members, from the left, as far as they fit the limit.
+fn trace_state(headers: &Headers) -> Option<String> {
+    let list = headers.get(TRACESTATE)?.as_long_string()?.to_string();
+    let is_printable = |member: &&str| member.bytes().all(|byte| matches!(byte, b' '..=b'~'));
+    let members = list.split(',').map(str::trim).filter(|it| it.contains('=')).filter(is_printable);
+    let mut length = 0;
+    let fits = |member: &&str| {
+        length += member.len() + 1;
+        length <= MAX_TRACESTATE_BYTES + 1
+    };
+    Some(members.take_while(fits).collect::<Vec<_>>().join(",")).filter(|it| !it.is_empty())
+}
+
 pub(super) fn read(headers: &Headers) -> Stamp {
     let at = text(headers, FAILED_AT).and_then(|at| at.parse::<DateTime<Utc>>().ok());
     let failure = Failure {
@@ -62,7 +78,7 @@ pub(super) fn read(headers: &Headers) -> Stamp {
         epoch: number(headers, EPOCH),
         trace: text(headers, TRACEPARENT)
             .filter(|value| value.len() <= 128)
-            .map(|parent| TraceContext { parent, state: None }),
+            .map(|parent| TraceContext { parent, state: trace_state(headers) }),
         failure: Some(failure).filter(|it| it.reason.is_some() || it.queue.is_some()),
     }
 }
@@ -78,6 +94,7 @@ pub(super) fn write(stamp: &Stamp, headers: &mut Headers) {
     let at = at.map(|at| at.to_rfc3339_opts(SecondsFormat::Millis, true));
     let texts = [
         (TRACEPARENT, stamp.trace.as_ref().map(|trace| &*trace.parent)),
+        (TRACESTATE, stamp.trace.as_ref().and_then(|trace| trace.state.as_deref())),
         (REASON, failure.and_then(|failure| failure.reason).map(Reason::name)),
         (ERROR, failure.map(|failure| &*failure.error)),
         (QUEUE, failure.and_then(|failure| failure.queue.as_deref())),
@@ -118,4 +135,36 @@ pub(super) fn broker_failure(headers: &Headers) -> Option<Failure> {
             worker: None,
         })
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn state_read_from(list: &str) -> Option<String> {
+        let texts = [(TRACEPARENT, "00-1-2-01"), (TRACESTATE, list)];
+        let headers = texts.map(|(name, text)| (name.into(), AMQPValue::LongString(text.into())));
+        read(&headers.into()).trace?.state
+    }
+
+    #[test]
+    fn a_trace_state_loses_only_its_spaces_and_unprintable_members() {
+        assert_eq!(state_read_from("a=1, ,b=\0,\ttoken=x y").as_deref(), Some("a=1,token=x y"));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn a_long_trace_state_keeps_its_first_members_whole(
+            members in prop::collection::vec("[a-z]{1,9}=[a-z0-9:;]{1,200}", 1..32),
+        ) {
+            let (list, state) = (members.join(","), state_read_from(&members.join(",")));
+            let state = state.unwrap_or_default();
+            prop_assert!(state.len() <= MAX_TRACESTATE_BYTES && state.len() >= list.len().min(512));
+            let kept: Vec<_> = state.split(',').collect();
+            prop_assert_eq!(&kept, &members[..kept.len()]);
+        }
+    }
 }

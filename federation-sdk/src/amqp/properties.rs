@@ -7,7 +7,7 @@ use lapin::{
     types::{AMQPValue, generation::gen_value},
 };
 
-use super::headers::{self, Headers, REMAINING, TRACEPARENT};
+use super::headers::{self, Headers, REMAINING, TRACEPARENT, TRACESTATE};
 use crate::{route::Route, stamp::Stamp};
 
 const PERSISTENT: u8 = 2;
@@ -65,6 +65,10 @@ impl Properties {
         }
         let mut headers = headers_of(original);
         headers.retain(|name, _| !is_left_behind(name.as_str()));
+        if stamp.trace.is_some() {
+            // The stamp may hold a new trace, to which the old state does not belong.
+            headers.remove(TRACESTATE);
+        }
         Self::stamped(copy, headers, stamp)
     }
 
@@ -116,7 +120,7 @@ fn fit(properties: BasicProperties, frame_max: usize) -> BasicProperties {
             let bytes = gen_value(value)(Vec::new().into()).map_or(0, |out| out.write.len());
             let text = name.as_str();
             let is_state = text.starts_with("fed-")
-                || [TRACEPARENT, "x-death", "x-delivery-count"].contains(&text);
+                || [TRACEPARENT, TRACESTATE, "x-death", "x-delivery-count"].contains(&text);
             // No header of ours is this large, whatever its name claims.
             (!is_state || bytes > 4096, 1 + name.len() + bytes, name.clone())
         })
