@@ -1,18 +1,18 @@
-//! Error text that is fit for a header, a log and a database row.
+//! A job's cause: error text that is short and safe enough for a header, a log and a database row.
 
 use std::error::Error;
 
 use crate::passwords::mask_passwords;
 
 const MAX_CAUSE_BYTES: usize = 2048;
-const CUT: &str = " … ";
+const ELLIPSIS: &str = " … ";
 
-/// The error and its sources on one line, [`bounded`].
+/// The error and its sources, joined by colons and passed through [`bounded`].
 pub fn describe(error: &(dyn Error + 'static)) -> String {
     let mut text = error.to_string();
     for source in std::iter::successors(error.source(), |&error| error.source()).take(16) {
         let source = source.to_string();
-        // Many errors already quote their source.
+        // Many errors already quote their source, which is then not repeated.
         if !text.contains(&source) {
             text = format!("{text}: {source}");
         }
@@ -20,17 +20,17 @@ pub fn describe(error: &(dyn Error + 'static)) -> String {
     bounded(&text)
 }
 
-/// At most 2 KiB, with no NUL and no password. A long text loses its
+/// The text in at most 2 KiB, with no NUL and no password. A long text loses its
 /// middle: the start says what failed and the end says why.
 pub fn bounded(text: &str) -> String {
     let text = mask_passwords(text).replace('\0', "\u{fffd}");
     if text.len() <= MAX_CAUSE_BYTES {
         return text;
     }
-    let half = (MAX_CAUSE_BYTES - CUT.len()) / 2;
+    let half = (MAX_CAUSE_BYTES - ELLIPSIS.len()) / 2;
     let head = &text[..text.floor_char_boundary(half)];
     let tail = &text[text.ceil_char_boundary(text.len() - half)..];
-    format!("{head}{CUT}{tail}")
+    format!("{head}{ELLIPSIS}{tail}")
 }
 
 /// The last `max_bytes` of a text. Passwords are masked first, because a cut

@@ -1,4 +1,5 @@
-//! Carries one trace from producer to retry to follow-up, and exports it.
+//! OpenTelemetry: keeps a publish, its job's attempts and their follow-ups in one
+//! trace, and exports the spans.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -60,7 +61,7 @@ pub(crate) fn running(span: &Span, mut stamp: Stamp) -> Stamp {
     stamp
 }
 
-/// Notes the outcome on the current job's span.
+/// Records the outcome on the current job's span.
 pub(crate) fn ended(outcome: &Outcome) {
     let span = Span::current();
     span.set_attribute("outcome", outcome.name());

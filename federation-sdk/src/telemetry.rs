@@ -133,7 +133,7 @@ struct FlushOnDrop {
 
 impl Drop for FlushOnDrop {
     fn drop(&mut self) {
-        // Standard error follows standard output, since it reports the lines that that dropped.
+        // Standard error follows standard output, because it carries the report of its losses.
         OutputQueue::flush_at_exit([&*STDOUT, &*STDERR].into_iter().chain(&self.error_log));
     }
 }

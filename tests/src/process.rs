@@ -27,7 +27,7 @@ pub fn binary(name: &str) -> PathBuf {
     if !folder.ends_with("deps") {
         return folder.join(name);
     }
-    // Cargo builds no other package's programs for a test.
+    // For a test, Cargo builds only the programs of the test's own package.
     static BUILT: Once = Once::new();
     BUILT.call_once(|| {
         let mut cargo = Command::new(env!("CARGO"));
@@ -35,20 +35,21 @@ pub fn binary(name: &str) -> PathBuf {
             .args(["build", "--quiet", "--workspace", "--all-targets"])
             .current_dir(project_file("."));
         cargo.args(folder.with_file_name("").ends_with("release").then_some("--release"));
-        // Build scripts watch these, and would run again.
-        let is_ours = |name: &String| {
+        // Cargo set these variables for the test. Build scripts watch them, so passing
+        // them on would cause a rebuild.
+        let is_set_by_cargo = |name: &String| {
             ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|start| name.starts_with(start))
         };
         std::env::vars()
             .map(|(name, _)| name)
-            .filter(is_ours)
+            .filter(is_set_by_cargo)
             .for_each(|name| _ = cargo.env_remove(name));
         assert!(cargo.status().unwrap().success());
     });
     folder.with_file_name(name)
 }
 
-/// A child that ends with its test.
+/// A child process that is killed when this is dropped.
 pub struct Process {
     child: Child,
     stdout: NamedTempFile,
@@ -56,7 +57,7 @@ pub struct Process {
     _group: ProcessGroup,
 }
 
-/// What a program did.
+/// The exit status and output of a program that has ended.
 #[derive(Debug)]
 pub struct Ran {
     pub status: ExitStatus,
@@ -116,7 +117,7 @@ impl Process {
         kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();
     }
 
-    /// SIGKILL, for this process alone.
+    /// Sends SIGKILL to this process, but not to its children.
     pub fn kill(&mut self) {
         self.child.kill().unwrap();
         self.child.wait().unwrap();
@@ -131,7 +132,7 @@ impl Process {
         Ran { status: self.child.wait().unwrap(), stdout: self.output(), stderr: self.log() }
     }
 
-    /// A figure of `/proc/<pid>/status`, such as `VmRSS` in KiB. 0 once it has ended.
+    /// A figure of `/proc/<pid>/status`, such as `VmRSS` in KiB. It is 0 once the process has ended.
     pub fn figure(&self, name: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
         let line = status.lines().find(|line| line.starts_with(name));

@@ -25,22 +25,23 @@ const TIMEOUT_MARGIN: Duration = Duration::from_secs(10);
 /// The program gets the payload as JSON on standard input, and FED_JOB_ID and
 /// FED_ATTEMPT in its environment. No shell is involved. Exit 0 is done, 65
 /// dead-letters the job, 69 says that a dependency is down, and any other
-/// status retries. The end of standard error is kept as the cause.
+/// status retries. The end of standard error is kept as the cause. Every process
+/// that the program started is killed when its run ends.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  fedctl work reports.render --timeout 30m -- python3 render.py")]
 pub struct Work {
     /// The work queue
     queue: QueueName,
-    /// Runs that a job gets before it is dead-lettered
+    /// How many attempts a job gets before it is dead-lettered
     #[arg(long, value_name = "N", default_value = "5")]
     max_attempts: NonZeroU32,
-    /// The first wait before a retry. It doubles, up to 10 minutes
+    /// The first wait before a retry. It doubles with each attempt, up to 10 minutes
     #[arg(long, value_name = "D", default_value = "5s", value_parser = humantime::parse_duration)]
     backoff: Duration,
-    /// Kill a run that takes longer, and count it as a failure
+    /// Kill a run that takes longer, and count it as a failed attempt
     #[arg(long, value_name = "D", default_value = "1h", value_parser = humantime::parse_duration)]
     timeout: Duration,
-    /// After SIGTERM, hand the job back if it runs longer [default: wait for it]
+    /// After SIGTERM, wait this long for the running job, then return it to the queue [default: wait for it]
     #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
     grace: Option<Duration>,
     /// The program and its arguments
@@ -53,7 +54,7 @@ impl Work {
         let _telemetry = Telemetry::init()?;
         let program = self.command.remove(0);
         ensure!(
-            can_run(Path::new(&program)),
+            is_runnable(Path::new(&program)),
             "cannot run {}: no such program, or it is not executable",
             program.display()
         );
@@ -72,7 +73,7 @@ impl Work {
     }
 }
 
-fn can_run(program: &Path) -> bool {
+fn is_runnable(program: &Path) -> bool {
     let is_executable = |path: &Path| {
         path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
     };

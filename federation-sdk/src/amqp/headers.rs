@@ -31,6 +31,7 @@ pub(super) const TRACESTATE: &str = "tracestate";
 /// W3C Trace Context asks that at least 512 characters be passed on.
 const MAX_TRACESTATE_BYTES: usize = 1024;
 
+/// A header as a number. Clients send numbers as any integer type, or as text.
 pub(super) fn number<T: TryFrom<i64>>(headers: &Headers, name: &str) -> Option<T> {
     let number = match headers.get(name)? {
         AMQPValue::ShortShortInt(n) => (*n).into(),
@@ -109,7 +110,7 @@ pub(super) fn write(stamp: &Stamp, headers: &mut Headers) {
 }
 
 /// Why the broker itself moved a message out of a work queue, from the newest
-/// such entry in `x-death`. The SDK's copies carry none.
+/// such entry in `x-death`. A job that the SDK parked has no such entry.
 pub(super) fn broker_failure(headers: &Headers) -> Option<Failure> {
     let deaths = headers.get("x-death")?.as_array()?.as_slice().iter();
     deaths.filter_map(AMQPValue::as_field_table).find_map(|death| {

@@ -15,7 +15,7 @@ const PERSISTENT: u8 = 2;
 const FRAME_RESERVE: usize = 1024;
 
 /// Headers that would make the broker refuse, miscount or misroute a copy.
-fn is_left_behind(name: &str) -> bool {
+fn is_dropped_from_copies(name: &str) -> bool {
     const NAMES: [&str; 7] = [
         "CC",
         "BCC",
@@ -29,21 +29,22 @@ fn is_left_behind(name: &str) -> bool {
         || ["fed-", "x-first-death-", "x-last-death-"].iter().any(|start| name.starts_with(start))
 }
 
-/// The properties of a message to publish. Boxed, because every publish in flight has them.
+/// The properties of a message to publish. They are boxed to keep each pending publish small.
 #[derive(Clone)]
 pub(crate) struct Properties(Box<BasicProperties>);
 
 impl Properties {
-    /// For a new job.
+    /// The properties of a new job.
     pub(crate) fn fresh(id: JobId, stamp: &Stamp) -> Self {
         let base = BasicProperties::default()
             .with_content_type("application/json".into())
             .with_message_id(id.to_string().into());
-        Self::stamped(base, Headers::new(), stamp)
+        Self::with_stamp(base, Headers::new(), stamp)
     }
 
-    /// For a copy. It has no `expiration`, and no `user_id`: the broker refuses
-    /// one that is not the publisher's.
+    /// The properties of a delivered job that is published again, to retry, park or replay it.
+    /// The copy has no `expiration`, which would discard it. It has no `user_id` either,
+    /// because the broker refuses one that is not the publisher's.
     pub(super) fn copied(original: &BasicProperties, stamp: &Stamp) -> Self {
         let mut copy = BasicProperties::default();
         macro_rules! carry {
@@ -58,27 +59,27 @@ impl Properties {
             priority with_priority, correlation_id with_correlation_id,
             message_id with_message_id, timestamp with_timestamp, kind with_type, app_id with_app_id
         );
-        // A direct reply address is valid only on its own channel.
+        // RabbitMQ's direct reply-to address is valid only on the channel that first sent it.
         let reply_to = original.reply_to().clone();
         if let Some(to) = reply_to.filter(|to| !to.as_str().starts_with("amq.rabbitmq.reply-to")) {
             copy = copy.with_reply_to(to);
         }
         let mut headers = headers_of(original);
-        headers.retain(|name, _| !is_left_behind(name.as_str()));
+        headers.retain(|name, _| !is_dropped_from_copies(name.as_str()));
         if stamp.trace.is_some() {
             // The stamp may hold a new trace, to which the old state does not belong.
             headers.remove(TRACESTATE);
         }
-        Self::stamped(copy, headers, stamp)
+        Self::with_stamp(copy, headers, stamp)
     }
 
-    fn stamped(base: BasicProperties, mut headers: Headers, stamp: &Stamp) -> Self {
+    fn with_stamp(base: BasicProperties, mut headers: Headers, stamp: &Stamp) -> Self {
         headers::write(stamp, &mut headers);
         let base = base.with_delivery_mode(PERSISTENT);
         Self(Box::new(if headers.is_empty() { base } else { base.with_headers(headers.into()) }))
     }
 
-    /// Adds what the route needs.
+    /// The properties to send on `route`. A wait queue needs a routing header and an expiration.
     pub(super) fn on(&self, route: &Route, frame_max: usize) -> BasicProperties {
         let mut properties = (*self.0).clone();
         if let Route::Wait(_, hop) = route {
@@ -90,7 +91,7 @@ impl Properties {
             let expiration = hop.expiration_ms.to_string();
             properties = properties.with_headers(headers.into()).with_expiration(expiration.into());
         }
-        fit(properties, frame_max)
+        fit_in_frame(properties, frame_max)
     }
 }
 
@@ -104,7 +105,7 @@ fn encode(properties: &BasicProperties) -> Option<Vec<u8>> {
 
 /// Drops headers, the largest first and the SDK's own last, until the
 /// properties fit one frame. A larger frame would end the connection.
-fn fit(properties: BasicProperties, frame_max: usize) -> BasicProperties {
+fn fit_in_frame(properties: BasicProperties, frame_max: usize) -> BasicProperties {
     if properties.headers().is_none() {
         return properties;
     }
@@ -119,10 +120,10 @@ fn fit(properties: BasicProperties, frame_max: usize) -> BasicProperties {
         .map(|(name, value)| {
             let bytes = gen_value(value)(Vec::new().into()).map_or(0, |out| out.write.len());
             let text = name.as_str();
-            let is_state = text.starts_with("fed-")
+            let is_delivery_state = text.starts_with("fed-")
                 || [TRACEPARENT, TRACESTATE, "x-death", "x-delivery-count"].contains(&text);
-            // No header of ours is this large, whatever its name claims.
-            (!is_state || bytes > 4096, 1 + name.len() + bytes, name.clone())
+            // The SDK writes no header over 4 KiB, so a larger one is another client's.
+            (!is_delivery_state || bytes > 4096, 1 + name.len() + bytes, name.clone())
         })
         .collect();
     by_size.sort();

@@ -23,8 +23,8 @@ use crate::{
     ConnectionState, Error, Event, PublishError, WorkerHandle, route::Route, runtime::lock,
 };
 
-/// From a quick job to a week in the queue.
-const SECONDS: [f64; 16] = [
+/// The histograms' buckets span a 5 ms job to a week in the queue.
+const BUCKET_SECONDS: [f64; 16] = [
     0.005, 0.025, 0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 1800.0, 3600.0, 14_400.0, 86_400.0,
     259_200.0, 604_800.0,
 ];
@@ -32,7 +32,7 @@ const OUTCOMES: [&str; 6] = ["done", "retry", "snoozed", "unavailable", "handed_
 const STATES: [ConnectionState; 3] =
     [ConnectionState::Disconnected, ConnectionState::Connected, ConnectionState::Reconnecting];
 
-/// Queue names need no escaping in a label.
+/// Label values are not escaped, because no queue name holds a character that needs it.
 type Labels = Vec<(&'static str, String)>;
 
 struct Metrics {
@@ -49,7 +49,8 @@ struct Metrics {
     listening: Mutex<Vec<SocketAddr>>,
 }
 
-/// Unset until a worker serves it, so that nothing is counted for nobody.
+/// Set when the first worker serves metrics. Until then publishes are not counted,
+/// since nobody could scrape the counts.
 static METRICS: OnceLock<Metrics> = OnceLock::new();
 
 impl Metrics {
@@ -64,7 +65,7 @@ impl Metrics {
             metric
         }
         let times =
-            || Family::<Labels, Histogram>::new_with_constructor(|| Histogram::new(SECONDS));
+            || Family::<Labels, Histogram>::new_with_constructor(|| Histogram::new(BUCKET_SECONDS));
         let mut registry = Registry::with_prefix("federation");
         let to = &mut registry;
         Self {
@@ -74,7 +75,7 @@ impl Metrics {
             queue_time: add(
                 to,
                 "job_queue_seconds",
-                "From a job's making to its first attempt",
+                "Time from a job's creation to its first attempt",
                 times(),
             ),
             publishes: add(to, "publishes", "Publishes, by result", <_>::default()),
@@ -116,7 +117,8 @@ impl Metrics {
         }
     }
 
-    /// Call it on the SDK's thread, which no handler can block.
+    /// Starts the server, unless it already listens there. Call this on the SDK's thread,
+    /// so that a handler that blocks cannot delay a probe.
     fn listen(&'static self, address: SocketAddr) -> std::io::Result<()> {
         let mut listening = lock(&self.listening);
         if listening.contains(&address) {
@@ -139,7 +141,7 @@ fn labels<const N: usize>(queue: &impl ToString, more: [(&'static str, &str); N]
     [("queue", queue.to_string())].into_iter().chain(more).collect()
 }
 
-/// A worker's place in the metrics, until it is dropped.
+/// Keeps a worker in the metrics and in the readiness check, until it is dropped.
 pub(crate) struct Served {
     metrics: &'static Metrics,
     queue: QueueName,
@@ -156,7 +158,8 @@ impl Served {
         metrics
             .listen(address)
             .map_err(Error::system(format_args!("listen on FEDERATION_METRICS_ADDR {address}")))?;
-        // A series that starts at 1 shows no increase, so an alert would miss the first failure.
+        // Every counter starts at 0. Prometheus sees no increase in a series that first
+        // appears at 1, so an alert would miss the first failure.
         OUTCOMES
             .iter()
             .for_each(|name| drop(metrics.jobs.get_or_create(&labels(queue, [("outcome", name)]))));
@@ -206,6 +209,7 @@ impl Drop for Served {
     }
 }
 
+/// Counts one publish by its result.
 pub(crate) fn published(route: &Route, sent: &Result<(), PublishError>) {
     let Some(metrics) = METRICS.get() else { return };
     let result = match sent {

@@ -14,22 +14,22 @@ use tempfile::NamedTempFile;
 /// beside the target, which is removed if this is dropped.
 #[derive(Debug)]
 pub struct AtomicFile {
-    draft: NamedTempFile,
+    temporary: NamedTempFile,
     path: PathBuf,
 }
 
 impl AtomicFile {
-    /// Starts the file, and makes its folder if that is missing.
+    /// Opens the file for writing, and makes its folder if that is missing.
     pub fn create(path: impl AsRef<Path>) -> io::Result<Self> {
         let path = std::path::absolute(path)?;
         fs::create_dir_all(folder_of(&path))?;
-        // The umask applies, as it does to any other output.
+        // A temporary file is private by default. This mode leaves it to the umask, as for any file.
         let mode = Permissions::from_mode(0o666);
-        let draft = tempfile::Builder::new()
+        let temporary = tempfile::Builder::new()
             .prefix(".part-")
             .permissions(mode)
             .tempfile_in(folder_of(&path))?;
-        Ok(Self { draft, path })
+        Ok(Self { temporary, path })
     }
 
     /// Writes a whole file.
@@ -39,10 +39,10 @@ impl AtomicFile {
         file.commit()
     }
 
-    /// Puts the file in place, over any that is there.
+    /// Syncs the file to disk and moves it to its path, replacing any file that is there.
     pub fn commit(self) -> io::Result<()> {
-        self.draft.as_file().sync_all()?;
-        self.draft.persist(&self.path)?;
+        self.temporary.as_file().sync_all()?;
+        self.temporary.persist(&self.path)?;
         File::open(folder_of(&self.path))?.sync_all()
     }
 }
@@ -53,10 +53,10 @@ fn folder_of(path: &Path) -> &Path {
 
 impl Write for AtomicFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.draft.write(bytes)
+        self.temporary.write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.draft.flush()
+        self.temporary.flush()
     }
 }

@@ -10,6 +10,9 @@ use std::{
 /// dropped or when this process dies, even by SIGKILL. The group is not the
 /// terminal's, so Ctrl-C stops the worker gracefully and spares the job.
 ///
+/// A process can leave the group, as `setsid` and `timeout` do, and then survives.
+/// [`Program`](crate::Program) ends those too.
+///
 /// ```
 /// let group = federation_sdk::ProcessGroup::new()?;
 /// let mut sleeper = group.adopt(std::process::Command::new("sleep").arg("60")).spawn()?;
@@ -19,7 +22,8 @@ use std::{
 /// ```
 #[derive(Debug)]
 pub struct ProcessGroup {
-    /// Leads the group, and kills it when our end of its input closes.
+    /// A shell that leads the group. It kills the group when its standard input
+    /// closes, which happens when this process dies.
     watchdog: Child,
 }
 
@@ -45,7 +49,7 @@ impl ProcessGroup {
 impl Drop for ProcessGroup {
     fn drop(&mut self) {
         let leader = rustix::process::Pid::from_child(&self.watchdog);
-        // Both fail only if the group is gone already.
+        // These calls fail only if the group is gone already.
         let _ = rustix::process::kill_process_group(leader, rustix::process::Signal::KILL);
         let _ = self.watchdog.wait();
     }

@@ -11,7 +11,7 @@ use federation_sdk::{Program, Reason};
 use federation_tests::*;
 use rustix::process::{Pid, Signal, kill_process};
 
-/// Starts five processes that each leave the script's care in another way, and
+/// Starts five processes that each detach from the script in another way, and
 /// waits until each has added its id to the file `$1`.
 const ESCAPE: &str = r#"
     stay='echo $$ >> "$0"; exec sleep 600'
