@@ -79,6 +79,14 @@ impl Management {
         )
     }
 
+    /// The broker's version, such as `[3, 10, 8]`.
+    pub async fn version(&self) -> Result<Vec<u32>> {
+        // With statistics, this request fails in the first seconds after a boot.
+        let overview: Value = self.get(&["overview"], "disable_stats=true").await?;
+        let version = overview["rabbitmq_version"].as_str().unwrap_or_default();
+        Ok(version.split('.').map_while(|part| part.parse().ok()).collect())
+    }
+
     /// All objects of one kind in the vhost.
     pub async fn list<T: DeserializeOwned>(&self, kind: &str) -> Result<Vec<T>> {
         self.get(&[kind, &self.vhost], "").await
@@ -171,7 +179,7 @@ impl Refusal {
             StatusCode::NOT_FOUND => "check the vhost in AMQP_URL, and AMQP_MANAGEMENT_URL".into(),
             _ => {
                 let body: Value = serde_json::from_slice(body).unwrap_or_default();
-                bounded(body["reason"].as_str().unwrap_or_default())
+                bounded(body["reason"].as_str().unwrap_or("see the broker's log"))
             }
         };
         Self { status, host, advice }

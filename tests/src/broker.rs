@@ -103,7 +103,8 @@ impl Broker {
 
     /// `3.10.8` gives `[3, 10]`.
     pub async fn version(&self) -> [u32; 2] {
-        let overview = api(&self.identity, Method::GET, "overview", Value::Null).await;
+        let overview =
+            api(&self.identity, Method::GET, "overview?disable_stats=true", Value::Null).await;
         let mut parts = overview["rabbitmq_version"].as_str().unwrap().split('.');
         [(); 2].map(|()| parts.next().unwrap().parse().unwrap())
     }

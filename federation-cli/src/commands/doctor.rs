@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::{
     definitions,
-    inspect::{self, Change, ConsumerTimeouts, Finding, Overview, Shape},
+    inspect::{self, Change, ConsumerTimeouts, Finding, Shape},
     management::Management,
     output::{self, Form, counted},
 };
@@ -27,7 +27,6 @@ impl Doctor {
         let api = Management::new(&config)?;
         let file = self.definitions.load(&api.vhost)?;
         let live = Shape::fetch(&api).await?;
-        let broker = Overview::fetch(&api).await?;
         let mut wanted = live.complete(file);
         inspect::keep_live_timeouts(&mut wanted, &live);
 
@@ -35,8 +34,8 @@ impl Doctor {
         findings.extend(inspect::changes(&wanted, &live).iter().map(Change::finding));
         findings.extend(inspect::mismatches(&wanted, &live));
         findings.extend(inspect::backlogs(&live, &api, &Counter::connect(&config).await?).await?);
-        findings.extend(ConsumerTimeouts::fetch(&api, &broker).await.findings(&live));
-        findings.extend(inspect::alarms_and_clients(&api, &broker).await);
+        findings.extend(ConsumerTimeouts::fetch(&api).await?.findings(&live));
+        findings.extend(inspect::alarms_and_clients(&api).await);
 
         let problems = findings.iter().filter(|finding| Finding::is_problem(finding)).count();
         let mut lines = inspect::describe(&findings);

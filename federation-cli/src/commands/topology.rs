@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     definitions,
-    inspect::{self, Change, ConsumerTimeouts, Finding, Overview, Shape},
+    inspect::{self, Change, ConsumerTimeouts, Finding, Shape},
     management::{Management, Refusal},
     output::{self, Form, counted, tell},
 };
@@ -91,7 +91,7 @@ async fn apply(source: &definitions::Source, dry_run: bool, form: Form) -> Resul
         live => live?,
     };
     let mut wanted = live.complete(file);
-    ConsumerTimeouts::fetch(&api, &Overview::fetch(&api).await?).await.set_in(&mut wanted, &live);
+    ConsumerTimeouts::fetch(&api).await?.set_in(&mut wanted, &live);
     let changes = inspect::changes(&wanted, &live);
     if let dlqs @ [_, ..] = &inspect::expiring_classic_dlqs(&live)[..] {
         tell(format!(

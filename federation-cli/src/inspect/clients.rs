@@ -5,11 +5,11 @@ use federation_sdk::internal::{HEARTBEAT_SEC, Role};
 use reqwest::StatusCode;
 use serde_json::Value;
 
-use super::{Check, Finding, Overview};
+use super::{Check, Finding};
 use crate::management::{Management, Refusal};
 
 /// What cannot be checked is a finding too: silence must mean that all is well.
-pub async fn alarms_and_clients(api: &Management, broker: &Overview) -> Vec<Finding> {
+pub async fn alarms_and_clients(api: &Management) -> Vec<Finding> {
     let unchecked = |what: &'static str| {
         move |error| {
             vec![Finding::new(
@@ -21,16 +21,7 @@ pub async fn alarms_and_clients(api: &Management, broker: &Overview) -> Vec<Find
         }
     };
     let mut findings = alarms(api).await.unwrap_or_else(unchecked("alarms"));
-    if broker.disable_stats {
-        findings.push(Finding::new(
-            Check::Unchecked,
-            "clients",
-            "heartbeats, prefetch and the rates of backlogs could not be checked",
-            "the management API's statistics are off: turn them on, or check these in Prometheus",
-        ));
-    } else {
-        findings.extend(clients(api).await.unwrap_or_else(unchecked("clients")));
-    }
+    findings.extend(clients(api).await.unwrap_or_else(unchecked("clients")));
     findings
 }
 
@@ -88,6 +79,17 @@ async fn alarm_without_statistics(api: &Management) -> Result<Option<Finding>> {
 }
 
 async fn clients(api: &Management) -> Result<Vec<Finding>> {
+    let consumers = match api.list::<Value>("consumers").await {
+        Err(error) if Refusal::has_status(&error, StatusCode::BAD_REQUEST) => {
+            return Ok(vec![Finding::new(
+                Check::Unchecked,
+                "clients",
+                "heartbeats, prefetch and the rates of backlogs could not be checked",
+                "the management API's statistics are off: turn them on, or check these in Prometheus",
+            )]);
+        }
+        consumers => consumers?,
+    };
     let connections: Vec<Value> = api.get(&["vhosts", &api.vhost, "connections"], "").await?;
     let label = |name: &str| {
         let found = connections.iter().find(|connection| connection["name"] == name);
@@ -114,7 +116,7 @@ async fn clients(api: &Management) -> Result<Vec<Finding>> {
             remedy,
         ));
     }
-    for consumer in api.list::<Value>("consumers").await? {
+    for consumer in consumers {
         let (queue, client) = (
             text(&consumer["queue"]["name"]),
             label(text(&consumer["channel_details"]["connection_name"])),

@@ -4,13 +4,14 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use anyhow::Result;
 use federation_sdk::{
     RetryPolicy,
     internal::{CONSUMER_TIMEOUT_MS, Definitions, WORK_POLICIES},
 };
 use serde_json::Value;
 
-use super::{Check, Finding, Overview, Shape};
+use super::{Check, Finding, Shape};
 use crate::{management::Management, output::span};
 
 const KEY: &str = "consumer-timeout";
@@ -24,14 +25,14 @@ pub struct ConsumerTimeouts {
 }
 
 impl ConsumerTimeouts {
-    pub async fn fetch(api: &Management, broker: &Overview) -> Self {
+    pub async fn fetch(api: &Management) -> Result<Self> {
         // A broker without statistics refuses the request. Its timeouts are then unknown.
         let consumers: Vec<Value> = api.list("consumers").await.unwrap_or_default();
         let timeout = |it: &Value| {
             Some((it["queue"]["name"].as_str()?.to_owned(), it["consumer_timeout"].as_u64()?))
         };
         let reported = consumers.iter().filter_map(timeout).collect();
-        Self { has_policy_key: broker.is_at_least(FIRST_VERSION), reported }
+        Ok(Self { has_policy_key: api.version().await?[..] >= FIRST_VERSION[..], reported })
     }
 
     /// Gives the work queues' policies the key, where the broker takes it and they lack it.

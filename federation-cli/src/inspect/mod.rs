@@ -16,7 +16,7 @@ pub use self::{
     drift::{Change, changes, mismatches},
     hazards::{expiring_classic_dlqs, hazards},
     load::{Load, backlogs, depth, time_to_drain},
-    shape::{Overview, Shape},
+    shape::Shape,
 };
 use crate::output::plain;
 

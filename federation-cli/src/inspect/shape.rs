@@ -1,6 +1,5 @@
 use anyhow::Result;
 use federation_sdk::internal::{Binding, Definitions, Exchange, Lane, Policy, Queue};
-use serde::Deserialize;
 use serde_json::Value;
 
 use crate::management::Management;
@@ -13,27 +12,6 @@ pub struct Shape {
     pub(super) exchanges: Vec<Exchange>,
     pub(super) queues: Vec<Queue>,
     pub(super) bindings: Vec<Binding>,
-}
-
-/// What holds for the whole broker.
-#[derive(Deserialize)]
-pub struct Overview {
-    #[serde(default)]
-    rabbitmq_version: String,
-    /// Without statistics the API shows no consumers, rates or heartbeats.
-    #[serde(default)]
-    pub(super) disable_stats: bool,
-}
-
-impl Overview {
-    pub async fn fetch(api: &Management) -> Result<Self> {
-        api.get(&["overview"], "columns=rabbitmq_version,disable_stats").await
-    }
-
-    /// Whether the broker's major and minor version are at least these.
-    pub(super) fn is_at_least(&self, version: [u32; 2]) -> bool {
-        self.rabbitmq_version.split('.').map_while(|part| part.parse::<u32>().ok()).ge(version)
-    }
 }
 
 pub(super) fn is_quorum(queue: &Queue) -> bool {

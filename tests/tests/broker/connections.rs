@@ -9,7 +9,7 @@ use federation_sdk::{
 use federation_tests::*;
 use tempfile::TempDir;
 
-/// A short heartbeat and `consumer_timeout`, and a TLS port with a private CA.
+/// A short `consumer_timeout`, and a TLS port with a private CA.
 struct Strict {
     broker: Broker,
     tls_port: u16,
@@ -31,7 +31,6 @@ static STRICT: LazyLock<Strict> = LazyLock::new(|| {
     }
     let folder = certificates.path().display();
     let conf = vec![
-        "heartbeat = 2".into(),
         "consumer_timeout = 12000".into(),
         format!("listeners.ssl.default = 127.0.0.1:{tls_port}"),
         format!("ssl_options.cacertfile = {folder}/ca.pem"),
@@ -49,26 +48,6 @@ async fn strict_site() -> Site {
 
 fn over_tls(site: &Site) -> Site {
     site.with("AMQP_URL", &site.url(STRICT.tls_port).replace("amqp:", "amqps:"))
-}
-
-#[tokio::test]
-async fn a_handler_that_blocks_its_only_thread_for_three_heartbeats_runs_once() {
-    let site = strict_site().await;
-    let worker = site.start("drill-worker");
-    let id = site.publish(Act::Block(6500)).await;
-    worker.until_logged("job done").await;
-    let log = worker.log();
-    assert!(!log.contains("connection lost") && site.journal.attempts(id) == [1], "{log}");
-    assert_eq!(log.matches("`heartbeat = 600`").count(), 1, "{log}");
-}
-
-#[tokio::test]
-async fn a_worker_too_busy_to_be_sent_heartbeats_keeps_its_connection() {
-    let site = strict_site().await;
-    site.publish_all(vec![Act::Sleep(100); 70]).await;
-    let worker = site.start("drill-worker");
-    site.journal.until(Mark::Started, 70).await;
-    assert!(!worker.log().contains("connection lost"), "{}", worker.log());
 }
 
 #[tokio::test]

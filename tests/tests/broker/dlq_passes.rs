@@ -62,7 +62,10 @@ async fn a_dlq_without_a_leader_never_passes_for_an_empty_one() {
     for command in ["dlq export drill", "replay-dlq drill"] {
         assert_has(&site.fedctl(command).await.exits(1).stderr, "cannot read all of drill.dlq");
     }
-    assert_eq!(dead_by_status(&site).await, Value::Null);
+    // RabbitMQ 4 reports a queue as down only when its nodes are.
+    if Broker::shared().version().await < [4, 0] {
+        assert_eq!(dead_by_status(&site).await, Value::Null);
+    }
     site.delete("vhosts/{}").await;
 }
 

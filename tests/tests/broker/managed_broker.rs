@@ -1,48 +1,39 @@
 //! A broker as a provider runs it: stock timeouts that its users cannot change,
 //! client certificates, and Prometheus metrics.
 
-use std::{process::Command, sync::LazyLock};
+use std::sync::LazyLock;
 
 use federation_sdk::internal::{Identity, Setup, free_port};
 use federation_tests::*;
 use lapin::BasicProperties;
 use reqwest::Method;
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
 struct Managed {
     broker: Broker,
     amqps_port: u16,
     https_port: u16,
     metrics_port: u16,
-    certificates: TempDir,
+    certificates: Certificates,
 }
 
-fn make_certificates() -> TempDir {
-    let folder = TempDir::new().unwrap();
-    let signed = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE";
-    for (name, subject, extra) in [
-        ("ca", "ca", String::new()),
-        ("server", "broker", format!("{signed} -addext subjectAltName=IP:127.0.0.1")),
-        ("client", "federation", signed.to_owned()),
-        ("no-user", "nobody", signed.to_owned()),
-        ("untrusted", "federation", String::new()),
-    ] {
-        let request = format!(
-            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 \
-             -subj /CN={subject} -keyout {name}.key -out {name}.pem {extra}"
-        );
-        let mut openssl = Command::new("openssl");
-        openssl.args(request.split_whitespace()).current_dir(&folder);
-        assert!(openssl.output().unwrap().status.success());
+fn make_certificates() -> Certificates {
+    let certificates = Certificates::generate();
+    for (name, user) in [("client", "federation"), ("no-user", "nobody")] {
+        certificates.sign(&format!("-subj /CN={user} -keyout {name}.key -out {name}.pem"));
     }
-    folder
+    let other = Certificates::generate();
+    for (from, to) in [("cert.pem", "untrusted.pem"), ("key.pem", "untrusted.key")] {
+        std::fs::copy(other.path(from), certificates.path(to)).unwrap();
+    }
+    certificates
 }
 
 static MANAGED: LazyLock<Managed> = LazyLock::new(|| {
     let [amqps_port, https_port, metrics_port] = [(); 3].map(|()| free_port().unwrap());
     let certificates = make_certificates();
-    let folder = certificates.path().display();
+    let [ca, certificate, key] =
+        ["ca.pem", "cert.pem", "key.pem"].map(|name| certificates.path(name).display().to_string());
     let mut conf = format!(
         "heartbeat = 60
          consumer_timeout = 1800000
@@ -58,9 +49,9 @@ static MANAGED: LazyLock<Managed> = LazyLock::new(|| {
     for listener in ["ssl_options", "management.ssl"] {
         conf += &format!(
             "
-            {listener}.cacertfile = {folder}/ca.pem
-            {listener}.certfile = {folder}/server.pem
-            {listener}.keyfile = {folder}/server.key
+            {listener}.cacertfile = {ca}
+            {listener}.certfile = {certificate}
+            {listener}.keyfile = {key}
             {listener}.verify = verify_peer
             {listener}.fail_if_no_peer_cert = true"
         );
@@ -79,7 +70,7 @@ async fn site() -> Site {
 }
 
 fn certificate_file(name: &str) -> String {
-    MANAGED.certificates.path().join(name).display().to_string()
+    MANAGED.certificates.path(name).display().to_string()
 }
 
 async fn tls_site() -> Site {
