@@ -73,8 +73,8 @@ impl Handler for Lister {
         for page in self.pages(company.cik).await? {
             for (accession, form) in page.accession_number.into_iter().zip(page.form) {
                 if company.wants(form.as_deref()) && seen.insert(accession.clone()) {
-                    let key = PublishOptions::new().with_key(accession.to_string());
-                    ctx.publish_with(&Filing { cik: company.cik, accession, form }, key).await?;
+                    let filing = Filing { cik: company.cik, accession, form };
+                    ctx.publish_with(&filing, PublishOptions::new().with_key(filing.key())).await?;
                 }
             }
         }

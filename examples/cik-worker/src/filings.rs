@@ -21,6 +21,17 @@ pub struct Filing {
     pub form: Option<String>,
 }
 
+impl Filing {
+    /// The job's key. SEC lists one filing under each company that it concerns, and each
+    /// needs a job of its own. The key leaves out a CIK that the accession number starts with.
+    pub fn key(&self) -> String {
+        match self.accession.was_submitted_by(self.cik) {
+            true => self.accession.to_string(),
+            false => format!("{}/{}", self.cik, self.accession),
+        }
+    }
+}
+
 impl Job for Filing {
     const QUEUE: &'static str = "edgar.filings";
 }

@@ -61,6 +61,10 @@ impl JsonSchema for Cik {
 pub struct Accession(String);
 
 impl Accession {
+    pub fn was_submitted_by(&self, cik: Cik) -> bool {
+        self.0[..10].parse() == Ok(cik.0)
+    }
+
     /// The whole filing's path below a company's folder. Filings have had a
     /// folder of their own only since May 2000.
     pub fn archive_path(&self) -> String {

@@ -68,7 +68,7 @@ async fn a_company_yields_one_keyed_job_for_each_filing_on_every_page() {
         assert_eq!(harness.run_payload(&json!({"cik": cik})).await.follow_ups().len(), 3);
     }
     let report = harness.run_payload(&json!({"cik": 1, "forms": ["10-k"]})).await;
-    let keyed = ["0000000009-25-000001", "0000000001-98-000003"]
+    let keyed = ["1/0000000009-25-000001", "0000000001-98-000003"]
         .map(|key| JobId::for_key(&"edgar.filings".parse().unwrap(), key));
     assert_eq!(report.follow_ups().iter().map(|job| job.id()).collect::<Vec<_>>(), keyed);
     for cik in [2, 404] {

@@ -50,3 +50,25 @@ async fn a_batch_of_ciks_ends_with_its_filings_and_four_replicas_share_one_limit
             .all(|(at, number)| *at - start >= Duration::from_millis(100) * number)
     );
 }
+
+#[tokio::test]
+async fn a_filing_listed_under_several_companies_is_saved_for_each() {
+    const ACCESSION: &str = "0000000007-25-000001";
+    let answer = async |uri: Uri| match uri.path().starts_with("/submissions/") {
+        true => json!({"filings": {"recent": {"accessionNumber": [ACCESSION], "form": ["4"]}}})
+            .to_string(),
+        false => "the filing".to_owned(),
+    };
+    let url = crate::serve(Router::new().fallback(answer)).await;
+    let (site, _database) = crate::site_with_ledger(&["edgar.ciks", "edgar.filings"]).await;
+    let site = site.with("EDGAR_DATA_URL", &url).with("EDGAR_ARCHIVES_URL", &url);
+    let site = site.with("EDGAR_USER_AGENT", "Tests tests@example.org");
+    let _workers = ["ciks", "filings"].map(|kind| site.start(&format!("cik-worker {kind}")));
+    site.write("ciks.csv", "cik\n7\n8\n9\n");
+    site.fedctl("batch submit companies edgar.ciks ciks.csv").await.exits(0);
+    assert_eq!(site.fedctl("batch wait companies --json").await.exits(0).json()["done"], 6);
+    for cik in [7, 8, 9] {
+        let saved = std::fs::read(site.path(&format!("edgar-output/{cik}/{ACCESSION}.txt")));
+        assert_eq!(saved.unwrap(), b"the filing");
+    }
+}
