@@ -1,11 +1,8 @@
 //! Reads an operator's file of jobs. All of it is checked, and kept in a
 //! [`Spool`], before anything is sent.
 
-mod cell;
 mod envelopes;
 mod json;
-mod layout;
-mod rows;
 mod schema;
 mod spool;
 mod table;
@@ -25,7 +22,10 @@ pub use self::{
     envelopes::{Wrapped, read_envelopes},
     spool::{Payload, Record, Spool},
 };
-use self::{layout::Delimiter, schema::Schema};
+use self::{
+    schema::Schema,
+    table::{DateOrder, Delimiter, Quotes},
+};
 use crate::output::{counted, short};
 
 /// How much of a file is looked at to learn its layout.
@@ -63,7 +63,10 @@ pub struct Options {
     /// What separates the cells [default: detected]
     #[arg(long)]
     delimiter: Option<Delimiter>,
-    /// The line that names the columns; those above it are passed over
+    /// What quotes mean in a table [default: standard, unless the file leaves doubt]
+    #[arg(long)]
+    quotes: Option<Quotes>,
+    /// The line that names the columns. Lines above it are skipped
     #[arg(long, value_name = "N")]
     header_line: Option<std::num::NonZeroU64>,
     /// Use column names as they are, without making `Scan Path` into `scan_path`
@@ -72,6 +75,15 @@ pub struct Options {
     /// Read 1.234,5 as 1234.5
     #[arg(long)]
     decimal_comma: bool,
+    /// Read 1,234 as 1234, and 1.234 as it stands
+    #[arg(long, conflicts_with = "decimal_comma")]
+    decimal_point: bool,
+    /// How to read a date such as 01/02/2026 [default: as the column's other dates prove]
+    #[arg(long, value_name = "ORDER")]
+    date_order: Option<DateOrder>,
+    /// The time zone of times that name none, such as +01:00
+    #[arg(long, value_name = "OFFSET", value_parser = table::parse_offset, allow_hyphen_values = true)]
+    utc_offset: Option<chrono::FixedOffset>,
 }
 
 /// A record's text, or what is wrong with it, and the line where it starts.
@@ -99,9 +111,8 @@ impl Options {
                 sink((line, text.and_then(|text| json::compact(&text))))
             }),
             Format::Json => json::read_document(input, sink),
-            Format::Csv | Format::Tsv => {
-                table::read(input, &sample, format, self, schema.as_ref(), sink)
-            }
+            Format::Csv => table::read(input, Delimiter::Comma, self, schema.as_ref(), sink),
+            Format::Tsv => table::read(input, Delimiter::Tab, self, schema.as_ref(), sink),
         })
     }
 }

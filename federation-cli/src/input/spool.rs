@@ -18,6 +18,8 @@ use serde_json::value::RawValue;
 
 use super::{Faults, Sink};
 
+pub(super) const NO_ROOM: &str = "cannot write a temporary file: set TMPDIR to a folder with room";
+
 /// Any JSON, with every digit as it was written.
 #[derive(Serialize, Deserialize)]
 #[serde(transparent)]
@@ -82,7 +84,6 @@ impl Spool {
         make: impl Fn(String) -> Result<Record, String>,
         read: impl FnOnce(Sink<'_>) -> Result<()>,
     ) -> Result<Self> {
-        const NO_ROOM: &str = "cannot write a temporary file: set TMPDIR to a folder with room";
         let mut file = BufWriter::new(tempfile::tempfile().context(NO_ROOM)?);
         let (mut faults, mut count, mut largest) = (Faults::default(), 0, 0);
         let sendable =

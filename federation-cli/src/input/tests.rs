@@ -12,12 +12,21 @@ struct Flags {
 
 /// The payloads of a file, or the error. `SCHEMA` in `flags` stands for a small schema.
 fn read(name: &str, bytes: impl AsRef<[u8]>, flags: &str) -> Result<Vec<String>, String> {
-    let folder = tempfile::tempdir().unwrap();
-    let (file, schema) = (folder.path().join(name), folder.path().join("schema.json"));
     let properties = json!({"path": {"type": "string"}, "side": {"enum": ["FRONT"]}, "pageCount": {"$ref": "#/$defs/n"}});
     let defs = json!({"n": {"type": ["integer", "null"], "minimum": 0}});
-    let text = json!({"properties": properties, "required": ["path"], "$defs": defs}).to_string();
-    std::fs::write(&schema, text).unwrap();
+    let schema = json!({"properties": properties, "required": ["path"], "$defs": defs});
+    read_with_schema(name, bytes, flags, &schema)
+}
+
+pub(super) fn read_with_schema(
+    name: &str,
+    bytes: impl AsRef<[u8]>,
+    flags: &str,
+    schema_json: &serde_json::Value,
+) -> Result<Vec<String>, String> {
+    let folder = tempfile::tempdir().unwrap();
+    let (file, schema) = (folder.path().join(name), folder.path().join("schema.json"));
+    std::fs::write(&schema, schema_json.to_string()).unwrap();
     std::fs::write(&file, bytes).unwrap();
     let flags =
         format!("fedctl {flags}").replace("SCHEMA", &format!("--schema {}", schema.display()));

@@ -59,3 +59,80 @@ async fn at_a_full_queue_it_waits_and_if_interrupted_says_how_to_go_on() {
     numbers.sort_unstable();
     assert_eq!(numbers, (1..=600).collect::<Vec<_>>());
 }
+
+/// The payloads that `fedctl publish` sends for a file, as a worker receives them.
+async fn payloads(site: &Site, file_and_flags: &str) -> serde_json::Value {
+    let ran = site.fedctl(&format!("publish drill.jobs {file_and_flags} --json")).await;
+    let count = ran.exits(0).json()["confirmed"].as_u64().unwrap() as usize;
+    let worker = site.start("fedctl work drill.jobs -- cat");
+    until("all have run", async || worker.output().matches('\n').count() == count).await;
+    let output = worker.output();
+    worker.terminate();
+    worker.ended().await.exits(0);
+    output.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()).collect()
+}
+
+#[tokio::test]
+async fn stray_quotes_lose_no_row_and_change_no_text() {
+    let site = Site::new().await;
+    for (name, table) in [
+        ("cut.csv", "id,title\n1,\"Cut off titl\n2,Second\n3,\"Another cut titl\n4,Last\n"),
+        ("word.tsv", "id\ttext\n1\t\"Blue\" door\n"),
+        ("inches.tsv", "id\ttext\n1\t\"Open the door\n2\tA screen of 36\"\n"),
+    ] {
+        site.write(name, table);
+        let error = site.fedctl(&format!("publish drill.jobs {name}")).await.exits(1).stderr;
+        assert_has(&error, "line 2: ");
+        assert_has(&error, "--quotes none");
+    }
+    assert_eq!(
+        payloads(&site, "inches.tsv --quotes none").await,
+        json!([{"id": "1", "text": "\"Open the door"}, {"id": "2", "text": "A screen of 36\""}])
+    );
+}
+
+#[tokio::test]
+async fn a_header_that_looks_like_a_comment_costs_no_row() {
+    let site = Site::new().await;
+    site.write("jobs.csv", "# path,language\n/a.pdf,eng\n/b.pdf,deu\n");
+    assert_has(
+        &site.fedctl("publish drill.jobs jobs.csv").await.exits(1).stderr,
+        "--header-line 1",
+    );
+    assert_eq!(
+        payloads(&site, "jobs.csv --header-line 1").await,
+        json!([{"path": "/a.pdf", "language": "eng"}, {"path": "/b.pdf", "language": "deu"}])
+    );
+}
+
+#[tokio::test]
+async fn dates_with_one_reading_arrive_in_the_form_that_the_schema_asks_for() {
+    let site = Site::new().await;
+    let date = json!({"type": "string", "format": "date"});
+    site.write("schema.json", json!({"properties": {"dotted": date, "named": date}}).to_string());
+    site.write("jobs.csv", "dotted,named\n01.03.2026,1 Mar 2026\n30.11.2026,30 Nov 2026\n");
+    let expected = ["2026-03-01", "2026-11-30"].map(|day| json!({"dotted": day, "named": day}));
+    assert_eq!(payloads(&site, "jobs.csv --schema schema.json").await, json!(expected));
+}
+
+#[tokio::test]
+async fn whatever_may_surprise_in_a_table_gets_a_note() {
+    let site = Site::new().await;
+    for (table, note) in [
+        ("id\ttext\n1\t\"Blue\"\n", "line 2 is read without its quotes"),
+        ("id,text\n1,\"two\nlines\"\n", "line 2 spans several lines"),
+        (
+            "item,weight\nname,kg\nbox,2\nbag,3\n",
+            "Line 2 has words where the rows below have values",
+        ),
+        ("item,weight\nbox,2\nbag,3\nTotal,5\n", "Line 4 looks like a row of totals"),
+        (",item\n0,box\n", "first column only numbers the rows"),
+    ] {
+        site.write("jobs.csv", table);
+        assert_has(&site.fedctl("publish drill.jobs jobs.csv").await.exits(0).stderr, note);
+    }
+    site.write("schema.json", json!({"properties": {"path": {}, "language": {}}}).to_string());
+    site.write("jobs.jsonl", json!({"path": "a.pdf", "langauge": "deu"}).to_string());
+    let ran = site.fedctl("publish drill.jobs jobs.jsonl --schema schema.json").await;
+    assert_has(&ran.exits(0).stderr, "sent unchecked: langauge");
+}

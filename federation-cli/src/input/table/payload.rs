@@ -1,0 +1,122 @@
+//! Makes a JSON object of each row.
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::{
+    cell::{self, Notation},
+    columns::Column,
+    date::DateOptions,
+    number::{self, DecimalMark},
+    rows::Row,
+};
+use crate::input::{NOT_UTF8, Options};
+
+pub(super) struct Converter<'a> {
+    header: &'a Row,
+    columns: Vec<Column<'a>>,
+    /// How many cells a row needs, which leaves out unnamed columns at the end.
+    least_cells: usize,
+    notation: Notation,
+    /// The last row number that an unnamed first column gave.
+    row_number: Option<u64>,
+    /// The latest row's line, if that row starts with a word such as `Total`.
+    totals_line: Option<u64>,
+}
+
+impl<'a> Converter<'a> {
+    pub(super) fn new(header: &'a Row, columns: Vec<Column<'a>>, options: &Options) -> Self {
+        let decimal_mark = match (options.decimal_comma, options.decimal_point) {
+            (true, _) => Some(DecimalMark::Comma),
+            (_, true) => Some(DecimalMark::Point),
+            _ => None,
+        };
+        let dates = DateOptions { order: options.date_order, utc_offset: options.utc_offset };
+        let last_named = columns.iter().rposition(|column| !column.name.is_empty());
+        Self {
+            header,
+            columns,
+            least_cells: last_named.map_or(0, |at| at + 1),
+            notation: Notation { decimal_mark, dates },
+            row_number: None,
+            totals_line: None,
+        }
+    }
+
+    pub(super) fn payload(&mut self, row: &Row) -> Result<String, String> {
+        self.totals_line = is_totals(row).then_some(row.line);
+        let has_row_number = self.take_row_number(row);
+        self.check_cells(row, has_row_number)?;
+        let mut members = Vec::new();
+        for (cell, column) in row.cells.iter().zip(&mut self.columns) {
+            if column.name.is_empty() {
+                continue;
+            }
+            let value = cell.text().ok_or_else(|| NOT_UTF8.to_owned());
+            let value = value.and_then(|text| cell::convert(text, row.line, column, self.notation));
+            if let Some(value) = value.map_err(|fault| format!("field {}: {fault}", column.name))? {
+                members.push(format!("{}:{value}", Value::from(column.name.as_str())));
+            }
+        }
+        Ok(format!("{{{}}}", members.join(",")))
+    }
+
+    /// pandas and R write row numbers in an unnamed first column. Numbers that count up
+    /// from 0 or 1 can be left out with no loss. Any others may be data.
+    fn take_row_number(&mut self, row: &Row) -> bool {
+        let is_next =
+            |number: &u64| self.row_number.map_or(*number <= 1, |last| *number == last + 1);
+        let number =
+            row.text(0).parse().ok().filter(|_| self.columns[0].name.is_empty()).filter(is_next);
+        self.row_number = number.or(self.row_number);
+        number.is_some()
+    }
+
+    /// Checks that the row's cells line up with the named columns.
+    fn check_cells(&self, row: &Row, has_row_number: bool) -> Result<(), String> {
+        let cells = row.cells.len();
+        if cells < self.least_cells {
+            let missing = self.columns[cells..].iter().find(|column| !column.name.is_empty());
+            let name = missing.map_or("", |column| &column.name);
+            return Err(format!("field {name}: the row ends before it, after {cells} cells"));
+        }
+        let [bytes, header_bytes] =
+            [row, self.header].map(|row| row.cells.iter().map(|it| &it.bytes));
+        if bytes.eq(header_bytes) {
+            return Err("the header is repeated here: remove the line".to_owned());
+        }
+        let is_unnamed = |at: usize| self.columns.get(at).is_none_or(|it| it.name.is_empty());
+        let mut others = usize::from(has_row_number)..cells;
+        match others.find(|at| is_unnamed(*at) && !row.cells[*at].is_blank()) {
+            None => Ok(()),
+            Some(at) if at < self.columns.len() => Err(format!(
+                "cell {} has no column name: name the column on line {}, or remove it",
+                at + 1,
+                self.header.line
+            )),
+            Some(at) => Err(format!(
+                "cell {} has no column name: name it, quote a cell that holds the delimiter, \
+                 or give --delimiter",
+                at + 1
+            )),
+        }
+    }
+
+    /// Judges the file as a whole, and returns what the operator should be told.
+    pub(super) fn finish(self) -> Result<Vec<String>> {
+        number::check_decimal_marks(&self.columns)?;
+        let notes = [
+            self.row_number
+                .map(|_| "The first column only numbers the rows, and is left out.".into()),
+            self.totals_line.map(|line| {
+                format!("Line {line} looks like a row of totals. It is read as a job.")
+            }),
+        ];
+        Ok(notes.into_iter().flatten().collect())
+    }
+}
+
+fn is_totals(row: &Row) -> bool {
+    let first = row.text(0).trim_end_matches(':');
+    ["total", "totals", "grand total", "sum"].iter().any(|word| word.eq_ignore_ascii_case(first))
+}
