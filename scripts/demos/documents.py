@@ -2,10 +2,10 @@
 import json, os, pathlib, sys, uuid
 
 action, folder = sys.argv[1], pathlib.Path(sys.argv[2])
-kinds = {".pdf", ".tif", ".tiff", ".png", ".jpg", ".jpeg"}
+kinds = {".pdf", ".tif", ".tiff", ".png", ".jpg", ".jpeg", ".jp2", ".webp", ".gif", ".bmp", ".pbm", ".pgm", ".ppm"}
 documents = sorted(path for path in folder.rglob("[!.]*") if path.suffix.lower() in kinds and path.is_file())
 if not documents:
-    sys.exit(f"{folder} has no PDF, TIFF, PNG or JPEG file")
+    sys.exit(f"{folder} has no PDF or image file")
 
 
 def shown(text):

@@ -69,6 +69,9 @@ impl Reader {
             self.output.keep_page(id, page, &text)?;
             ctx.save_checkpoint(&Place { pages_read: page, of: document.fingerprint }).await?;
             tracing::info!(page, of = document.pages, "page read");
+            if let Some(confidence) = text.low_confidence() {
+                tracing::warn!(page, %confidence, "low confidence: check this page's text");
+            }
             if ctx.is_stopping() && ctx.keeps_checkpoints() && page < document.pages {
                 return Err(JobError::snooze(Duration::ZERO).into());
             }

@@ -1,10 +1,16 @@
 //! Reads scanned documents with Tesseract, and takes them over HTTP.
 
 mod api_error;
+mod damage;
 mod document;
+mod file_type;
 mod handler;
 mod output;
+mod pdf;
+mod raster;
+mod recognition;
 mod serve;
+mod tiff;
 mod tools;
 mod upload;
 
@@ -18,7 +24,7 @@ use crate::{
     output::Output,
 };
 
-/// Works on ocr.jobs: reads PDF, TIFF, PNG and JPEG files into text
+/// Works on ocr.jobs: reads the text of scanned PDFs and images
 #[derive(Parser)]
 struct Cli {
     /// Where each job's text goes, as JOB_ID.txt

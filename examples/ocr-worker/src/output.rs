@@ -1,5 +1,11 @@
-//! The output folder: `<id>.txt` for each finished job, and hidden folders for
-//! the pages of unfinished ones and the causes of failed ones.
+//! The output folder.
+//!
+//! | Path | Holds |
+//! |---|---|
+//! | `<id>.txt` | a finished job's text |
+//! | `<id>.low-confidence.json` | its pages that need checking, if it has any |
+//! | `.partial/<id>/` | the pages that an unfinished job has read |
+//! | `.failed/<id>` | why a document was refused |
 
 use std::{
     fs::{self, File},
@@ -8,6 +14,15 @@ use std::{
 };
 
 use federation_sdk::{AtomicFile, JobError, JobId, JobResult};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::recognition::{Confidence, PageText};
+
+#[derive(Serialize, Deserialize)]
+pub struct LowConfidencePage {
+    pub page: u32,
+    confidence: Confidence,
+}
 
 #[derive(Clone)]
 pub struct Output {
@@ -39,14 +54,51 @@ impl Output {
             .unwrap_or(0)
     }
 
-    pub fn keep_page(&self, id: JobId, page: u32, text: &[u8]) -> JobResult {
-        AtomicFile::write(self.pages(id).join(page.to_string()), text)
-            .map_err(|error| self.outage(&error))
+    pub fn keep_page(&self, id: JobId, page: u32, read: &PageText) -> JobResult {
+        let write = || {
+            AtomicFile::write(
+                self.confidence_path(id, page),
+                serde_json::to_vec(&read.confidence)?,
+            )?;
+            // The text comes last, because its file marks the page as kept.
+            AtomicFile::write(self.pages(id).join(page.to_string()), &read.text)
+        };
+        write().map_err(|error| self.outage(&error))
+    }
+
+    fn confidence_path(&self, id: JobId, page: u32) -> PathBuf {
+        self.pages(id).join(format!("{page}.confidence"))
+    }
+
+    fn low_confidence_path(&self, id: JobId) -> PathBuf {
+        self.folder.join(format!("{id}.low-confidence.json"))
+    }
+
+    /// The pages of a finished job whose text needs checking.
+    pub fn low_confidence_pages(&self, id: JobId) -> io::Result<Vec<LowConfidencePage>> {
+        read_json_or_default(self.low_confidence_path(id))
+    }
+
+    fn list_low_confidence_pages(&self, id: JobId, pages: u32) -> io::Result<()> {
+        let mut list = Vec::new();
+        for page in 1..=pages {
+            let confidence: Option<Confidence> =
+                read_json_or_default(self.confidence_path(id, page))?;
+            let low = confidence.filter(|confidence| confidence.is_low());
+            list.extend(low.map(|confidence| LowConfidencePage { page, confidence }));
+        }
+        if list.is_empty() {
+            // An earlier run of the job may have left a list.
+            let _ = fs::remove_file(self.low_confidence_path(id));
+            return Ok(());
+        }
+        AtomicFile::write(self.low_confidence_path(id), serde_json::to_vec(&list)?)
     }
 
     /// Joins the pages, with a form feed between them.
     pub fn assemble(&self, id: JobId, pages: u32) -> JobResult {
         let join = || {
+            self.list_low_confidence_pages(id, pages)?;
             let mut text = AtomicFile::create(self.text_path(id))?;
             for page in 1..=pages {
                 text.write_all(if page == 1 { b"" } else { b"\x0c" })?;
@@ -68,5 +120,13 @@ impl Output {
     /// A full or missing disk would fail every job alike.
     fn outage(&self, error: &io::Error) -> JobError {
         JobError::unavailable(format!("cannot write to {}: {error}", self.folder.display()))
+    }
+}
+
+/// A file that does not exist gives the default value.
+fn read_json_or_default<T: DeserializeOwned + Default>(path: PathBuf) -> io::Result<T> {
+    match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(T::default()),
+        bytes => Ok(serde_json::from_slice(&bytes?)?),
     }
 }

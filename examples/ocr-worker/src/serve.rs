@@ -23,6 +23,9 @@ use crate::{
     upload::{self, MIB, Upload},
 };
 
+/// Proxies refuse a response with long headers.
+const MAX_PAGES_IN_HEADER: usize = 200;
+
 #[derive(clap::Args)]
 pub struct Settings {
     /// The address to listen on. There is no login, so keep it private
@@ -109,7 +112,12 @@ async fn fetch(State(app): State<Arc<App>>, Path(id): Path<String>) -> Result<Re
     let id: JobId = id.parse().map_err(|_| unknown())?;
     match tokio::fs::read_to_string(app.output.text_path(id)).await {
         Ok(text) => {
-            return Ok(([(header::X_CONTENT_TYPE_OPTIONS, "nosniff")], text).into_response());
+            let pages = app.output.low_confidence_pages(id)?;
+            let pages = pages.iter().take(MAX_PAGES_IN_HEADER).map(|low| low.page.to_string());
+            let pages = pages.collect::<Vec<_>>().join(",");
+            let warning = (!pages.is_empty()).then_some([("ocr-low-confidence-pages", pages)]);
+            let nosniff = [(header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
+            return Ok((nosniff, warning, text).into_response());
         }
         Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
         Err(_) => {}

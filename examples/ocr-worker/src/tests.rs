@@ -5,10 +5,12 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use tempfile::TempDir;
 
 use crate::{
-    document::tiff_pages,
     handler::{Reader, Scan},
     output::Output,
+    tiff,
 };
+
+mod documents;
 
 fn harness(folder: &TempDir) -> Harness<Scan> {
     Harness::new(Reader { output: Output::new(folder.path().join("out")) }).with_key("a")
@@ -98,6 +100,6 @@ proptest! {
     fn counting_the_pages_of_a_damaged_tiff_ends(at: prop::sample::Index, byte: u8) {
         let mut bytes = include_bytes!("../samples/fax.tif").to_vec();
         *at.get_mut(&mut bytes) = byte;
-        prop_assert!(tiff_pages(Cursor::new(bytes)).is_none_or(|pages| pages <= 3));
+        prop_assert!(tiff::count_pages(Cursor::new(bytes)).is_none_or(|pages| pages <= 3));
     }
 }

@@ -20,7 +20,7 @@ use futures_util::{Stream, StreamExt, TryStreamExt};
 
 use crate::{
     api_error::ApiError,
-    document::{HEAD_BYTES, Kind},
+    file_type::{FileType, HEAD_BYTES, SUPPORTED},
 };
 
 pub const MIB: usize = 1024 * 1024;
@@ -113,8 +113,10 @@ async fn write_scan(
         head.extend(chunk.iter().take(HEAD_BYTES - head.len()));
         file.write_all(&chunk)?;
     }
-    let advice = "send a PDF, TIFF, PNG or JPEG file";
-    Kind::of(&head).map(|_| file).ok_or(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, advice))
+    let advice = format!("send a {SUPPORTED} file");
+    FileType::of(&head)
+        .map(|_| file)
+        .ok_or(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, advice))
 }
 
 fn too_large(max_bytes: usize) -> ApiError {
