@@ -140,7 +140,7 @@ fn detect(path: &Path, sample: &[u8]) -> Result<Format> {
     }
     let text = String::from_utf8_lossy(sample);
     let lines: Vec<_> =
-        text.lines().map(str::trim).filter(|line| !line.is_empty()).take(5).collect();
+        text.split(['\r', '\n']).map(str::trim).filter(|line| !line.is_empty()).take(5).collect();
     let first = lines.first().copied().unwrap_or_default();
     let is_json = |line: &str| serde_json::from_str::<&RawValue>(line).is_ok();
     let is_spread = first.starts_with(['[', '{']) && !is_json(first);

@@ -70,6 +70,11 @@ fn tables_as_people_save_them_give_the_same_jobs() {
 }
 
 #[test]
+fn one_column_with_carriage_returns_is_a_table() {
+    assert_eq!(read("jobs", "path\ra.pdf\r", "").unwrap(), [r#"{"path":"a.pdf"}"#]);
+}
+
+#[test]
 fn a_schema_names_and_types_the_cells() {
     let payloads =
         read("a.csv", "Scans,December\nPATH,Page count,side\n007,12.0, front \nb,,\n", "SCHEMA")

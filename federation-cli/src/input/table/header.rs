@@ -9,6 +9,9 @@ use super::{columns::KnownNames, rows::Row, sample::Sample, shape::Likeness};
 use crate::output::short;
 
 pub(super) fn find_line(sample: &Sample, known: &KnownNames<'_>) -> Result<u64> {
+    if let Some(fence) = sample.rows.first().filter(|row| row.text(0).starts_with("```")) {
+        bail!("line {}: remove the lines with ``` from around the table", fence.line);
+    }
     let most_filled = sample.rows.iter().map(Row::filled).max().unwrap_or(0);
     let search =
         Search { rows: &sample.rows, width: sample.width, columns: most_filled.min(sample.width) };

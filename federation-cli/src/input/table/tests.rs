@@ -106,6 +106,7 @@ fn a_row_of_data_is_not_taken_for_the_header() {
         ("name,city,\npat,paris,\n\nsam,rome,x\nkim,oslo,y\n", "", "--header-line 1 if"),
         ("Full name of customer\nSmith, Pat\nJones, Sam\n", "", "--header-line 1 if"),
         ("# name,number of pages\npat,unknown\nsam,3\n", "", "--header-line 1 if"),
+        ("```csv\nname\npat\n```\n", "", "line 1: remove"),
         ("a,1\nid,count\nz,2\n", "SCHEMA", "move the header to the top"),
         ("word,kind\nred,colour\nprice,noun\nrun,verb\n", "SCHEMA", "line 3 has a field's name"),
     ] {
