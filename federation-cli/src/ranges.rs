@@ -3,7 +3,7 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 /// A set of record numbers, written as `1-500,503`.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Ranges {
-    /// From the first number of each run to its last. No two runs touch.
+    /// Maps the first number of each run to its last. Runs that touch or overlap are merged.
     runs: BTreeMap<u64, u64>,
 }
 
@@ -30,7 +30,7 @@ impl Ranges {
         self.runs.is_empty()
     }
 
-    /// How many of the numbers from 1 to `end` it holds.
+    /// How many of the numbers from 1 to `end` are in the set.
     pub fn count_to(&self, end: u64) -> u64 {
         self.runs.range(..=end).map(|(first, last)| end.min(*last) - first + 1).sum()
     }

@@ -2,13 +2,13 @@
 import json, os, pathlib, sys, uuid
 
 action, folder = sys.argv[1], pathlib.Path(sys.argv[2])
-kinds = {".pdf", ".tif", ".tiff", ".png", ".jpg", ".jpeg", ".jp2", ".webp", ".gif", ".bmp", ".pbm", ".pgm", ".ppm"}
-documents = sorted(path for path in folder.rglob("[!.]*") if path.suffix.lower() in kinds and path.is_file())
+extensions = {".pdf", ".tif", ".tiff", ".png", ".jpg", ".jpeg", ".jp2", ".webp", ".gif", ".bmp", ".pbm", ".pgm", ".ppm"}
+documents = sorted(path for path in folder.rglob("[!.]*") if path.suffix.lower() in extensions and path.is_file())
 if not documents:
     sys.exit(f"{folder} has no PDF or image file")
 
 
-def shown(text):
+def printable(text):
     return "".join(c if c.isprintable() else " " for c in text)
 
 
@@ -20,5 +20,5 @@ for path in documents:
     elif output.exists():
         text = output.read_text()
         lines = [line for line in text.splitlines() if line.strip()]
-        print(f"\n{shown(path.name)} -> {output.name} ({len(text.split())} words)")
-        print(*("  | " + shown(line) for line in lines[:5]), sep="\n")
+        print(f"\n{printable(path.name)} -> {output.name} ({len(text.split())} words)")
+        print(*("  | " + printable(line) for line in lines[:5]), sep="\n")

@@ -16,7 +16,7 @@ start ocr-worker
 run fedctl publish ocr.jobs jobs.jsonl --key path
 
 shown=
-# Whether so many jobs have ended. Prints the counts when they change.
+# Succeeds once $1 jobs are done or dead. Prints the counts when they change.
 have_ended() {
     local texts dead
     texts=$(find "$OCR_OUTPUT_DIR" -maxdepth 1 -name '*.txt' | wc -l)

@@ -1,3 +1,5 @@
+//! The `edgar.ciks` job: lists a company's filings, and publishes a job for each.
+
 use std::collections::HashSet;
 
 use federation_sdk::{Context, Handler, Job, JobError, JobResult, PublishOptions};
@@ -69,7 +71,8 @@ impl Handler for Lister {
 
     async fn handle(&self, company: Company, ctx: &Context) -> JobResult {
         let mut seen = HashSet::new();
-        // Every page is fetched first, so that a failure publishes nothing twice.
+        // All pages are fetched before any job is published, so that the retry after a
+        // failed fetch publishes no duplicates.
         for page in self.pages(company.cik).await? {
             for (accession, form) in page.accession_number.into_iter().zip(page.form) {
                 if company.wants(form.as_deref()) && seen.insert(accession.clone()) {

@@ -1,3 +1,5 @@
+//! The `edgar.filings` job: downloads one filing.
+
 use std::{io::Write, path::PathBuf};
 
 use federation_sdk::{AtomicFile, Context, Handler, Job, JobError, JobResult};

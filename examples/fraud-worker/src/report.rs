@@ -1,3 +1,5 @@
+//! Counts verdicts and rule matches, with their precision and recall on labelled rows.
+
 use std::{collections::BTreeMap, fmt};
 
 use crate::row::Label;
@@ -35,7 +37,7 @@ impl Report {
     }
 }
 
-fn share(part: u64, whole: u64) -> String {
+fn percentage(part: u64, whole: u64) -> String {
     if whole == 0 { "-".into() } else { format!("{:.1}%", 100.0 * part as f64 / whole as f64) }
 }
 
@@ -47,7 +49,7 @@ impl fmt::Display for Report {
             writeln!(f, "\n{title:24} {:>8} {:>10} {:>8}", "ROWS", "PRECISION", "RECALL")?;
             for (name, tally) in tallies {
                 let (precision, recall) =
-                    (share(tally.fraud, tally.labelled), share(tally.fraud, fraud));
+                    (percentage(tally.fraud, tally.labelled), percentage(tally.fraud, fraud));
                 writeln!(f, "{name:24} {:>8} {precision:>10} {recall:>8}", tally.rows)?;
             }
         }

@@ -1,4 +1,4 @@
-//! A row shaped like PaySim's, with its columns' own spellings.
+//! The job's payload: one row of the PaySim data set. Fields are spelt as its columns are.
 
 use std::borrow::Cow;
 
@@ -44,7 +44,8 @@ pub enum Kind {
     Transfer,
 }
 
-/// All that the rules can see. It has no label, so none can leak into a score.
+/// The part of a row that the rules see. It leaves out the fraud label, so that the label
+/// cannot affect a score.
 pub struct Payment {
     pub hour: u32,
     pub kind: Kind,
@@ -70,8 +71,8 @@ impl Row {
     }
 }
 
-/// Reads a number's own digits, quoted or not. They never pass through a float.
-fn exact<'de, D: Deserializer<'de>>(json: D) -> Result<Decimal, D::Error> {
+/// Reads a JSON number or string as a decimal, without the rounding of a float.
+fn exact_decimal<'de, D: Deserializer<'de>>(json: D) -> Result<Decimal, D::Error> {
     let raw = Box::<RawValue>::deserialize(json)?;
     let text = raw.get().trim_matches('"');
     let number = if text.contains(['e', 'E']) {
@@ -85,7 +86,7 @@ fn exact<'de, D: Deserializer<'de>>(json: D) -> Result<Decimal, D::Error> {
 }
 
 #[derive(Clone, Copy, Deserialize)]
-pub struct Money(#[serde(deserialize_with = "exact")] pub Decimal);
+pub struct Money(#[serde(deserialize_with = "exact_decimal")] pub Decimal);
 
 impl Serialize for Money {
     fn serialize<S: Serializer>(&self, json: S) -> Result<S::Ok, S::Error> {
@@ -120,7 +121,7 @@ impl From<Label> for u8 {
 
 impl<'de> Deserialize<'de> for Label {
     fn deserialize<D: Deserializer<'de>>(json: D) -> Result<Self, D::Error> {
-        match exact(json)? {
+        match exact_decimal(json)? {
             number if number.is_zero() => Ok(Self::Honest),
             number if number == Decimal::ONE => Ok(Self::Fraud),
             number => Err(D::Error::custom(format!("a label is 0 or 1, not {number}"))),

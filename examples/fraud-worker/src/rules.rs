@@ -1,3 +1,5 @@
+//! The rules file, and how its rules score a payment.
+
 use std::path::Path;
 
 use anyhow::{Result, ensure};

@@ -1,4 +1,4 @@
-//! Verdicts, in SQLite or Postgres. The same SQL serves both.
+//! Stores verdicts in SQLite or Postgres, with the same SQL for both.
 
 use std::time::Duration;
 
@@ -33,7 +33,7 @@ pub struct Store {
 }
 
 impl Store {
-    /// Connects on first use, so that a worker outlasts an outage at its start.
+    /// Connects on first use, so that a worker can start while the database is down.
     pub fn new(url: &str) -> Result<Self> {
         sqlx::any::install_default_drivers();
         let is_sqlite = url.starts_with("sqlite:");
@@ -50,7 +50,7 @@ impl Store {
     async fn pool(&self) -> Result<&AnyPool> {
         let prepare = async || {
             if self.is_sqlite {
-                // Lets replicas and a report share the file.
+                // Write-ahead logging lets several workers and a report use the file at once.
                 sqlx::query("PRAGMA journal_mode = WAL").execute(&self.pool).await?;
             }
             sqlx::query(TABLE).execute(&self.pool).await.map(drop)
@@ -63,7 +63,8 @@ impl Store {
     }
 
     pub async fn save(&self, id: JobId, row: &Row, assessment: &Assessment<'_>) -> Result<()> {
-        // Postgres refuses NUL in text, and one row must not pass for an outage.
+        // Postgres refuses NUL in text. That error would count as an outage, and the one
+        // row would pause the worker again and again.
         let name = |name: &str| name.replace('\0', "\u{fffd}");
         sqlx::query(
             "INSERT INTO fraud_verdicts (job_id, sender, recipient, amount, score, verdict, reasons, is_fraud)

@@ -43,7 +43,7 @@ pub fn broken(complaint: String) -> Fault {
 
 impl Document {
     pub async fn open(path: &Path) -> Result<Self, Fault> {
-        // A file that is missing may be on a mount that is late, so this retries.
+        // A missing file may be on a volume that is not mounted yet, so the job is retried.
         let unreadable = |error| JobError::from(format!("cannot read {path:?}: {error}"));
         let found = path.metadata().map_err(unreadable)?;
         if !found.is_file() {

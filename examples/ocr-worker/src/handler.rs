@@ -1,3 +1,5 @@
+//! The job, and the handler that reads its document a page at a time.
+
 use std::{path::PathBuf, time::Duration};
 
 use federation_sdk::{Context, Handler, Job, JobError, JobResult};
@@ -25,12 +27,13 @@ impl Job for Scan {
     const QUEUE: &'static str = "ocr.jobs";
 }
 
-/// How far a job has come. The pages' texts are in the output folder.
+/// A job's progress. The text of the pages that it has read is in the output folder.
 #[derive(Serialize, Deserialize)]
-struct Place {
+struct Checkpoint {
     pages_read: u32,
-    /// A file that was replaced meanwhile is read from its start.
-    of: Fingerprint,
+    /// If the file no longer matches this, it was replaced and is read from page 1.
+    #[serde(rename = "of")]
+    fingerprint: Fingerprint,
 }
 
 pub struct Reader {
@@ -44,10 +47,10 @@ impl Handler for Reader {
         match self.read(&scan, ctx).await {
             Ok(()) => Ok(()),
             Err(Fault::Job(cause)) => {
-                self.output.note_failure(ctx.id(), &cause);
+                self.output.record_failure(ctx.id(), &cause);
                 Err(JobError::dead_letter(format!("{:?} {cause}", scan.path)))
             }
-            Err(Fault::Other(verdict)) => Err(verdict),
+            Err(Fault::Other(error)) => Err(error),
         }
     }
 }
@@ -60,18 +63,27 @@ impl Reader {
         }
         let language = Language::installed(scan.language.as_deref()).await?;
         let document = Document::open(&scan.path).await?;
-        let place =
-            ctx.load_checkpoint::<Place>().await?.filter(|place| place.of == document.fingerprint);
-        let pages_read = self.output.pages_kept(id, place.map_or(0, |place| place.pages_read));
+        let checkpoint = ctx
+            .load_checkpoint::<Checkpoint>()
+            .await?
+            .filter(|checkpoint| checkpoint.fingerprint == document.fingerprint);
+        let pages_read = self
+            .output
+            .count_saved_pages(id, checkpoint.map_or(0, |checkpoint| checkpoint.pages_read));
 
         for page in pages_read + 1..=document.pages {
             let text = document.read_page(page, &language).await?;
-            self.output.keep_page(id, page, &text)?;
-            ctx.save_checkpoint(&Place { pages_read: page, of: document.fingerprint }).await?;
+            self.output.save_page(id, page, &text)?;
+            ctx.save_checkpoint(&Checkpoint {
+                pages_read: page,
+                fingerprint: document.fingerprint,
+            })
+            .await?;
             tracing::info!(page, of = document.pages, "page read");
             if let Some(confidence) = text.low_confidence() {
                 tracing::warn!(page, %confidence, "low confidence: check this page's text");
             }
+            // A stopping worker hands the job back, and another resumes at the checkpoint.
             if ctx.is_stopping() && ctx.keeps_checkpoints() && page < document.pages {
                 return Err(JobError::snooze(Duration::ZERO).into());
             }

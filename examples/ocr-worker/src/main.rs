@@ -1,4 +1,4 @@
-//! Reads scanned documents with Tesseract, and takes them over HTTP.
+//! Reads scanned documents with Tesseract, and accepts uploads of them over HTTP.
 
 mod api_error;
 mod damage;
@@ -36,7 +36,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Take uploads over HTTP, and give their text back
+    /// Accept uploads over HTTP, and serve their text once a worker has read them
     Serve(serve::Settings),
     /// Print the payload's JSON Schema
     Schema,

@@ -42,32 +42,33 @@ impl Output {
         self.folder.join(format!(".failed/{id}"))
     }
 
-    fn pages(&self, id: JobId) -> PathBuf {
+    fn partial_folder(&self, id: JobId) -> PathBuf {
         self.folder.join(format!(".partial/{id}"))
     }
 
-    /// How many of the first `read` pages are here. Another worker's may not be.
-    pub fn pages_kept(&self, id: JobId, read: u32) -> u32 {
+    /// How many of the first `read` pages are saved here. Pages that another worker read
+    /// are missing if it does not share this folder.
+    pub fn count_saved_pages(&self, id: JobId, read: u32) -> u32 {
         (1..=read)
-            .take_while(|page| self.pages(id).join(page.to_string()).exists())
+            .take_while(|page| self.partial_folder(id).join(page.to_string()).exists())
             .last()
             .unwrap_or(0)
     }
 
-    pub fn keep_page(&self, id: JobId, page: u32, read: &PageText) -> JobResult {
+    pub fn save_page(&self, id: JobId, page: u32, read: &PageText) -> JobResult {
         let write = || {
             AtomicFile::write(
                 self.confidence_path(id, page),
                 serde_json::to_vec(&read.confidence)?,
             )?;
-            // The text comes last, because its file marks the page as kept.
-            AtomicFile::write(self.pages(id).join(page.to_string()), &read.text)
+            // The text comes last, because its file marks the page as saved.
+            AtomicFile::write(self.partial_folder(id).join(page.to_string()), &read.text)
         };
         write().map_err(|error| self.outage(&error))
     }
 
     fn confidence_path(&self, id: JobId, page: u32) -> PathBuf {
-        self.pages(id).join(format!("{page}.confidence"))
+        self.partial_folder(id).join(format!("{page}.confidence"))
     }
 
     fn low_confidence_path(&self, id: JobId) -> PathBuf {
@@ -102,22 +103,27 @@ impl Output {
             let mut text = AtomicFile::create(self.text_path(id))?;
             for page in 1..=pages {
                 text.write_all(if page == 1 { b"" } else { b"\x0c" })?;
-                io::copy(&mut File::open(self.pages(id).join(page.to_string()))?, &mut text)?;
+                io::copy(
+                    &mut File::open(self.partial_folder(id).join(page.to_string()))?,
+                    &mut text,
+                )?;
             }
             text.commit()
         };
         join().map_err(|error| self.outage(&error))?;
-        // The text is safe, so leftovers are no reason to fail.
-        let _ = (fs::remove_dir_all(self.pages(id)), fs::remove_file(self.failure_path(id)));
+        // The text is saved, so a failure to clean up must not fail the job.
+        let _ =
+            (fs::remove_dir_all(self.partial_folder(id)), fs::remove_file(self.failure_path(id)));
         Ok(())
     }
 
-    /// For the front end. The dead-letter queue has the cause in any case.
-    pub fn note_failure(&self, id: JobId, cause: &str) {
+    /// Saves the cause for the front end. An error is ignored, since the dead-letter queue
+    /// has the cause too.
+    pub fn record_failure(&self, id: JobId, cause: &str) {
         let _ = AtomicFile::write(self.failure_path(id), cause);
     }
 
-    /// A full or missing disk would fail every job alike.
+    /// A full or missing disk is an outage: it would fail every job, so it costs no attempt.
     fn outage(&self, error: &io::Error) -> JobError {
         JobError::unavailable(format!("cannot write to {}: {error}", self.folder.display()))
     }

@@ -78,7 +78,7 @@ async fn submit(
     request: Request,
 ) -> Result<Response, ApiError> {
     upload::check_language(query.language.as_deref().unwrap_or_default().as_bytes())?;
-    // The file is named for its job. What the client calls it is never used.
+    // The upload is stored under its job's id. The client's file name is never used.
     let key = uuid::Uuid::new_v4().to_string();
     let id = JobId::for_key(&app.queue, &key);
     let path = app.uploads.join(id.to_string());

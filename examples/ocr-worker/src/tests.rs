@@ -57,7 +57,7 @@ async fn a_rerun_changes_nothing() {
 }
 
 #[tokio::test]
-async fn a_stopping_worker_steps_aside_and_the_next_run_goes_on_from_there() {
+async fn a_stopping_worker_hands_the_job_back_and_the_next_run_resumes() {
     let folder = TempDir::new().unwrap();
     let harness = harness(&folder).with_stopping(true);
     assert_eq!(harness.run(&scan("samples/fax.tif")).await.outcome().name(), "snoozed");

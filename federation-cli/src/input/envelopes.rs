@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{NOT_UTF8, Record, Spool, json, open};
 
-/// A body that cannot stand for itself on a line: it is no envelope, has line
-/// breaks or control characters, or failed in another queue than it names.
+/// A line that holds a job's body in a field. It is used when the body cannot be the line
+/// itself: the body is not an envelope, has line breaks or control characters, or names
+/// another queue than the one where the job failed.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Wrapped {
@@ -43,7 +44,7 @@ impl Wrapped {
     }
 }
 
-/// Each goes to `queue` if that is given, else to the queue that its line names.
+/// Reads exported jobs. Each goes to `queue` if given, or else to the queue that its line names.
 pub fn read_envelopes(path: &Path, queue: Option<&QueueName>) -> Result<Spool> {
     let record = |line: String| {
         let (failed_in, body) = match serde_json::from_str::<Wrapped>(&line) {

@@ -1,5 +1,5 @@
-//! JSON Lines and JSON arrays, a record at a time. Values are never parsed
-//! into numbers, so every digit stays.
+//! Reads JSON Lines and JSON arrays, a record at a time. Numbers are copied as text
+//! and never parsed, so they keep every digit.
 
 use std::io::{BufRead, Read};
 
@@ -12,7 +12,7 @@ fn too_long(line: u64) -> anyhow::Error {
     anyhow::anyhow!("line {line}: the record is over the limit of 8 MiB")
 }
 
-/// Gives each line that is not blank, without the white space around it.
+/// Passes each line that is not blank to `sink`, trimmed.
 pub(super) fn read_lines(mut input: impl BufRead, sink: Sink<'_>) -> Result<()> {
     for line in 1.. {
         let mut bytes = Vec::new();
@@ -21,7 +21,7 @@ pub(super) fn read_lines(mut input: impl BufRead, sink: Sink<'_>) -> Result<()> 
             MAX_RECORD_BYTES => return Err(too_long(line)),
             _ => {}
         }
-        // Files that were joined have a byte-order mark at each seam.
+        // Concatenated files have a byte-order mark wherever one of them began.
         let trim = |text: String| text.trim_start_matches('\u{feff}').trim().to_owned();
         match String::from_utf8(bytes).map(trim) {
             Ok(text) if text.is_empty() => {}
@@ -31,7 +31,7 @@ pub(super) fn read_lines(mut input: impl BufRead, sink: Sink<'_>) -> Result<()> 
     Ok(())
 }
 
-/// Tells the bytes of strings from those of the structure.
+/// Tracks whether a byte of JSON is inside a string, where brackets and commas are text.
 #[derive(Default)]
 struct Lexer {
     in_string: bool,
@@ -39,7 +39,7 @@ struct Lexer {
 }
 
 impl Lexer {
-    fn is_structure(&mut self, byte: u8) -> bool {
+    fn is_outside_string(&mut self, byte: u8) -> bool {
         let was_inside = self.in_string;
         if byte == b'"' && !self.escaped {
             self.in_string = !self.in_string;
@@ -61,65 +61,65 @@ pub(super) fn compact(text: &str) -> Result<String, String> {
     }
     let mut lexer = Lexer::default();
     let kept =
-        text.bytes().filter(|byte| !(lexer.is_structure(*byte) && byte.is_ascii_whitespace()));
+        text.bytes().filter(|byte| !(lexer.is_outside_string(*byte) && byte.is_ascii_whitespace()));
     String::from_utf8(kept.collect()).map_err(|_| NOT_UTF8.into())
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum State {
     Start,
-    /// The document is a run of values, as `jq` prints them.
+    /// The document is several values with no array around them, as `jq` prints them.
     Sequence,
     Array,
     AfterArray,
 }
 
-/// Gives the elements of an array, or each value of a document that is none.
+/// Passes each element of the document's array to `sink`, or each value if it has no array.
 pub(super) fn read_document(input: impl BufRead, sink: Sink<'_>) -> Result<()> {
-    let mut give = |line: u64, value: &mut Vec<u8>| {
+    let mut emit = |line: u64, value: &mut Vec<u8>| {
         let text = String::from_utf8(std::mem::take(value)).map_err(|_| NOT_UTF8.to_owned());
         sink((line, text.and_then(|text| compact(&text))))
     };
-    let (mut lexer, mut place, mut depth) = (Lexer::default(), Place::Start, 0usize);
+    let (mut lexer, mut state, mut depth) = (Lexer::default(), State::Start, 0usize);
     let (mut value, mut line, mut first_line) = (Vec::new(), 1, 1);
     for byte in input.bytes() {
         let byte = byte?;
-        let is_structure = lexer.is_structure(byte);
+        let is_outside_string = lexer.is_outside_string(byte);
         line += u64::from(byte == b'\n');
-        match (place, byte) {
+        match (state, byte) {
             _ if value.is_empty() && byte.is_ascii_whitespace() => {}
-            (Place::Start, b'[') => place = Place::Array,
-            (Place::AfterArray, _) => {
+            (State::Start, b'[') => state = State::Array,
+            (State::AfterArray, _) => {
                 bail!(
                     "line {line}: more follows the array: if each line is a job, give --format jsonl"
                 )
             }
-            (Place::Array, b']') if value.is_empty() => place = Place::AfterArray,
-            (Place::Array, b',') if value.is_empty() => {
+            (State::Array, b']') if value.is_empty() => state = State::AfterArray,
+            (State::Array, b',') if value.is_empty() => {
                 bail!("line {line}: a comma with no record before it")
             }
-            (Place::Array, b',' | b']') if is_structure && depth == 0 => {
-                give(first_line, &mut value)?;
-                place = if byte == b']' { Place::AfterArray } else { place };
+            (State::Array, b',' | b']') if is_outside_string && depth == 0 => {
+                emit(first_line, &mut value)?;
+                state = if byte == b']' { State::AfterArray } else { state };
             }
-            (Place::Sequence, b'\n') if depth == 0 => give(first_line, &mut value)?,
+            (State::Sequence, b'\n') if depth == 0 => emit(first_line, &mut value)?,
             _ if value.len() >= MAX_RECORD_BYTES => return Err(too_long(first_line)),
             _ => {
-                place = if place == Place::Start { Place::Sequence } else { place };
+                state = if state == State::Start { State::Sequence } else { state };
                 first_line = if value.is_empty() { line } else { first_line };
                 value.push(byte);
                 match byte {
-                    b'{' | b'[' if is_structure => depth += 1,
-                    b'}' | b']' if is_structure => depth = depth.saturating_sub(1),
+                    b'{' | b'[' if is_outside_string => depth += 1,
+                    b'}' | b']' if is_outside_string => depth = depth.saturating_sub(1),
                     _ => {}
                 }
             }
         }
     }
     if !value.is_empty() {
-        give(first_line, &mut value)?;
+        emit(first_line, &mut value)?;
     }
-    if place == Place::Array {
+    if state == State::Array {
         bail!("line {line}: the array has no closing ]: the file may be cut short");
     }
     Ok(())

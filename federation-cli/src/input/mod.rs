@@ -1,7 +1,11 @@
-//! Reads an operator's file of jobs. All of it is checked, and kept in a
-//! [`Spool`], before anything is sent.
+//! Reads an operator's file of jobs.
+//!
+//! Every record is checked and written to a temporary file, the [`Spool`], before any is
+//! sent. So a file with one bad record sends nothing.
 
 mod envelopes;
+mod faults;
+mod format;
 mod json;
 mod schema;
 mod spool;
@@ -13,8 +17,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, anyhow, bail};
-use clap::{Args, ValueEnum};
+use anyhow::{Context, Result};
+use clap::Args;
 use federation_sdk::{QueueName, internal::MAX_BODY_BYTES};
 use serde_json::value::RawValue;
 
@@ -23,29 +27,17 @@ pub use self::{
     spool::{Payload, Record, Spool},
 };
 use self::{
+    format::Format,
     schema::Schema,
     table::{DateOrder, Delimiter, Quotes},
 };
-use crate::output::{counted, short};
+use crate::output::short;
 
-/// How much of a file is looked at to learn its layout.
+/// How much of a file's start is examined to find its format, delimiter and header.
 const SAMPLE_BYTES: u64 = 256 * 1024;
-/// Leaves room for the white space of an indented record.
+/// A record may be longer than a job's body, since its indentation is removed.
 const MAX_RECORD_BYTES: usize = 2 * MAX_BODY_BYTES;
-const MAX_FAULTS: usize = 20;
 const NOT_UTF8: &str = "the text is not UTF-8: save the file as UTF-8";
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Format {
-    /// One payload a line
-    Jsonl,
-    /// An array of payloads
-    Json,
-    /// A header, then one payload a row
-    Csv,
-    /// As csv, with tabs
-    Tsv,
-}
 
 /// How to read a file of payloads.
 #[derive(Args)]
@@ -54,13 +46,13 @@ pub struct Options {
     /// A JSON Schema that checks each payload and gives CSV cells their types
     #[arg(long, value_name = "F")]
     schema: Option<PathBuf>,
-    /// Make each job's id from this field, so that it is the same every time
+    /// Derive each job's id from this field, so that a record always gets the same id
     #[arg(long, value_name = "FIELD")]
     key: Option<String>,
-    /// The format [default: by the file's name, else by its start]
+    /// The input's format [default: detected from the file's extension or content]
     #[arg(long)]
     format: Option<Format>,
-    /// What separates the cells [default: detected]
+    /// The character that separates the cells [default: detected]
     #[arg(long)]
     delimiter: Option<Delimiter>,
     /// What quotes mean in a table [default: standard, unless the file leaves doubt]
@@ -69,7 +61,7 @@ pub struct Options {
     /// The line that names the columns. Lines above it are skipped
     #[arg(long, value_name = "N")]
     header_line: Option<std::num::NonZeroU64>,
-    /// Use column names as they are, without making `Scan Path` into `scan_path`
+    /// Keep column names as written, instead of turning `Scan Path` into `scan_path`
     #[arg(long)]
     keep_headers: bool,
     /// Read 1.234,5 as 1234.5
@@ -86,10 +78,10 @@ pub struct Options {
     utc_offset: Option<chrono::FixedOffset>,
 }
 
-/// A record's text, or what is wrong with it, and the line where it starts.
-type Found = (u64, Result<String, String>);
-/// Takes records until it has seen too many faults.
-type Sink<'a> = &'a mut dyn FnMut(Found) -> Result<()>;
+/// The line where a record starts, and the record's JSON text or its error.
+type RawRecord = (u64, Result<String, String>);
+/// Receives each record from a reader. It returns an error to make the reader stop.
+type Sink<'a> = &'a mut dyn FnMut(RawRecord) -> Result<()>;
 
 impl Options {
     /// Reads `path`, or standard input for `-`, as payloads for `queue`.
@@ -98,7 +90,7 @@ impl Options {
         let (mut input, mut sample) = (open(path)?, Vec::new());
         let sampled = input.by_ref().take(SAMPLE_BYTES).read_to_end(&mut sample);
         sampled.with_context(|| format!("cannot read {}", path.display()))?;
-        let format = self.format.map_or_else(|| detect(path, &sample), Ok)?;
+        let format = self.format.map_or_else(|| format::detect(path, &sample), Ok)?;
         let input = BufReader::new(Cursor::new(&sample).chain(input));
         let record = |text: String| {
             let payload = RawValue::from_string(text).map_err(|error| error.to_string())?;
@@ -117,6 +109,7 @@ impl Options {
     }
 }
 
+/// Opens a file, or standard input for `-`, and decodes it if it has a byte-order mark.
 fn open(path: &Path) -> Result<impl BufRead + use<>> {
     let bytes: Box<dyn Read> = match path.to_str() {
         Some("-") => Box::new(io::stdin()),
@@ -126,50 +119,12 @@ fn open(path: &Path) -> Result<impl BufRead + use<>> {
     Ok(BufReader::new(decoder.utf8_passthru(true).strip_bom(true).build(bytes)))
 }
 
-/// A whole file of settings, such as a schema.
+/// Reads all of a small text file, such as a schema.
 pub fn read_text(path: &Path) -> Result<String> {
     io::read_to_string(open(path)?).with_context(|| format!("cannot read {}", path.display()))
 }
 
-fn detect(path: &Path, sample: &[u8]) -> Result<Format> {
-    if sample.contains(&0) {
-        bail!(
-            "{} has NUL bytes, so it is not UTF-8 text: save it as CSV or JSON in UTF-8",
-            path.display()
-        );
-    }
-    let text = String::from_utf8_lossy(sample);
-    let lines: Vec<_> =
-        text.split(['\r', '\n']).map(str::trim).filter(|line| !line.is_empty()).take(5).collect();
-    let first = lines.first().copied().unwrap_or_default();
-    let is_json = |line: &str| serde_json::from_str::<&RawValue>(line).is_ok();
-    let is_spread = first.starts_with(['[', '{']) && !is_json(first);
-    let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-    Ok(match &*extension {
-        "csv" => Format::Csv,
-        "tsv" | "tab" => Format::Tsv,
-        "jsonl" | "ndjson" if first.starts_with('[') && lines.len() == 1 => bail!(
-            "the file is one array: give --format json for a job each element, \
-             or --format jsonl for one job"
-        ),
-        "jsonl" | "ndjson" if first != "[" && first != "{" => Format::Jsonl,
-        "json" | "jsonl" | "ndjson" => Format::Json,
-        _ if first.starts_with('[') && (is_spread || lines.len() == 1) => Format::Json,
-        _ if is_spread && !lines.iter().any(|line| line.starts_with('{') && is_json(line)) => {
-            Format::Json
-        }
-        _ if first.starts_with('"') && is_json(first) => {
-            bail!(
-                "line 1 is a JSON string, or the header of one column: give --format jsonl or csv"
-            )
-        }
-        // A broken first line must not turn JSON Lines into a table.
-        _ if lines.len() < 2 && !first.contains([',', ';', '\t']) => Format::Jsonl,
-        _ if is_json(first) || lines.iter().any(|line| line.starts_with('{')) => Format::Jsonl,
-        _ => Format::Csv,
-    })
-}
-
+/// The value of the payload's `field`, from which the job's id is derived.
 fn key_of(payload: &RawValue, field: &str) -> Result<String, String> {
     let fields: std::collections::HashMap<String, &RawValue> = serde_json::from_str(payload.get())
         .map_err(|_| format!("--key {field} needs a payload that is an object"))?;
@@ -182,33 +137,6 @@ fn key_of(payload: &RawValue, field: &str) -> Result<String, String> {
             "field {field}: a key is a number or text, and this is {}",
             short(value, 40)
         )),
-    }
-}
-
-/// The faults of one file, so that an operator can mend several at a time.
-#[derive(Default)]
-struct Faults(Vec<String>);
-
-impl Faults {
-    fn add(&mut self, line: u64, fault: &str) -> Result<()> {
-        self.0.push(format!("line {line}: {}", short(fault, 400)));
-        if self.0.len() == MAX_FAULTS {
-            bail!("stopped after {}", counted(MAX_FAULTS, "fault"));
-        }
-        Ok(())
-    }
-
-    fn conclude(mut self, path: &Path, ended: Result<()>) -> Result<()> {
-        self.0.extend(ended.err().map(|error| format!("{error:#}")));
-        let name = if path == Path::new("-") { Path::new("the input") } else { path };
-        match self.0.is_empty() {
-            true => Ok(()),
-            false => Err(anyhow!(
-                "nothing was sent, because {} has faults:\n  {}",
-                name.display(),
-                self.0.join("\n  ")
-            )),
-        }
     }
 }
 

@@ -14,7 +14,7 @@ use super::read_text;
 use crate::output::{short, tell};
 
 /// How far references and combinations are followed, in case they form a loop.
-const MAX_HOPS: usize = 8;
+const MAX_DEPTH: usize = 8;
 
 /// A JSON Schema for payloads.
 pub(super) struct Schema {
@@ -29,8 +29,8 @@ pub(super) struct Schema {
 pub(super) struct Field {
     pub name: String,
     pub kinds: Vec<Kind>,
-    /// The strings that it lists as its values.
-    pub keywords: Vec<String>,
+    /// The strings in the field's `enum` or `const`.
+    pub enum_values: Vec<String>,
     /// Set if every string that the field allows is a date.
     pub date_format: Option<DateFormat>,
     pub is_required: bool,
@@ -39,14 +39,15 @@ pub(super) struct Field {
 impl Field {
     /// `parts` are all the schemas that describe the field.
     fn new(name: &str, parts: &[&Value], is_required: bool) -> Self {
-        let keywords = parts.iter().flat_map(|part| listed_values(part)).filter_map(Value::as_str);
+        let enum_values =
+            parts.iter().flat_map(|part| listed_values(part)).filter_map(Value::as_str);
         let strings = parts.iter().filter(|part| Kind::allowed_by(part).contains(&Kind::Text));
         let mut formats = strings.map(|part| DateFormat::named(part["format"].as_str()?));
         let first_format = formats.next().flatten();
         Self {
             name: name.to_owned(),
             kinds: parts.iter().flat_map(|part| Kind::allowed_by(part)).collect(),
-            keywords: keywords.map(str::to_owned).collect(),
+            enum_values: enum_values.map(str::to_owned).collect(),
             date_format: first_format.filter(|_| formats.all(|format| format == first_format)),
             is_required,
         }
@@ -136,7 +137,7 @@ impl Schema {
         let describes_others = |part: &&Value| {
             ["additionalProperties", "patternProperties"].iter().any(|key| part.get(key).is_some())
         };
-        if !schema.parts(&schema.root, MAX_HOPS).iter().any(describes_others) {
+        if !schema.parts(&schema.root, MAX_DEPTH).iter().any(describes_others) {
             schema.field_names = schema.fields().into_iter().map(|field| field.name).collect();
         }
         Ok(schema)
@@ -178,25 +179,25 @@ impl Schema {
     }
 
     pub(super) fn fields(&self) -> Vec<Field> {
-        let parts = self.parts(&self.root, MAX_HOPS);
+        let parts = self.parts(&self.root, MAX_DEPTH);
         let required = parts.iter().filter_map(|part| part["required"].as_array()).flatten();
         let required: HashSet<&str> = required.filter_map(Value::as_str).collect();
         let properties = parts.iter().filter_map(|part| part["properties"].as_object()).flatten();
         let mut parts_by_name: BTreeMap<&str, Vec<&Value>> = BTreeMap::new();
         for (name, schema) in properties {
-            parts_by_name.entry(name).or_default().extend(self.parts(schema, MAX_HOPS));
+            parts_by_name.entry(name).or_default().extend(self.parts(schema, MAX_DEPTH));
         }
         let field = |(name, parts): (_, Vec<_>)| Field::new(name, &parts, required.contains(name));
         parts_by_name.into_iter().map(field).collect()
     }
 
-    /// A schema, and those that it refers to or combines.
-    fn parts<'a>(&'a self, schema: &'a Value, hops: usize) -> Vec<&'a Value> {
+    /// `schema`, and the schemas that it includes through `$ref`, `allOf`, `anyOf` or `oneOf`.
+    fn parts<'a>(&'a self, schema: &'a Value, depth: usize) -> Vec<&'a Value> {
         let referred =
             schema["$ref"].as_str().and_then(|to| self.root.pointer(to.strip_prefix('#')?));
         let combined =
             ["allOf", "anyOf", "oneOf"].into_iter().filter_map(|key| schema[key].as_array());
-        let inner = referred.into_iter().chain(combined.flatten()).filter(|_| hops > 0);
-        std::iter::once(schema).chain(inner.flat_map(|part| self.parts(part, hops - 1))).collect()
+        let inner = referred.into_iter().chain(combined.flatten()).filter(|_| depth > 0);
+        std::iter::once(schema).chain(inner.flat_map(|part| self.parts(part, depth - 1))).collect()
     }
 }

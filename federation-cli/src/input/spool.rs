@@ -1,5 +1,5 @@
-//! Checked records, in a temporary file: standard input can be read only once,
-//! and a large file must not be held in memory.
+//! Holds the checked records in a temporary file until they are sent. Standard input
+//! can be read only once, and a large file does not fit in memory.
 
 use std::{
     fs::File,
@@ -16,9 +16,10 @@ use federation_sdk::{
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Faults, Sink};
+use super::{Sink, faults::Faults};
 
-pub(super) const NO_ROOM: &str = "cannot write a temporary file: set TMPDIR to a folder with room";
+pub(super) const TEMP_FILE_ERROR: &str =
+    "cannot write a temporary file: set TMPDIR to a folder with room";
 
 /// Any JSON, with every digit as it was written.
 #[derive(Serialize, Deserialize)]
@@ -37,7 +38,7 @@ pub enum Record {
 }
 
 impl Record {
-    /// Where a payload goes, and under which key.
+    /// The options that give the record's queue and key.
     pub fn options(&self) -> PublishOptions {
         let (Self::Payload { queue, .. } | Self::Envelope { queue, .. }) = self;
         let options = PublishOptions::new().with_queue(queue);
@@ -47,6 +48,7 @@ impl Record {
         }
     }
 
+    /// Finds what would make the publish fail, such as a body over the size limit.
     fn check(&self) -> Result<()> {
         let (Self::Payload { queue, .. } | Self::Envelope { queue, .. }) = self;
         let queue = &queue.parse()?;
@@ -73,31 +75,31 @@ impl Record {
 pub struct Spool {
     file: File,
     pub count: u64,
-    /// The size of the largest record.
+    /// The size of the largest record, in bytes.
     pub largest: usize,
 }
 
 impl Spool {
-    /// Lets `read` find the records' texts, and makes each into a record that can be sent.
+    /// Stores the records that `read` finds in the input, after `make` has checked each.
     pub(super) fn fill(
         path: &Path,
         make: impl Fn(String) -> Result<Record, String>,
         read: impl FnOnce(Sink<'_>) -> Result<()>,
     ) -> Result<Self> {
-        let mut file = BufWriter::new(tempfile::tempfile().context(NO_ROOM)?);
+        let mut file = BufWriter::new(tempfile::tempfile().context(TEMP_FILE_ERROR)?);
         let (mut faults, mut count, mut largest) = (Faults::default(), 0, 0);
         let sendable =
             |record: Record| record.check().map(|()| record).map_err(|error| error.to_string());
-        let ended = read(&mut |(line, text)| match text.and_then(&make).and_then(sendable) {
+        let reading = read(&mut |(line, text)| match text.and_then(&make).and_then(sendable) {
             Ok(record) => {
                 let text = serde_json::to_string(&record)?;
                 (count, largest) = (count + 1, largest.max(text.len()));
-                writeln!(file, "{text}").context(NO_ROOM)
+                writeln!(file, "{text}").context(TEMP_FILE_ERROR)
             }
             Err(fault) => faults.add(line, &fault),
         });
-        faults.conclude(path, ended)?;
-        let mut file = file.into_inner().context(NO_ROOM)?;
+        faults.into_result(path, reading)?;
+        let mut file = file.into_inner().context(TEMP_FILE_ERROR)?;
         file.rewind()?;
         Ok(Self { file, count, largest })
     }

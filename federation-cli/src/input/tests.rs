@@ -2,7 +2,8 @@ use clap::Parser;
 use proptest::{collection::vec, prelude::*};
 use serde_json::json;
 
-use super::*;
+use super::Options;
+use super::Record;
 
 #[derive(Parser)]
 struct Flags {

@@ -39,9 +39,9 @@ async fn a_batch_of_ciks_ends_with_its_filings_and_four_replicas_share_one_limit
     assert_eq!(saved, "/Archives/edgar/data/7/000000000725000059/0000000007-25-000059.txt");
     // A busy machine can only delay a request, so this holds however late the server sees them.
     let requests = requests.lock().unwrap();
-    let first_turn =
+    let since_submit =
         site.path("ciks.csv").metadata().unwrap().modified().unwrap().elapsed().unwrap();
-    let start = began.max(Instant::now() - first_turn);
+    let start = began.max(Instant::now() - since_submit);
     assert_eq!(requests.len(), 61);
     assert!(
         requests

@@ -25,9 +25,9 @@ pub(super) fn convert(
     let is_free_text =
         field.kinds.is_empty() || (allows(Kind::Text) && field.date_format.is_none());
     let text = cell.trim();
-    let mut keywords = field.keywords.iter().filter(|keyword| keyword.eq_ignore_ascii_case(text));
-    if let (Some(keyword), None) = (keywords.next(), keywords.next()) {
-        return string(keyword);
+    let mut enum_values = field.enum_values.iter().filter(|value| value.eq_ignore_ascii_case(text));
+    if let (Some(value), None) = (enum_values.next(), enum_values.next()) {
+        return string(value);
     }
     let is_missing = text.is_empty() || (!is_free_text && is_missing_marker(text));
     let is_explicit_null = allows(Kind::Null) && text.eq_ignore_ascii_case("null");

@@ -33,7 +33,9 @@ pub(super) use self::{
     date::{DateOrder, parse_offset},
     dialect::{Delimiter, Quotes},
 };
-use super::{MAX_RECORD_BYTES, Options, SAMPLE_BYTES, Sink, schema::Schema, spool::NO_ROOM};
+use super::{
+    MAX_RECORD_BYTES, Options, SAMPLE_BYTES, Sink, schema::Schema, spool::TEMP_FILE_ERROR,
+};
 use crate::output::tell;
 
 /// `usual_delimiter` is the one that the file's format suggests.
@@ -56,8 +58,8 @@ pub(super) fn read(
     }
     // The last row may be the one that shows the order of day and month, so the table
     // is read twice. Standard input cannot be, hence the copy.
-    let mut copy = tempfile::tempfile().context(NO_ROOM)?;
-    io::copy(&mut input, &mut copy).context(NO_ROOM)?;
+    let mut copy = tempfile::tempfile().context(TEMP_FILE_ERROR)?;
+    io::copy(&mut input, &mut copy).context(TEMP_FILE_ERROR)?;
     copy.rewind()?;
     let Some((header, rows)) = layout.open(BufReader::new(&copy))? else { return Ok(()) };
     let mut columns = columns::from_header(&header, &known, options.keep_headers)?;
