@@ -29,8 +29,10 @@ pub async fn run(command: &mut Command, input: &[u8]) -> Result<Answer, JobError
     let output = program.capture(input).await?;
     let complaint = String::from_utf8_lossy(&output.stderr);
     match output.status.code() {
-        // Tesseract exits 0 on a TIFF page that it cannot decode.
-        Some(0) if !complaint.contains("Error in pixRead") => Ok(Ok(output.stdout)),
+        Some(0) => Ok(match crate::damage::reported_in(&complaint) {
+            Some(damage) => Err(damage.to_owned()),
+            None => Ok(output.stdout),
+        }),
         // Killed, perhaps for memory: another try may do.
         None => Err(format!("{name} ended with {}", output.status).into()),
         Some(126 | 127) => Err(JobError::unavailable(format!("cannot run {name}: {complaint}"))),
