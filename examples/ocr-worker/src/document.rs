@@ -34,10 +34,10 @@ pub struct Document {
 }
 
 /// The fault for a tool's error message about the document.
-pub fn broken(complaint: String) -> Fault {
-    match complaint.contains("Incorrect password") {
+pub fn broken(message: String) -> Fault {
+    match message.contains("Incorrect password") {
         true => Fault::Job("is encrypted, and needs a password".into()),
-        false => Fault::Job(format!("is broken: {complaint}")),
+        false => Fault::Job(format!("is broken: {message}")),
     }
 }
 
