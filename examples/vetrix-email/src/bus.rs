@@ -121,9 +121,12 @@ impl Bus {
         self.workers.iter().all(WorkerHandle::is_paused)
     }
 
-    /// Lets the emails in hand finish.
-    pub async fn stop(&self) {
+    /// Tells the consumers to end after their current jobs.
+    pub fn stop(&self) {
         self.workers.iter().for_each(WorkerHandle::stop);
+    }
+
+    pub async fn stopped(&self) {
         let mut running = self.running.lock().await;
         while running.join_next().await.is_some() {}
     }

@@ -6,7 +6,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use lettre::message::Mailbox;
 use serde::{Deserialize, Deserializer, de::Error};
 
-use crate::mail::Template;
+use crate::mail::{Template, parse_mailbox};
+
+pub const LONGEST_BACKOFF: Duration = Duration::from_secs(3600);
 
 pub const SECRET_REFUSED: &str =
     "broker URLs are secrets: give them only in EVENTS_AMQP_URL and EVENTS_AMQP_MANAGEMENT_URL";
@@ -24,16 +26,31 @@ pub struct AppConfig {
     pub claim_timeout: Duration,
     #[serde(deserialize_with = "duration")]
     pub degraded_after: Duration,
+    #[serde(default, deserialize_with = "optional_duration")]
+    pub smtp_timeout: Option<Duration>,
+    pub smtp_hello_name: Option<String>,
     pub error_log: PathBuf,
     pub templates: BTreeMap<String, Template>,
 }
 
 fn parsed<'de, D: Deserializer<'de>>(toml: D) -> Result<Mailbox, D::Error> {
-    String::deserialize(toml)?.parse().map_err(D::Error::custom)
+    parse_mailbox(&String::deserialize(toml)?).map_err(D::Error::custom)
 }
 
 fn duration<'de, D: Deserializer<'de>>(toml: D) -> Result<Duration, D::Error> {
     parse_duration(&String::deserialize(toml)?).ok_or_else(|| D::Error::custom(DURATION_FORM))
+}
+
+fn optional_duration<'de, D: Deserializer<'de>>(toml: D) -> Result<Option<Duration>, D::Error> {
+    duration(toml).map(Some)
+}
+
+/// Whether other machines could know a host by this name.
+pub fn is_full_host_name(name: &str) -> bool {
+    let is_label = |label: &str| {
+        !label.is_empty() && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+    };
+    name.contains('.') && name.split('.').all(is_label) && !name.starts_with("localhost.")
 }
 
 pub const DURATION_FORM: &str = "give a time from 100ms to 24h, such as 30s";
@@ -76,7 +93,12 @@ impl AppConfig {
             )
         })?;
         table.extend(own);
-        Ok(table.try_into()?)
+        let config: Self = table.try_into()?;
+        ensure!(
+            config.smtp_hello_name.as_deref().is_none_or(is_full_host_name),
+            "smtp_hello_name must be a full host name in ASCII, such as mail.example.org"
+        );
+        Ok(config)
     }
 }
 

@@ -1,35 +1,71 @@
-//! The one attempt path, which inline sends, the consumer and the poller share.
+//! Makes one attempt at an email. Inline sends, the consumer and the poller all come here.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
+use lettre::transport::smtp::client::AsyncSmtpConnection;
 use sqlx::PgPool;
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::{
+    sync::{Notify, Semaphore, SemaphorePermit, watch},
+    time::{sleep, timeout},
+};
 use uuid::Uuid;
 
 use crate::{
-    config::AppConfig,
+    config::{AppConfig, LONGEST_BACKOFF},
     deliveries::{self, Claim, Claimant, Ending, Turn},
     mail,
-    smtp::{Failure, Smtp},
+    smtp::{self, Failure, Smtp},
 };
 
-const INLINE_SENDS: u32 = 4;
-const LONGEST_BACKOFF: Duration = Duration::from_secs(3600);
+/// How many emails the poller and inline sends may have in progress together.
+const DIRECT_SENDS: usize = 5;
+const QUIT_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// How far the process is with stopping.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Phase {
+    Running,
+    /// No new send begins. An email that is being transmitted may finish.
+    Draining,
+    /// Every send is given up, and its row is queued again.
+    Aborting,
+}
 
 pub struct Courier {
     pub config: AppConfig,
     pub database: PgPool,
+    /// Starts the poller's next round at once.
+    pub wake_poller: Notify,
     smtp: Smtp,
-    inline: Semaphore,
+    direct_sends: Semaphore,
+    phase: watch::Sender<Phase>,
 }
 
 impl Courier {
     pub fn new(config: AppConfig, database: PgPool, smtp: Smtp) -> Self {
-        Self { config, database, smtp, inline: Semaphore::new(INLINE_SENDS as usize) }
+        Self {
+            config,
+            database,
+            wake_poller: Notify::new(),
+            smtp,
+            direct_sends: Semaphore::new(DIRECT_SENDS),
+            phase: watch::Sender::new(Phase::Running),
+        }
     }
 
-    /// Claims a row, sends it and notes the ending. `None` if the claim was lost.
-    /// `turn` says who follows an ending that leaves the row queued.
+    pub fn enter(&self, phase: Phase) {
+        self.direct_sends.close();
+        self.phase.send_replace(phase);
+    }
+
+    /// Completes once the process is in `phase` or past it.
+    pub async fn reached(&self, phase: Phase) {
+        // We hold the sender, so waiting cannot fail.
+        let _ = self.phase.subscribe().wait_for(|current| *current >= phase).await;
+    }
+
+    /// Claims a row, sends it and records the ending. `None` if the row could not be claimed.
+    /// `turn` says who makes the next attempt, if the ending leaves the row queued.
     pub async fn attempt(
         &self,
         id: Uuid,
@@ -41,53 +77,86 @@ impl Courier {
         else {
             return Ok(None);
         };
-        let (ending, connection) = match self.send(&claim).await {
-            Ok(connection) => (Ending::Sent, Some(connection)),
-            Err(failure) => (self.judge(failure, claim.attempts + 1), None),
+        let mut connection = None;
+        let ending = tokio::select! {
+            biased;
+            ending = self.send(&claim, &mut connection) => ending,
+            () = self.renew_until_lost(&claim) => Ending::Interrupted,
+            () = self.reached(Phase::Aborting) => Ending::Interrupted,
         };
-        // A sent email that stays claimed would go again, so this outlasts a short outage.
+        self.record(&claim, &ending, turn(&ending)).await;
+        // QUIT comes after the record, so that a slow reply to it cannot cause a second copy.
+        if let Some(mut connection) = connection {
+            let _ = timeout(QUIT_TIMEOUT, connection.quit()).await;
+        }
+        Ok(Some(ending))
+    }
+
+    /// Leaves the connection in `finished` if the conversation came to an end.
+    async fn send(&self, claim: &Claim, finished: &mut Option<AsyncSmtpConnection>) -> Ending {
+        let Claim { id, recipient, content, created_at, .. } = claim;
+        let message =
+            match mail::compose(&self.config, *id, recipient, content, (*created_at).into()) {
+                Ok(message) => message,
+                Err(error) => return Ending::Failed(error),
+            };
+        let opened = tokio::select! {
+            opened = self.open(claim) => opened,
+            () = self.reached(Phase::Draining) => return Ending::Interrupted,
+        };
+        let sent = async {
+            let mut connection = opened?;
+            let sent = smtp::transmit(&mut connection, &self.config, &message).await;
+            *finished = Some(connection);
+            sent
+        };
+        sent.await.map_or_else(|failure| self.judge(failure, claim.attempts + 1), |()| Ending::Sent)
+    }
+
+    /// A server has minutes to greet us. Operators are told of its silence long before that.
+    async fn open(&self, claim: &Claim) -> Result<AsyncSmtpConnection, Failure> {
+        let mut opening = pin!(self.smtp.open(&self.config));
+        if let Ok(opened) = timeout(self.config.degraded_after, &mut opening).await {
+            return opened;
+        }
+        let cause = format!("{}: the SMTP server has not answered yet", self.smtp.address());
+        // If this write fails, the outage is still recorded when the wait ends.
+        let _ = claim.report_outage(&self.database, &cause).await;
+        opening.await
+    }
+
+    /// Keeps the claim from expiring during a slow send. Returns if another process has taken it.
+    async fn renew_until_lost(&self, claim: &Claim) {
+        loop {
+            sleep(self.config.claim_timeout / 3).await;
+            match claim.renew(&self.database, self.config.claim_timeout).await {
+                Ok(true) => {}
+                Ok(false) => return,
+                Err(err) => tracing::warn!(id = %claim.id, %err, "vetrix: email claim not renewed"),
+            }
+        }
+    }
+
+    async fn record(&self, claim: &Claim, ending: &Ending, turn: Turn) {
+        let id = claim.id;
+        // A sent email that stays claimed would go again, so the write outlasts a short outage.
         for tries_left in (0..10).rev() {
-            match claim.release(&self.database, &ending, turn(&ending)).await {
+            match claim.release(&self.database, ending, turn).await {
                 Ok(()) => break,
                 Err(err) if tries_left == 0 => {
                     tracing::error!(%id, %err, "vetrix: email attempt was not recorded")
                 }
-                Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
+                Err(_) => sleep(Duration::from_secs(1)).await,
             }
         }
-        match &ending {
+        match ending {
             Ending::Sent => tracing::debug!(%id, "vetrix: email sent"),
             Ending::Failed(err) => tracing::error!(%id, err, "vetrix: email failed"),
             Ending::Retry { error: err, .. } | Ending::Outage(err) => {
                 tracing::warn!(%id, err, "vetrix: email not sent yet")
             }
+            Ending::Interrupted => tracing::warn!(%id, "vetrix: email send interrupted"),
         }
-        if let Some(mut connection) = connection {
-            let _ = timeout(Duration::from_secs(2), connection.quit()).await;
-        }
-        Ok(Some(ending))
-    }
-
-    async fn send(
-        &self,
-        claim: &Claim,
-    ) -> Result<lettre::transport::smtp::client::AsyncSmtpConnection, Failure> {
-        let message = mail::compose(
-            &self.config,
-            claim.id,
-            &claim.recipient,
-            &claim.content,
-            claim.created_at.into(),
-        );
-        // It must end well before its claim does.
-        let sent = timeout(
-            self.config.claim_timeout * 2 / 3,
-            self.smtp.send(&message.map_err(Failure::Permanent)?),
-        )
-        .await;
-        sent.unwrap_or_else(|_| {
-            Err(Failure::Transient("the SMTP server did not answer in time".into()))
-        })
     }
 
     fn judge(&self, failure: Failure, attempt: i32) -> Ending {
@@ -104,19 +173,23 @@ impl Courier {
         }
     }
 
-    /// With no bus. Whatever goes wrong, the poller is behind it.
+    /// Waits for room for one more send without the broker. `None` once the process is stopping.
+    pub async fn direct_send_permit(&self) -> Option<SemaphorePermit<'_>> {
+        self.direct_sends.acquire().await.ok()
+    }
+
+    /// Sends a new email when there is no bus. If this fails, the poller tries again.
     pub async fn send_inline(self: Arc<Self>, id: Uuid) {
-        let Ok(_permit) = self.inline.acquire().await else { return };
+        let Some(_permit) = self.direct_send_permit().await else { return };
         if let Err(err) = self.attempt(id, Claimant::Inline, |_| Turn::Poller).await {
             tracing::error!(%id, %err, "vetrix: email inline claim failed");
         }
     }
 
-    /// Lets those under way end, and leaves the others to the next poller.
-    pub async fn finish_inline_sends(&self) {
-        self.inline.close();
-        while self.inline.available_permits() < INLINE_SENDS as usize {
-            tokio::time::sleep(Duration::from_millis(20)).await;
+    /// Completes when the poller and inline sends have no email in progress.
+    pub async fn direct_sends_ended(&self) {
+        while self.direct_sends.available_permits() < DIRECT_SENDS {
+            sleep(Duration::from_millis(20)).await;
         }
     }
 }

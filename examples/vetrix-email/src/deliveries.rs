@@ -2,40 +2,12 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
 use chrono::{DateTime, Utc};
 use serde_json::Value;
-use sqlx::{
-    ConnectOptions, PgPool, SqlSafeStr,
-    migrate::{Migration, MigrationType, Migrator},
-    postgres::{PgConnectOptions, PgPoolOptions},
-};
+use sqlx::PgPool;
 use uuid::Uuid;
 
-use crate::config::secret_url;
-
-pub async fn connect(url: &str) -> Result<PgPool> {
-    let options = PgConnectOptions::from_url(&secret_url("DATABASE_URL", url)?)
-        .context("DATABASE_URL is not Postgres's")?;
-    let pool = PgPoolOptions::new().acquire_timeout(Duration::from_secs(5));
-    let pool = pool
-        .connect_with(options)
-        .await
-        .context("cannot connect to the database of DATABASE_URL")?;
-    let first = include_str!("../migrations/1.sql").into_sql_str();
-    let migrations = vec![Migration::new(
-        1,
-        "deliveries and settings".into(),
-        MigrationType::Simple,
-        first,
-        false,
-    )];
-    Migrator::with_migrations(migrations)
-        .run(&pool)
-        .await
-        .context("cannot migrate the database")?;
-    Ok(pool)
-}
+use crate::{config::LONGEST_BACKOFF, database::with_deadline};
 
 /// Who is to make a row's next attempt.
 #[derive(Debug, Clone, Copy)]
@@ -66,14 +38,8 @@ pub async fn insert(
         "INSERT INTO email_deliveries (id, recipient, content, in_broker, next_retry_at)
          VALUES ($1, $2, $3, $4, now() + make_interval(secs => $5))",
     );
-    query
-        .bind(id)
-        .bind(recipient)
-        .bind(content)
-        .bind(in_broker)
-        .bind(head_start)
-        .execute(database)
-        .await?;
+    let query = query.bind(id).bind(recipient).bind(content).bind(in_broker).bind(head_start);
+    with_deadline(query.execute(database)).await?;
     Ok(id)
 }
 
@@ -82,7 +48,38 @@ pub async fn end_head_start(database: &PgPool, id: Uuid) -> sqlx::Result<()> {
     let query = sqlx::query(
         "UPDATE email_deliveries SET next_retry_at = not_before WHERE id = $1 AND status = 'queued'",
     );
-    query.bind(id).execute(database).await.map(drop)
+    with_deadline(query.bind(id).execute(database)).await.map(drop)
+}
+
+/// Shortens the head starts that were given under a longer poll interval. A retry also
+/// keeps the length of its backoff, by which a wait queue may be late.
+pub async fn cap_head_starts(
+    database: &PgPool,
+    head_start: Duration,
+    first_backoff: Duration,
+) -> sqlx::Result<()> {
+    let query = sqlx::query(
+        "UPDATE email_deliveries SET next_retry_at = capped.at FROM (
+             SELECT id, at FROM email_deliveries,
+                 LATERAL (SELECT not_before + make_interval(secs => $1 + CASE attempts
+                              WHEN 0 THEN 0 ELSE least($2 * 2 ^ (attempts - 1), $3) END)) AS cap (at)
+             WHERE status = 'queued' AND in_broker AND next_retry_at > now() AND next_retry_at > at
+             FOR UPDATE OF email_deliveries SKIP LOCKED
+         ) AS capped WHERE email_deliveries.id = capped.id",
+    );
+    let query = query.bind(head_start.as_secs_f64()).bind(first_backoff.as_secs_f64());
+    with_deadline(query.bind(LONGEST_BACKOFF.as_secs_f64()).execute(database)).await.map(drop)
+}
+
+/// Queues one failed email again with fresh attempts, or all of them if `id` is `None`.
+/// Returns how many were queued.
+pub async fn resend_failed(database: &PgPool, id: Option<Uuid>) -> sqlx::Result<u64> {
+    let query = sqlx::query(
+        "UPDATE email_deliveries
+         SET status = 'queued', attempts = 0, not_before = now(), next_retry_at = now()
+         WHERE status = 'failed' AND ($1::uuid IS NULL OR id = $1)",
+    );
+    Ok(with_deadline(query.bind(id).execute(database)).await?.rows_affected())
 }
 
 pub async fn due(database: &PgPool) -> sqlx::Result<Vec<Uuid>> {
@@ -90,7 +87,7 @@ pub async fn due(database: &PgPool) -> sqlx::Result<Vec<Uuid>> {
         "SELECT id FROM email_deliveries WHERE status IN ('queued', 'sending') AND next_retry_at <= now()
          ORDER BY next_retry_at LIMIT 100",
     );
-    query.fetch_all(database).await
+    with_deadline(query.fetch_all(database)).await
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -128,7 +125,7 @@ pub async fn claim(
          RETURNING recipient, content, attempts, created_at",
     );
     let query = query.bind(id).bind(token).bind(timeout.as_secs_f64()).bind(by == Claimant::Poller);
-    let row = query.fetch_optional(database).await?;
+    let row = with_deadline(query.fetch_optional(database)).await?;
     Ok(row.map(|(recipient, content, attempts, created_at)| Claim {
         id,
         token,
@@ -150,9 +147,34 @@ pub enum Ending {
     },
     /// No email can be sent just now. It spends no attempt.
     Outage(String),
+    /// The process is stopping, or has lost its claim. It spends no attempt.
+    Interrupted,
 }
 
 impl Claim {
+    /// Makes the claim last `timeout` from now. False if another process has taken the row.
+    pub async fn renew(&self, database: &PgPool, timeout: Duration) -> sqlx::Result<bool> {
+        let query = sqlx::query(
+            "UPDATE email_deliveries SET next_retry_at = now() + make_interval(secs => $3)
+             WHERE id = $1 AND claim = $2",
+        );
+        let query = query.bind(self.id).bind(self.token).bind(timeout.as_secs_f64());
+        Ok(with_deadline(query.execute(database)).await?.rows_affected() == 1)
+    }
+
+    /// Records, for the admin pages of every process, that this email is held by an outage.
+    pub async fn report_outage(&self, database: &PgPool, cause: &str) -> sqlx::Result<()> {
+        let query = sqlx::query(
+            "WITH held AS (
+                 UPDATE email_deliveries SET last_error = $3 WHERE id = $1 AND claim = $2 RETURNING id
+             )
+             INSERT INTO email_outage (cause) SELECT $3 FROM held
+             ON CONFLICT (is_only_row) DO UPDATE SET cause = $3, last_tried_at = now()",
+        );
+        let query = query.bind(self.id).bind(self.token).bind(cause.replace('\0', ""));
+        with_deadline(query.execute(database)).await.map(drop)
+    }
+
     /// Ends the claim. That it was sent is noted even if the claim has expired.
     pub async fn release(
         &self,
@@ -165,11 +187,17 @@ impl Claim {
             Ending::Failed(error) => ("failed", 1, Some(error), Duration::ZERO),
             Ending::Retry { error, wait } => ("queued", 1, Some(error), *wait),
             Ending::Outage(error) => ("queued", 0, Some(error), Duration::ZERO),
+            Ending::Interrupted => ("queued", 0, None, Duration::ZERO),
         };
+        if let Ending::Outage(cause) = ending {
+            self.report_outage(database, cause).await?;
+        }
         let (in_broker, head_start) = turn.columns();
         let query = sqlx::query(
-            "UPDATE email_deliveries
-             SET status = $3, attempts = attempts + $4, last_error = $5, claim = NULL,
+            "WITH ended AS (DELETE FROM email_outage WHERE $3 = 'sent')
+             UPDATE email_deliveries
+             SET status = $3, attempts = attempts + $4, claim = NULL,
+                 last_error = CASE WHEN $3 <> 'sent' THEN coalesce($5, last_error) END,
                  not_before = now() + make_interval(secs => $6), in_broker = $7 AND $3 = 'queued',
                  next_retry_at = CASE WHEN $3 = 'queued' THEN now() + make_interval(secs => $6 + $8) END,
                  sent_at = CASE WHEN $3 = 'sent' THEN now() END
@@ -177,32 +205,6 @@ impl Claim {
         );
         let query = query.bind(self.id).bind(self.token).bind(status).bind(spent);
         let query = query.bind(error.map(|error| error.replace('\0', ""))).bind(wait.as_secs_f64());
-        query.bind(in_broker).bind(head_start).execute(database).await.map(drop)
+        with_deadline(query.bind(in_broker).bind(head_start).execute(database)).await.map(drop)
     }
-}
-
-/// One row, without its content.
-pub async fn describe(database: &PgPool, id: Uuid) -> sqlx::Result<Option<Value>> {
-    let query = sqlx::query_scalar(
-        "SELECT to_jsonb(shown) FROM (
-             SELECT id, recipient AS to, status, attempts, next_retry_at, last_error, created_at, sent_at
-             FROM email_deliveries WHERE id = $1
-         ) AS shown",
-    );
-    query.bind(id).fetch_optional(database).await
-}
-
-/// The rows by status, and `EmailPollerReconcile`.
-pub async fn counts(database: &PgPool) -> sqlx::Result<Value> {
-    let query = sqlx::query_scalar(
-        r#"SELECT to_jsonb(counts) FROM (
-               SELECT count(*) FILTER (WHERE status = 'queued') AS queued,
-                      count(*) FILTER (WHERE status = 'sending') AS sending,
-                      count(*) FILTER (WHERE status = 'sent') AS sent,
-                      count(*) FILTER (WHERE status = 'failed') AS failed,
-                      coalesce(sum(reconciled), 0) AS "EmailPollerReconcile"
-               FROM email_deliveries
-           ) AS counts"#,
-    );
-    query.fetch_one(database).await
 }

@@ -3,7 +3,8 @@
 use std::time::SystemTime;
 
 use lettre::{
-    Message,
+    Address, Message,
+    address::AddressError,
     message::{Mailbox, header::ContentType},
 };
 use minijinja::{Environment, UndefinedBehavior};
@@ -52,6 +53,17 @@ impl Content {
     }
 }
 
+/// Parses an address, and writes an international domain as punycode, which every server takes.
+pub fn parse_mailbox(text: &str) -> Result<Mailbox, AddressError> {
+    let mut mailbox: Mailbox = text.parse()?;
+    if !mailbox.email.domain().is_ascii() {
+        let domain = idna::domain_to_ascii(mailbox.email.domain());
+        let domain = domain.map_err(|_| AddressError::InvalidDomain)?;
+        mailbox.email = Address::new(mailbox.email.user(), domain)?;
+    }
+    Ok(mailbox)
+}
+
 /// The same row always gives the same Message-ID, so that a mailbox can drop a second copy.
 pub fn compose(
     config: &AppConfig,
@@ -67,7 +79,7 @@ pub fn compose(
             return Err(format!("{field} must be one line of at most 900 bytes"));
         }
     }
-    let to: Mailbox = to.parse().map_err(|error| format!("to is not an address: {error}"))?;
+    let to = parse_mailbox(to).map_err(|error| format!("to is not an address: {error}"))?;
     Message::builder()
         .message_id(Some(format!("<{id}@{}>", config.from.email.domain())))
         .date(date)

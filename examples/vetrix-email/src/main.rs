@@ -4,23 +4,32 @@ mod bus;
 mod config;
 mod consumer;
 mod courier;
+mod database;
 mod deliveries;
 mod events;
 mod http;
 mod mail;
 mod management;
 mod poller;
+mod reports;
 mod settings;
 mod smtp;
 
-use std::{net::SocketAddr, process::ExitCode, sync::Arc};
+use std::{net::SocketAddr, pin::pin, process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use clap::Parser;
 use federation_sdk::{StopSignals, Telemetry};
-use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
 
-use crate::{bus::Bus, config::AppConfig, courier::Courier};
+use crate::{
+    bus::Bus,
+    config::AppConfig,
+    courier::{Courier, Phase},
+};
+
+/// How long a stop waits for aborted sends to be recorded.
+const LAST_WRITES: Duration = Duration::from_secs(5);
 
 /// Sends an application's email, and loses none. See the README for its settings
 #[derive(Parser)]
@@ -65,7 +74,7 @@ async fn run(config: AppConfig, listen: Option<SocketAddr>) -> Result<()> {
     let front = match listen {
         Some(address) => {
             let (gate, listener) = (
-                http::Gate::new(&config::required("VETRIX_ADMIN_TOKEN")?),
+                http::Gate::new(&config::required("VETRIX_ADMIN_TOKEN")?)?,
                 tokio::net::TcpListener::bind(address).await,
             );
             Some((gate, listener.with_context(|| format!("cannot listen on {address}"))?))
@@ -73,7 +82,7 @@ async fn run(config: AppConfig, listen: Option<SocketAddr>) -> Result<()> {
         None => None,
     };
     let smtp = smtp::Smtp::new(&config::required("SMTP_URL")?, config::optional("SMTP_PASSWORD"))?;
-    let database = deliveries::connect(&config::required("DATABASE_URL")?).await?;
+    let database = database::connect(&config::required("DATABASE_URL")?).await?;
     let courier = Arc::new(Courier::new(config, database, smtp));
     let bus = match (
         settings::load(&courier.database).await?.events_enabled(),
@@ -85,25 +94,45 @@ async fn run(config: AppConfig, listen: Option<SocketAddr>) -> Result<()> {
         _ => None,
     };
 
-    let mut signals = StopSignals::listen()?;
-    let (stop, stopping) = watch::channel(false);
-    let serving = async {
-        let Some((gate, listener)) = front else { return Ok(()) };
+    let signals = StopSignals::listen()?;
+    if let Some((_, listener)) = &front {
         tracing::info!(address = %listener.local_addr()?, "vetrix: listening");
-        let mut stopping = stopping.clone();
-        let stopped = async move { _ = stopping.changed().await };
-        axum::serve(listener, http::routes(gate, courier.clone(), bus.clone()))
-            .with_graceful_shutdown(stopped)
-            .await
-    };
-    let ending = async {
-        signals.next().await;
-        stop.send_replace(true);
-        if let Some(bus) = &bus {
-            bus.stop().await;
+    }
+    let serving = async {
+        if let Some((gate, listener)) = front {
+            let routes = http::routes(gate, courier.clone(), bus.clone());
+            http_server::serve(listener, routes, courier.reached(Phase::Draining)).await;
         }
     };
-    let (served, (), ()) = tokio::join!(serving, poller::run(&courier, stopping.clone()), ending);
-    courier.finish_inline_sends().await;
-    Ok(served?)
+    tokio::join!(serving, send_until_stopped(signals, &courier, bus.as_deref()));
+    Ok(())
+}
+
+/// Runs the poller until a signal, and then gives the emails in progress a limited time to
+/// finish. A second signal ends that time.
+async fn send_until_stopped(mut signals: StopSignals, courier: &Arc<Courier>, bus: Option<&Bus>) {
+    tokio::select! {
+        () = poller::run(courier) => {}
+        () = signals.next() => {}
+    }
+    tracing::info!("vetrix: email retry worker stopping");
+    if let Some(bus) = bus {
+        bus.stop();
+    }
+    courier.enter(Phase::Draining);
+    let mut drained = pin!(async {
+        courier.direct_sends_ended().await;
+        if let Some(bus) = bus {
+            bus.stopped().await;
+        }
+    });
+    tokio::select! {
+        () = &mut drained => return,
+        () = sleep(courier.config.claim_timeout * 2 / 3) => {}
+        () = signals.next() => {}
+    }
+    courier.enter(Phase::Aborting);
+    if timeout(LAST_WRITES, drained).await.is_err() {
+        tracing::warn!("vetrix: stopping with emails still claimed; their claims will expire");
+    }
 }

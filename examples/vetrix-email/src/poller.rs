@@ -1,54 +1,79 @@
 //! Sends the rows that are due: retries, expired claims, and whatever the broker did not bring.
 
-use std::time::{Duration, Instant};
+use std::{
+    ops::ControlFlow,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use tokio::{sync::watch, time::timeout};
+use tokio::{
+    sync::oneshot,
+    time::{sleep, timeout},
+};
+use uuid::Uuid;
 
 use crate::{
     courier::Courier,
     deliveries::{self, Claimant, Ending, Turn},
-    settings,
+    settings::{self, Settings},
 };
 
-/// How soon a changed interval takes effect.
+/// How often the settings are read, and so how soon a changed interval takes effect.
 const TICK: Duration = Duration::from_secs(1);
+/// After this long a send goes on in the background, so that it does not delay the others.
+const SLOW_SEND: Duration = Duration::from_secs(5);
 
-pub async fn run(courier: &Courier, mut stopping: watch::Receiver<bool>) {
-    let mut interval = settings::current(&courier.database).await.poll_interval();
-    tracing::info!(poll_interval = %humantime::format_duration(interval), "vetrix: email retry worker started");
+/// Never returns. Dropping it does not cut a send short, since each runs in its own task.
+pub async fn run(courier: &Arc<Courier>) {
+    let mut settings = settings::current(&courier.database).await;
+    let poll_interval = humantime::format_duration(settings.poll_interval());
+    tracing::info!(%poll_interval, "vetrix: email retry worker started");
     let mut last_round: Option<Instant> = None;
-    while !*stopping.borrow() {
-        if last_round.is_none_or(|at| at.elapsed() >= interval) {
-            round(courier, &stopping).await;
+    loop {
+        if last_round.is_none_or(|at| at.elapsed() >= settings.poll_interval()) {
+            if let Err(err) = round(courier, &settings).await {
+                tracing::error!(%err, "vetrix: email retry list failed");
+            }
             last_round = Some(Instant::now());
         }
-        let _ = timeout(interval.min(TICK), stopping.changed()).await;
-        interval = settings::load(&courier.database)
-            .await
-            .map_or(interval, |settings| settings.poll_interval());
+        tokio::select! {
+            () = sleep(settings.poll_interval().min(TICK)) => {}
+            () = courier.wake_poller.notified() => last_round = None,
+        }
+        settings = settings::load(&courier.database).await.unwrap_or(settings);
     }
-    tracing::info!("vetrix: email retry worker stopping");
 }
 
 /// Ends when nothing is due, or at the first sign of an outage.
-async fn round(courier: &Courier, stopping: &watch::Receiver<bool>) {
+async fn round(courier: &Arc<Courier>, settings: &Settings) -> sqlx::Result<()> {
+    let Courier { database, config, .. } = &**courier;
+    deliveries::cap_head_starts(database, settings.head_start(), config.first_backoff).await?;
     loop {
-        let due = match deliveries::due(&courier.database).await {
-            Ok(due) if due.is_empty() => return,
-            Ok(due) => due,
-            Err(err) => return tracing::error!(%err, "vetrix: email retry list failed"),
-        };
+        let due = deliveries::due(database).await?;
+        if due.is_empty() {
+            return Ok(());
+        }
         for id in due {
-            if *stopping.borrow() {
-                return;
+            let (started, has_started) = oneshot::channel();
+            let sending = tokio::spawn(send(courier.clone(), id, started));
+            let _ = has_started.await;
+            if let Ok(Ok(ControlFlow::Break(())) | Err(_)) = timeout(SLOW_SEND, sending).await {
+                return Ok(());
             }
-            match courier.attempt(id, Claimant::Poller, |_| Turn::Poller).await {
-                Ok(Some(Ending::Outage(_))) => return,
-                Ok(_) => {}
-                Err(err) => {
-                    return tracing::error!(%id, %err, "vetrix: email reconcile claim failed");
-                }
-            }
+        }
+    }
+}
+
+/// Says whether the round should go on.
+async fn send(courier: Arc<Courier>, id: Uuid, started: oneshot::Sender<()>) -> ControlFlow<()> {
+    let Some(_permit) = courier.direct_send_permit().await else { return ControlFlow::Break(()) };
+    let _ = started.send(());
+    match courier.attempt(id, Claimant::Poller, |_| Turn::Poller).await {
+        Ok(Some(Ending::Outage(_))) => ControlFlow::Break(()),
+        Ok(_) => ControlFlow::Continue(()),
+        Err(err) => {
+            tracing::error!(%id, %err, "vetrix: email reconcile claim failed");
+            ControlFlow::Break(())
         }
     }
 }

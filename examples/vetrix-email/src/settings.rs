@@ -1,12 +1,14 @@
 //! The table `app_settings`.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
-use anyhow::{Result, ensure};
 use serde_json::{Map, Value, json};
-use sqlx::PgPool;
+use sqlx::{PgExecutor, PgPool, PgTransaction};
 
-use crate::config::{DURATION_FORM, SECRET_REFUSED, names_a_broker_url, parse_duration};
+use crate::{
+    config::{DURATION_FORM, SECRET_REFUSED, names_a_broker_url, parse_duration},
+    database::with_deadline,
+};
 
 pub const EVENTS_ENABLED: &str = "events.enabled";
 pub const BROKER_RETRY: &str = "email.broker_retry";
@@ -41,6 +43,11 @@ impl Settings {
         (2 * self.poll_interval()).max(Duration::from_secs(5))
     }
 
+    /// The interval as it was typed, or empty if it is unset.
+    pub fn poll_interval_text(&self) -> &str {
+        self.0.get(POLL_INTERVAL).map_or("", String::as_str)
+    }
+
     pub fn to_json(&self) -> Value {
         json!({
             EVENTS_ENABLED: self.events_enabled(),
@@ -51,14 +58,42 @@ impl Settings {
     }
 }
 
-/// Fails if somebody has put a broker URL in the table.
-pub async fn load(database: &PgPool) -> Result<Settings> {
+#[derive(Debug)]
+pub enum LoadError {
+    Database(sqlx::Error),
+    /// Somebody has put a broker URL in the table.
+    StoredSecret,
+}
+
+impl fmt::Display for LoadError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Database(error) => error.fmt(f),
+            Self::StoredSecret => {
+                write!(f, "app_settings has a row that must be deleted: {SECRET_REFUSED}")
+            }
+        }
+    }
+}
+
+impl std::error::Error for LoadError {}
+
+pub async fn load(database: impl PgExecutor<'_>) -> Result<Settings, LoadError> {
+    let query = sqlx::query_as("SELECT key, value FROM app_settings");
     let rows: Vec<(String, String)> =
-        sqlx::query_as("SELECT key, value FROM app_settings").fetch_all(database).await?;
-    let has_secret =
-        rows.iter().any(|(key, value)| names_a_broker_url(key) || names_a_broker_url(value));
-    ensure!(!has_secret, "app_settings has a row that must be deleted: {SECRET_REFUSED}");
+        with_deadline(query.fetch_all(database)).await.map_err(LoadError::Database)?;
+    if rows.iter().any(|(key, value)| names_a_broker_url(key) || names_a_broker_url(value)) {
+        return Err(LoadError::StoredSecret);
+    }
     Ok(Settings(rows.into_iter().collect()))
+}
+
+/// Begins a transaction in which nobody else can change a setting.
+pub async fn lock(database: &PgPool) -> sqlx::Result<PgTransaction<'static>> {
+    let mut transaction = with_deadline(database.begin()).await?;
+    let lock = sqlx::query("LOCK TABLE app_settings IN SHARE ROW EXCLUSIVE MODE");
+    with_deadline(lock.execute(&mut *transaction)).await?;
+    Ok(transaction)
 }
 
 /// For a running process, which must go on sending whatever the table holds.
@@ -94,7 +129,7 @@ impl Changes {
         wanted.into_iter().map(check).collect::<Result<_, _>>().map(Self)
     }
 
-    pub async fn save(self, database: &PgPool) -> sqlx::Result<()> {
+    pub async fn save(self, database: impl PgExecutor<'_>) -> sqlx::Result<()> {
         let (keys, values): (Vec<_>, Vec<_>) = self.0.into_iter().unzip();
         let query = sqlx::query(
             "WITH given AS (SELECT * FROM unnest($1::text[], $2::text[]) AS t (key, value)),
@@ -102,7 +137,7 @@ impl Changes {
              INSERT INTO app_settings SELECT * FROM given WHERE value IS NOT NULL
              ON CONFLICT (key) DO UPDATE SET value = excluded.value",
         );
-        query.bind(keys).bind(values).execute(database).await.map(drop)
+        with_deadline(query.bind(keys).bind(values).execute(database)).await.map(drop)
     }
 }
 

@@ -6,17 +6,17 @@ use axum::{
     Json,
     body::Bytes,
     extract::{Path, State},
-    http::{StatusCode, header},
+    http::header,
     response::IntoResponse,
 };
 use federation_sdk::{ConnectionState, DeadLetters};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::{App, Refusal};
+use super::{App, Refusal, actions::Action};
 use crate::{
-    deliveries,
+    reports,
     settings::{self, Changes},
 };
 
@@ -63,52 +63,17 @@ impl App {
             let bus = self.bus.as_ref()?;
             bus.management.as_ref()?.waiting(&bus.domain).await
         };
-        let (counts, parked, waiting) =
-            tokio::join!(deliveries::counts(&self.courier.database), parked, waiting);
+        let database = &self.courier.database;
+        let (counts, outage, parked, waiting) =
+            tokio::join!(reports::counts(database), reports::outage(database), parked, waiting);
         let mut stats = counts?;
+        stats["outage"] = outage?.into();
         stats["dlq_depth"] = parked.into();
         stats["retry_delayed_depth"] = waiting.into();
         stats["connection_state"] = self.connection_state().to_string().into();
-        stats["paused"] = self.bus.as_ref().is_some_and(|bus| bus.is_paused()).into();
+        stats["paused"] = self.is_paused().into();
         Ok(stats)
     }
-
-    pub(super) async fn act(&self, action: Action) -> Result<Value, Refusal> {
-        let bus = self
-            .bus
-            .as_ref()
-            .ok_or(Refusal(StatusCode::CONFLICT, "the event bus is not configured".into()))?;
-        let parked = async || {
-            DeadLetters::open(&bus.config, &bus.domain).await.map_err(Refusal::unavailable)
-        };
-        match action {
-            Action::Pause => bus.pause(),
-            Action::Resume => bus.resume(),
-            Action::Purge => {
-                return Ok(
-                    json!({"purged": parked().await?.purge().await.map_err(Refusal::unavailable)?}),
-                );
-            }
-            Action::Requeue => {
-                let mut kept = 0;
-                let requeued =
-                    parked().await?.replay(|_, result| kept += u64::from(result.is_err())).await;
-                return Ok(
-                    json!({"requeued": requeued.map_err(Refusal::unavailable)?, "kept": kept}),
-                );
-            }
-        }
-        Ok(json!({"paused": bus.is_paused()}))
-    }
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Action {
-    Pause,
-    Resume,
-    Requeue,
-    Purge,
 }
 
 pub(super) async fn health(State(app): State<App>) -> impl IntoResponse {
@@ -129,12 +94,20 @@ pub(super) async fn health(State(app): State<App>) -> impl IntoResponse {
 /// Public, so it names no host and no error.
 pub(super) async fn status(State(app): State<App>) -> Json<Value> {
     let word = |is_up: bool| if is_up { "operational" } else { "degraded" };
-    let (card, has_database) = (app.card(), app.database_answers().await);
+    let outage = timeout(HEALTH_DEADLINE * 4 / 5, reports::outage(&app.courier.database));
+    let (has_database, outage) = tokio::join!(app.database_answers(), outage);
+    // Without the database no email goes out either.
+    let can_send = has_database && !matches!(outage, Ok(Ok(Some(_))));
+    let card = app.card();
     let queue =
         if card == Card::NotConfigured { "not_configured" } else { word(card == Card::Connected) };
     Json(json!({
-        "status": word(has_database && queue != "degraded"),
-        "components": [{"label": "Database", "status": word(has_database)}, {"label": "Message Queue", "status": queue}],
+        "status": word(can_send && queue != "degraded"),
+        "components": [
+            {"label": "Database", "status": word(has_database)},
+            {"label": "Message Queue", "status": queue},
+            {"label": "Outgoing Email", "status": word(can_send)},
+        ],
     }))
 }
 
@@ -150,7 +123,7 @@ pub(super) async fn act(
 }
 
 pub(super) async fn settings(State(app): State<App>) -> Result<Json<Value>, Refusal> {
-    Ok(Json(settings::load(&app.courier.database).await.map_err(Refusal::unavailable)?.to_json()))
+    Ok(Json(settings::load(&app.courier.database).await?.to_json()))
 }
 
 pub(super) async fn change_settings(

@@ -15,7 +15,7 @@ use super::{App, Refusal};
 use crate::{
     consumer::enqueue,
     deliveries::{self, Turn},
-    mail, settings,
+    mail, reports, settings,
 };
 
 /// Postgres cannot store it.
@@ -67,6 +67,21 @@ pub(super) async fn describe(
     State(app): State<App>,
     Path(id): Path<Uuid>,
 ) -> Result<Json<Value>, Refusal> {
-    let row = deliveries::describe(&app.courier.database, id).await?;
+    let row = reports::email(&app.courier.database, id).await?;
     row.map(Json).ok_or(Refusal(StatusCode::NOT_FOUND, "there is no such email".into()))
+}
+
+pub(super) async fn resend(
+    State(app): State<App>,
+    Path(id): Path<Uuid>,
+) -> Result<(StatusCode, Json<Value>), Refusal> {
+    if app.resend(Some(id)).await? == 1 {
+        return Ok((StatusCode::ACCEPTED, Json(json!({"id": id}))));
+    }
+    let Json(row) = describe(State(app), Path(id)).await?;
+    let status = row["status"].as_str().unwrap_or_default();
+    Err(Refusal(
+        StatusCode::CONFLICT,
+        format!("this email is {status}: only a failed one is resent"),
+    ))
 }

@@ -1,74 +1,161 @@
-//! The admin token: as a Bearer header, or traded for a cookie on the pages.
+//! Checks the admin token, which comes as a Bearer header or is traded for a session cookie.
 
-use std::time::UNIX_EPOCH;
+use std::{
+    collections::HashSet,
+    sync::{Arc, Mutex, PoisonError},
+    time::UNIX_EPOCH,
+};
 
+use anyhow::{Result, ensure};
 use axum::{
     extract::{Request, State},
-    http::{HeaderMap, Method, StatusCode, header},
+    http::{HeaderMap, HeaderName, Method, StatusCode, header},
     middleware::Next,
     response::{IntoResponse, Response},
 };
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use ring::hmac;
+use uuid::Uuid;
 
-use super::{App, Refusal, pages};
+use super::{App, Refusal, cookie, pages};
 
+const SESSION_COOKIE: &str = "vetrix_session";
 const SESSION_SEC: u64 = 12 * 3600;
 
-/// Knows the token only as a key, so that every comparison takes constant time.
+/// Holds the token only as an HMAC key, so that every comparison takes constant time.
 #[derive(Clone)]
-pub struct Gate(hmac::Key);
+pub struct Gate {
+    key: hmac::Key,
+    /// Sessions that were signed out and have not expired yet.
+    signed_out: Arc<Mutex<HashSet<Session>>>,
+}
+
+/// What a session cookie says. It is signed with the token, so a new token ends every session.
+#[derive(PartialEq, Eq, Hash)]
+struct Session {
+    expiry: u64,
+    id: String,
+    /// The site's address in the browser at sign-in. Behind a proxy, the Host header differs.
+    origin: String,
+}
+
+/// Why a request was not let in.
+#[derive(Clone, Copy)]
+pub(super) enum Denial {
+    NotSignedIn,
+    SessionEnded,
+    ForeignOrigin,
+}
 
 fn now() -> u64 {
     UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 
+/// A pasted token often has a space or a line break at its end, which is ignored.
+fn key_for(token: &str) -> hmac::Key {
+    let token = token.trim();
+    hmac::Key::new(hmac::HMAC_SHA256, format!("{}:{token}", token.len()).as_bytes())
+}
+
+fn text(headers: &HeaderMap, name: HeaderName) -> &str {
+    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}
+
 impl Gate {
-    pub fn new(token: &str) -> Self {
-        Self(hmac::Key::new(hmac::HMAC_SHA256, format!("{}:{token}", token.len()).as_bytes()))
+    pub fn new(token: &str) -> Result<Self> {
+        ensure!(!token.trim().is_empty(), "VETRIX_ADMIN_TOKEN is blank");
+        Ok(Self { key: key_for(token), signed_out: Arc::default() })
     }
 
     pub(super) fn is_token(&self, given: &str) -> bool {
-        hmac::verify(&self.0, b"token", hmac::sign(&Self::new(given).0, b"token").as_ref()).is_ok()
+        hmac::verify(&self.key, b"token", hmac::sign(&key_for(given), b"token").as_ref()).is_ok()
     }
 
-    /// A signed time of expiry. Changing the token ends every session.
-    pub(super) fn cookie(&self) -> String {
-        let expiry = (now() + SESSION_SEC).to_string();
-        let signature = BASE64_URL_SAFE_NO_PAD.encode(hmac::sign(&self.0, expiry.as_bytes()));
-        format!("vetrix_session={expiry}.{signature}; Path=/; HttpOnly; SameSite=Strict")
+    /// Returns the Set-Cookie header of a new session.
+    pub(super) fn sign_in(&self, headers: &HeaderMap) -> String {
+        // Any sandboxed page has the origin "null", so it identifies no site.
+        let origin = Some(text(headers, header::ORIGIN)).filter(|origin| origin.contains("://"));
+        let origin = BASE64_URL_SAFE_NO_PAD.encode(origin.unwrap_or_default());
+        let fields = format!("{}:{}:{origin}", now() + SESSION_SEC, Uuid::new_v4().simple());
+        let signature = BASE64_URL_SAFE_NO_PAD.encode(hmac::sign(&self.key, fields.as_bytes()));
+        cookie::set(SESSION_COOKIE, &format!("{fields}.{signature}"))
     }
 
-    fn is_session(&self, cookie: &str) -> Option<()> {
-        let (expiry, signature) = cookie.trim().strip_prefix("vetrix_session=")?.split_once('.')?;
-        hmac::verify(&self.0, expiry.as_bytes(), &BASE64_URL_SAFE_NO_PAD.decode(signature).ok()?)
-            .ok()?;
-        (expiry.parse::<u64>().ok()? > now()).then_some(())
+    /// Ends the request's session, and returns the Set-Cookie header that removes it.
+    pub(super) fn sign_out(&self, headers: &HeaderMap) -> String {
+        let session = self.session(headers).ok();
+        let mut signed_out = self.signed_out.lock().unwrap_or_else(PoisonError::into_inner);
+        signed_out.retain(|session| session.expiry > now());
+        signed_out.extend(session);
+        cookie::clear(SESSION_COOKIE)
     }
 
-    fn admits(&self, method: &Method, headers: &HeaderMap) -> bool {
-        let get =
-            |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-        if let Some((scheme, token)) = get(header::AUTHORIZATION).split_once(' ') {
-            return scheme.eq_ignore_ascii_case("bearer") && self.is_token(token);
+    fn verify(&self, cookie: &str) -> Option<Session> {
+        let decode = |text| BASE64_URL_SAFE_NO_PAD.decode(text).ok();
+        let (fields, signature) = cookie.split_once('.')?;
+        hmac::verify(&self.key, fields.as_bytes(), &decode(signature)?).ok()?;
+        // A cookie from release 0.1.0 has only the expiry.
+        let mut fields = fields.split(':');
+        let session = Session {
+            expiry: fields.next()?.parse().ok()?,
+            id: fields.next().unwrap_or_default().to_owned(),
+            origin: String::from_utf8(decode(fields.next().unwrap_or_default())?).ok()?,
+        };
+        let signed_out = self.signed_out.lock().unwrap_or_else(PoisonError::into_inner);
+        (session.expiry > now() && !signed_out.contains(&session)).then_some(session)
+    }
+
+    fn session(&self, headers: &HeaderMap) -> Result<Session, Denial> {
+        let mut cookies = cookie::values(headers, SESSION_COOKIE).peekable();
+        cookies.peek().ok_or(Denial::NotSignedIn)?;
+        cookies.find_map(|cookie| self.verify(cookie)).ok_or(Denial::SessionEnded)
+    }
+
+    fn admit(&self, method: &Method, headers: &HeaderMap) -> Result<(), Denial> {
+        // Another scheme, such as Basic, is meant for a proxy in front of us.
+        if let Some((scheme, token)) = text(headers, header::AUTHORIZATION).split_once(' ')
+            && scheme.eq_ignore_ascii_case("bearer")
+        {
+            return self.is_token(token).then_some(()).ok_or(Denial::NotSignedIn);
         }
-        // A browser sends the cookie from any port of this host, so a change must come from our own page.
-        let origin = get(header::ORIGIN);
+        let session = self.session(headers)?;
+        // A browser sends the cookie from any port of this host, so a change must also
+        // come from one of our own pages.
+        let origin = text(headers, header::ORIGIN);
         let is_ours = origin.is_empty()
-            || origin.split_once("://").is_some_and(|(_, host)| host == get(header::HOST));
-        (method.is_safe() || is_ours)
-            && get(header::COOKIE).split(';').any(|cookie| self.is_session(cookie).is_some())
+            || origin == session.origin
+            || origin
+                .split_once("://")
+                .is_some_and(|(_, host)| host == text(headers, header::HOST));
+        (method.is_safe() || is_ours).then_some(()).ok_or(Denial::ForeignOrigin)
     }
 }
 
 pub(super) async fn guard(State(app): State<App>, request: Request, next: Next) -> Response {
-    if app.gate.admits(request.method(), request.headers()) {
-        next.run(request).await
-    } else if request.uri().path().starts_with("/api/") {
-        let refusal =
-            Refusal(StatusCode::UNAUTHORIZED, "send the admin token as a Bearer header".into());
-        ([(header::WWW_AUTHENTICATE, "Bearer")], refusal).into_response()
-    } else {
-        (StatusCode::UNAUTHORIZED, pages::sign_in_form().await).into_response()
+    match app.gate.admit(request.method(), request.headers()) {
+        Ok(()) => next.run(request).await,
+        Err(_) if request.uri().path().starts_with("/api/") => {
+            let refusal =
+                Refusal(StatusCode::UNAUTHORIZED, "send the admin token as a Bearer header".into());
+            ([(header::WWW_AUTHENTICATE, "Bearer")], refusal).into_response()
+        }
+        Err(denial) => pages::sign_in::ask(denial, request.method(), request.uri().path()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cookie_of_the_first_release_is_valid_until_it_expires() {
+        let gate = Gate::new("secret\n").unwrap();
+        let released_key = hmac::Key::new(hmac::HMAC_SHA256, b"6:secret");
+        let is_valid = |expiry: u64| {
+            let signature = hmac::sign(&released_key, expiry.to_string().as_bytes());
+            gate.verify(&format!("{expiry}.{}", BASE64_URL_SAFE_NO_PAD.encode(signature))).is_some()
+        };
+        assert_eq!([is_valid(now() + 60), is_valid(now() - 1)], [true, false]);
+        assert!(gate.is_token(" secret ") && !gate.is_token("") && Gate::new(" ").is_err());
     }
 }

@@ -1,4 +1,8 @@
+//! The HTTP API and the admin pages.
+
+mod actions;
 mod admin;
+mod cookie;
 mod email;
 mod gate;
 mod pages;
@@ -9,13 +13,13 @@ use axum::{
     Json, Router,
     http::StatusCode,
     middleware::from_fn_with_state,
-    response::{IntoResponse, Response},
+    response::{IntoResponse, Redirect, Response},
     routing::{get, post},
 };
 pub use gate::Gate;
 use serde_json::json;
 
-use crate::{bus::Bus, courier::Courier};
+use crate::{bus::Bus, courier::Courier, settings::LoadError};
 
 #[derive(Clone)]
 struct App {
@@ -29,15 +33,23 @@ pub fn routes(gate: Gate, courier: Arc<Courier>, bus: Option<Arc<Bus>>) -> Route
     Router::new()
         .route("/api/v1/email", post(email::submit))
         .route("/api/v1/email/{id}", get(email::describe))
+        .route("/api/v1/email/{id}/resend", post(email::resend))
         .route("/api/v1/admin/health", get(admin::health))
         .route("/api/v1/admin/settings", get(admin::settings).put(admin::change_settings))
         .route("/api/v1/admin/email/queue/stats", get(admin::stats))
         .route("/api/v1/admin/email/queue/{action}", post(admin::act))
-        .route("/", get(async || axum::response::Redirect::to("/admin")))
-        .route("/admin", get(pages::overview).post(pages::act))
-        .route("/admin/settings", get(pages::settings).post(pages::change_settings))
+        .route("/", get(async || Redirect::to("/admin")))
+        .route("/admin", get(pages::overview::show).post(pages::overview::act))
+        .route("/admin/live", get(pages::overview::live))
+        .route("/admin/purge", get(pages::purge::confirm).post(pages::purge::submit))
+        .route("/admin/settings", get(pages::settings::show).post(pages::settings::submit))
+        .route("/admin/logout", post(pages::sign_in::sign_out))
+        .route("/admin/overview.js", get(pages::script))
         .layer(from_fn_with_state(app.clone(), gate::guard))
-        .route("/admin/login", get(pages::sign_in_form).post(pages::sign_in))
+        .route("/admin/login", get(pages::sign_in::show).post(pages::sign_in::submit))
+        .route("/admin/", get(async || Redirect::to("/admin")))
+        .route("/admin/login/", get(async || Redirect::to("/admin/login")))
+        .route("/admin/settings/", get(async || Redirect::to("/admin/settings")))
         .route("/api/v1/status", get(admin::status))
         .with_state(app)
 }
@@ -64,5 +76,14 @@ impl From<sqlx::Error> for Refusal {
     fn from(err: sqlx::Error) -> Self {
         tracing::error!(%err, "vetrix: a request failed in the database");
         Self::unavailable("the database is unavailable: try again later")
+    }
+}
+
+impl From<LoadError> for Refusal {
+    fn from(error: LoadError) -> Self {
+        match error {
+            LoadError::Database(error) => error.into(),
+            LoadError::StoredSecret => Self::unavailable(error),
+        }
     }
 }
