@@ -2,115 +2,15 @@
 
 use std::collections::HashSet;
 
-use federation_sdk::{
-    internal::{free_port, listens},
-    testing::TestDatabase,
-};
 use federation_tests::*;
 use reqwest::Method;
-use serde_json::{Value, json};
+use serde_json::json;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
 
-pub const TOKEN: &str = "the-admin-token";
-const SMTP_PASSWORD: &str = "the-smtp-password";
-
-/// All that the example needs around it.
-pub struct Office {
-    pub site: Site,
-    /// In front of the broker.
-    pub proxy: Proxy,
-    pub port: u16,
-    smtp: Process,
-    database: TestDatabase,
-}
-
-impl Office {
-    pub async fn open(broker: &Broker) -> Self {
-        let (site, proxy) = Site::on(broker, Queues::Quorum, &["email.deliveries"]).await.proxied();
-        let (database, port, smtp_port) =
-            (TestDatabase::start().unwrap(), free_port().unwrap(), free_port().unwrap());
-        site.write("smtp-password", SMTP_PASSWORD);
-        site.write(
-            "app.toml",
-            "first_backoff = '200ms'\nclaim_timeout = '15s'\ndegraded_after = '6s'",
-        );
-        let smtp = Process::start(
-            site.program("/usr/bin/python3")
-                .arg(project_file("tests/peers/smtp.py"))
-                .arg(smtp_port.to_string()),
-        );
-        until("SMTP is up", async || listens(smtp_port)).await;
-        let site = site
-            .with("EVENTS_AMQP_URL", &site.full_url())
-            .with(
-                "EVENTS_AMQP_MANAGEMENT_URL",
-                &format!("http://127.0.0.1:{}", site.node.management_port),
-            )
-            .with("DATABASE_URL", &database.url())
-            .with("SMTP_URL", &format!("smtp://vetrix@127.0.0.1:{smtp_port}"))
-            .with("SMTP_PASSWORD", SMTP_PASSWORD)
-            .with("VETRIX_LISTEN", &format!("127.0.0.1:{port}"))
-            .with("VETRIX_ADMIN_TOKEN", TOKEN)
-            .with("RUST_LOG", "info,vetrix_email=debug");
-        Self { site, proxy, port, smtp, database }
-    }
-
-    pub async fn serve(&self) -> Process {
-        let server = self.site.start("vetrix-email serve");
-        server.until_logged("vetrix: listening").await;
-        server
-    }
-
-    /// A server that has booted with these settings.
-    pub async fn serve_with(&self, settings: Value) -> Process {
-        let first = self.serve().await;
-        assert_eq!(self.call(Method::PUT, "admin/settings", settings).await.0, 200);
-        first.terminate();
-        assert_has(&first.ended().await.exits(0).stderr, "vetrix: email retry worker stopping");
-        self.serve().await
-    }
-
-    pub async fn call(&self, method: Method, path: &str, body: Value) -> (u16, Value) {
-        let request =
-            http().request(method, format!("http://127.0.0.1:{}/api/v1/{path}", self.port));
-        let reply = request.bearer_auth(TOKEN).json(&body).send().await.unwrap();
-        let (status, text) = (reply.status().as_u16(), reply.text().await.unwrap());
-        self.assert_no_secret(&text);
-        (status, serde_json::from_str(&text).unwrap())
-    }
-
-    pub async fn get(&self, path: &str) -> Value {
-        self.call(Method::GET, path, Value::Null).await.1
-    }
-
-    pub async fn stats(&self) -> Value {
-        self.get("admin/email/queue/stats").await
-    }
-
-    pub async fn send(&self, name: &str) -> String {
-        let email = json!({"to": format!("{name}@example.org"), "template": "welcome", "data": {"name": name}});
-        let (status, reply) = self.call(Method::POST, "email", email).await;
-        assert_eq!(status, 202, "{reply}");
-        reply["id"].as_str().unwrap().to_owned()
-    }
-
-    /// Returns the row's attempts.
-    pub async fn until_status(&self, id: &str, status: &str) -> Value {
-        until(&format!("it is {status}"), async || {
-            self.get(&format!("email/{id}")).await["status"] == status
-        })
-        .await;
-        self.get(&format!("email/{id}")).await["attempts"].clone()
-    }
-
-    pub fn assert_no_secret(&self, text: &str) {
-        let url = self.database.url();
-        for secret in
-            [TOKEN, SMTP_PASSWORD, &self.site.node.password, url.split([':', '@']).nth(2).unwrap()]
-        {
-            assert!(!text.contains(secret), "{text}");
-        }
-    }
-}
+use crate::email_app::{Office, SMTP_PASSWORD, TOKEN};
 
 #[tokio::test]
 async fn a_thousand_emails_arrive_exactly_once_though_replicas_race_and_the_broker_is_killed() {
@@ -136,8 +36,7 @@ async fn a_thousand_emails_arrive_exactly_once_though_replicas_race_and_the_brok
     server.until_logged("events: amqp connection re-established host=").await;
     office.site.until_ready("email.deliveries", 0).await;
 
-    let arrived: Vec<Value> =
-        office.smtp.output().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let arrived = office.mailbox();
     assert_eq!(arrived.len(), 1000);
     assert_eq!(
         arrived
@@ -187,10 +86,7 @@ async fn each_smtp_ending_has_its_outcome_inline_by_the_poller_and_by_the_broker
             .await;
         office.site.write("smtp-password", SMTP_PASSWORD);
         assert_eq!(office.until_status(&id, "sent").await, 1);
-        assert_eq!(
-            (office.smtp.output().lines().count(), office.proxy.accepted() > dialed),
-            (4, bus)
-        );
+        assert_eq!((office.mailbox().len(), office.proxy.accepted() > dialed), (4, bus));
         office.assert_no_secret(&server.log());
     }
 }
@@ -204,7 +100,7 @@ async fn a_claim_left_by_a_crashed_process_expires() {
     server.kill();
     let _server = office.serve().await;
     office.until_status(&id, "sent").await;
-    assert_eq!(office.smtp.output().lines().count(), 1);
+    assert_eq!(office.mailbox().len(), 1);
 }
 
 #[tokio::test]
@@ -220,7 +116,7 @@ async fn a_wired_bus_that_is_unreachable_or_a_stored_broker_url_stops_the_boot()
     let log = office.site.start("vetrix-email serve").ended().await.exits(1).stderr;
     assert_has(&log, "events: connect amqp bus: cannot connect to 127.0.0.1");
 
-    let pool = sqlx::PgPool::connect(&office.database.url()).await.unwrap();
+    let pool = office.pool().await;
     sqlx::query("INSERT INTO app_settings VALUES ('bus', $1)")
         .bind(office.site.full_url())
         .execute(&pool)
@@ -229,4 +125,44 @@ async fn a_wired_bus_that_is_unreachable_or_a_stored_broker_url_stops_the_boot()
     let refused = office.site.start("vetrix-email worker").ended().await.exits(1).stderr;
     assert_has(&refused, "broker URLs are secrets");
     office.assert_no_secret(&(log + &refused));
+}
+
+#[tokio::test]
+async fn half_a_request_does_not_delay_a_stop_and_a_large_one_is_refused() {
+    let office = Office::open(Broker::shared()).await;
+    let server = office.serve().await;
+    let head = format!("POST /api/v1/email HTTP/1.1\r\nAuthorization: Bearer {TOKEN}\r\n");
+    let start = async |request: String| {
+        let mut client = TcpStream::connect(("127.0.0.1", office.port)).await.unwrap();
+        client.write_all(request.as_bytes()).await.unwrap();
+        client
+    };
+    let _half_headers = start(head.clone()).await;
+    let _half_body = start(format!("{head}Content-Length: 100\r\n\r\n{{")).await;
+
+    // Only a little over the limit is sent, so the refusal cannot have waited for the rest.
+    let body = " ".repeat((2 << 20) + 1);
+    let mut large = start(format!("{head}Content-Length: {}\r\n\r\n{body}", 60 << 20)).await;
+    let mut status = [0; 12];
+    large.read_exact(&mut status).await.unwrap();
+    assert_eq!(&status, b"HTTP/1.1 413");
+
+    server.terminate();
+    server.ended().await.exits(0);
+}
+
+#[tokio::test]
+async fn a_stop_gives_up_on_a_silent_smtp_server_and_leaves_the_email_queued() {
+    for bus in [false, true] {
+        let office = Office::open(Broker::shared()).await;
+        office.site.write("app.toml", "claim_timeout = '3s'");
+        let server = office.serve_with(json!({"events.enabled": bus})).await;
+        office.send("slow").await;
+        until("the server has the message", async || office.mailbox().len() == 1).await;
+        server.terminate();
+        server.ended().await.exits(0);
+        let row = sqlx::query_as("SELECT status, attempts FROM email_deliveries");
+        let row: (String, i32) = row.fetch_one(&office.pool().await).await.unwrap();
+        assert_eq!(row, ("queued".into(), 0));
+    }
 }

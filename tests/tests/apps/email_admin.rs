@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     browser::Browser,
-    email::{Office, TOKEN},
+    email_app::{Office, TOKEN},
 };
 
 #[tokio::test]
@@ -17,14 +17,14 @@ async fn the_broker_card_goes_through_its_four_states_in_a_browser() {
     let until_card = async |state: &str| {
         let shows = async || {
             browser.go(&admin).await;
-            office.assert_no_secret(&browser.source().await);
+            office.assert_no_secret(&browser.source().await.unwrap());
             browser.text("//*[@id='broker']//span").await == state
         };
         until(&format!("the card says {state}"), shows).await;
     };
     browser.go(&admin).await;
     browser.type_into("//input[@name='token']", TOKEN).await;
-    browser.click("//button[.='Sign in']").await;
+    browser.press("Sign in").await;
     assert_eq!(browser.text("//*[@id='broker']//h2").await, "Message Queue");
     until_card("Not configured").await;
     assert_eq!(
