@@ -1,6 +1,6 @@
 // Keeps the overview current without a reload, which would drop the focus and any message.
 
-const INTERVAL_MS = 3000;
+const INTERVAL_MS = 5000;
 const TIMEOUT_MS = 30000;
 
 async function update() {

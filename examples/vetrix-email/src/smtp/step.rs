@@ -53,6 +53,8 @@ pub enum StepError {
 impl fmt::Display for StepError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            // This step includes connecting, so its name would mislead.
+            Self::Failed(Step::Greeting, error) => error.fmt(f),
             Self::Failed(step, error) => write!(f, "{error} (at {})", step.name()),
             Self::TimedOut(step, limit) => {
                 let limit = humantime::format_duration(*limit);
