@@ -16,10 +16,10 @@ use tokio::{
 };
 
 use crate::{
-    config::optional,
+    config::optional_variable,
     consumer::{Consumer, SendEmail},
-    courier::Courier,
     events,
+    mailer::Mailer,
     management::Management,
 };
 
@@ -38,16 +38,16 @@ pub struct Bus {
 
 impl Bus {
     /// Returns once every consumer is connected.
-    pub async fn connect(url: &str, courier: &Arc<Courier>) -> Result<Self> {
+    pub async fn connect(url: &str, mailer: &Arc<Mailer>) -> Result<Self> {
         let config = Config::from_lookup(|name| {
-            if name == "AMQP_URL" { Some(url.into()) } else { optional(name) }
+            if name == "AMQP_URL" { Some(url.into()) } else { optional_variable(name) }
         })?;
         let config = config.with_publish_timeout(PUBLISH_TIMEOUT);
-        let management = optional("EVENTS_AMQP_MANAGEMENT_URL")
+        let management = optional_variable("EVENTS_AMQP_MANAGEMENT_URL")
             .map(|api| Management::new(&api, url))
             .transpose()?;
         let publisher = Publisher::connect(&config).await?;
-        let count = usize::from(courier.config.workers.get());
+        let count = usize::from(mailer.config.workers.get());
         tracing::info!(
             routing_key = SendEmail::QUEUE,
             workers = count,
@@ -59,7 +59,7 @@ impl Bus {
         let (mut workers, mut running) = (Vec::new(), JoinSet::new());
         for number in 0..count {
             let (consumer, lost_at) = (
-                Consumer { courier: courier.clone(), publisher: publisher.clone() },
+                Consumer { mailer: mailer.clone(), publisher: publisher.clone() },
                 lost_at.clone(),
             );
             let worker = Worker::new(config.clone(), consumer).with_observer(move |event| {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use lettre::message::Mailbox;
 use serde::{Deserialize, Deserializer, de::Error};
 
-use crate::mail::{Template, parse_mailbox};
+use crate::message::{Template, parse_mailbox};
 
 pub const LONGEST_BACKOFF: Duration = Duration::from_secs(3600);
 
@@ -16,7 +16,7 @@ pub const SECRET_REFUSED: &str =
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct AppConfig {
-    #[serde(deserialize_with = "parsed")]
+    #[serde(deserialize_with = "mailbox")]
     pub from: Mailbox,
     pub workers: NonZeroU8,
     pub max_attempts: NonZeroU8,
@@ -33,7 +33,7 @@ pub struct AppConfig {
     pub templates: BTreeMap<String, Template>,
 }
 
-fn parsed<'de, D: Deserializer<'de>>(toml: D) -> Result<Mailbox, D::Error> {
+fn mailbox<'de, D: Deserializer<'de>>(toml: D) -> Result<Mailbox, D::Error> {
     parse_mailbox(&String::deserialize(toml)?).map_err(D::Error::custom)
 }
 
@@ -63,11 +63,11 @@ pub fn parse_duration(text: &str) -> Option<Duration> {
 }
 
 /// Whether a setting's name or value looks like one of the broker's URLs.
-pub fn names_a_broker_url(text: &str) -> bool {
+pub fn looks_like_broker_url(text: &str) -> bool {
     let text = text.to_lowercase().replace(['.', '-'], "_");
     ["amqp://", "amqps://", "amqp_url", "management_url", ":15672", ":15671"]
         .iter()
-        .any(|sign| text.contains(sign))
+        .any(|marker| text.contains(marker))
 }
 
 impl AppConfig {
@@ -81,10 +81,10 @@ impl AppConfig {
 
     pub fn parse(text: &str) -> Result<Self> {
         let mut settings = text.lines().filter(|line| !line.trim_start().starts_with('#'));
-        ensure!(!settings.any(names_a_broker_url), SECRET_REFUSED);
+        ensure!(!settings.any(looks_like_broker_url), SECRET_REFUSED);
         let mut table: toml::Table = include_str!("../app.example.toml").parse()?;
         // The parser's own message quotes the line, which may hold a secret.
-        let own: toml::Table = text.parse().map_err(|error: toml::de::Error| {
+        let overrides: toml::Table = text.parse().map_err(|error: toml::de::Error| {
             let before = text.as_bytes().iter().take(error.span().map_or(0, |span| span.start));
             anyhow!(
                 "line {}: {}",
@@ -92,7 +92,7 @@ impl AppConfig {
                 error.message()
             )
         })?;
-        table.extend(own);
+        table.extend(overrides);
         let config: Self = table.try_into()?;
         ensure!(
             config.smtp_hello_name.as_deref().is_none_or(is_full_host_name),
@@ -102,12 +102,12 @@ impl AppConfig {
     }
 }
 
-pub fn optional(name: &str) -> Option<String> {
+pub fn optional_variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-pub fn required(name: &str) -> Result<String> {
-    match optional(name) {
+pub fn required_variable(name: &str) -> Result<String> {
+    match optional_variable(name) {
         Some(value) => Ok(value),
         None => bail!("{name} is not set"),
     }
@@ -122,7 +122,7 @@ pub fn secret_url(name: &str, text: &str) -> Result<url::Url> {
     url.with_context(|| format!("{name} is not a URL: percent-encode / ? # in its password"))
 }
 
-pub fn decoded(part: &str) -> String {
+pub fn percent_decode(part: &str) -> String {
     percent_encoding::percent_decode_str(part).decode_utf8_lossy().into_owned()
 }
 

@@ -9,8 +9,8 @@ use sqlx::PgPool;
 use uuid::Uuid;
 
 use crate::{
-    courier::Courier,
-    deliveries::{self, Claimant, Ending, Turn},
+    deliveries::{self, AttemptOutcome, Claimant, NextAttempt},
+    mailer::Mailer,
     settings,
 };
 
@@ -38,13 +38,13 @@ pub async fn enqueue(
         .await;
     if published.is_err() {
         // Without this the poller only comes later.
-        let _ = deliveries::end_head_start(database, delivery_id).await;
+        let _ = deliveries::hand_to_poller(database, delivery_id).await;
     }
     published.map(drop)
 }
 
 pub struct Consumer {
-    pub courier: Arc<Courier>,
+    pub mailer: Arc<Mailer>,
     pub publisher: Publisher,
 }
 
@@ -56,25 +56,25 @@ impl Handler for Consumer {
             tracing::warn!(message_id = %ctx.id(), "vetrix: email consumer parking message with nil delivery id");
             return Err(JobError::dead_letter("the delivery id is nil"));
         }
-        let settings = settings::current(&self.courier.database).await;
-        let turn = |ending: &Ending| match ending {
+        let settings = settings::load_or_default(&self.mailer.database).await;
+        let next = |outcome: &AttemptOutcome| match outcome {
             // A wait queue may be late by about as long again.
-            Ending::Retry { wait, .. } if settings.broker_retry() => {
-                Turn::Broker(*wait + settings.head_start())
+            AttemptOutcome::Retry { wait, .. } if settings.broker_retry() => {
+                NextAttempt::Broker(*wait + settings.poller_delay())
             }
-            Ending::Outage(_) => Turn::Broker(settings.head_start()),
-            _ => Turn::Poller,
+            AttemptOutcome::Outage(_) => NextAttempt::Broker(settings.poller_delay()),
+            _ => NextAttempt::Poller,
         };
-        match self.courier.attempt(delivery_id, Claimant::Consumer, turn).await {
+        match self.mailer.attempt(delivery_id, Claimant::Consumer, next).await {
             Err(err) => {
                 tracing::error!(%delivery_id, %err, "vetrix: email consumer claim failed");
                 return Err(JobError::unavailable(err));
             }
             Ok(None) => tracing::debug!(%delivery_id, "vetrix: email consumer claim miss (no-op)"),
-            Ok(Some(Ending::Outage(cause))) => return Err(JobError::unavailable(cause)),
-            Ok(Some(Ending::Retry { wait, .. })) if settings.broker_retry() => {
+            Ok(Some(AttemptOutcome::Outage(cause))) => return Err(JobError::unavailable(cause)),
+            Ok(Some(AttemptOutcome::Retry { wait, .. })) if settings.broker_retry() => {
                 if let Err(err) =
-                    enqueue(&self.publisher, &self.courier.database, delivery_id, wait).await
+                    enqueue(&self.publisher, &self.mailer.database, delivery_id, wait).await
                 {
                     tracing::error!(%delivery_id, %err, "vetrix: email consumer re-publish failed; poller will reconcile");
                 }

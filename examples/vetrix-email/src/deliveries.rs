@@ -11,18 +11,18 @@ use crate::{config::LONGEST_BACKOFF, database::with_deadline};
 
 /// Who is to make a row's next attempt.
 #[derive(Debug, Clone, Copy)]
-pub enum Turn {
+pub enum NextAttempt {
     Poller,
     /// A job. If none has come this long after the backoff, the poller steps in.
     Broker(Duration),
 }
 
-impl Turn {
+impl NextAttempt {
     /// `in_broker`, and the seconds that the poller stays away.
     fn columns(self) -> (bool, f64) {
         match self {
             Self::Poller => (false, 0.0),
-            Self::Broker(head_start) => (true, head_start.as_secs_f64()),
+            Self::Broker(poller_delay) => (true, poller_delay.as_secs_f64()),
         }
     }
 }
@@ -31,20 +31,20 @@ pub async fn insert(
     database: &PgPool,
     recipient: &str,
     content: &Value,
-    turn: Turn,
+    next: NextAttempt,
 ) -> sqlx::Result<Uuid> {
-    let (id, (in_broker, head_start)) = (Uuid::now_v7(), turn.columns());
+    let (id, (in_broker, poller_delay)) = (Uuid::now_v7(), next.columns());
     let query = sqlx::query(
         "INSERT INTO email_deliveries (id, recipient, content, in_broker, next_retry_at)
          VALUES ($1, $2, $3, $4, now() + make_interval(secs => $5))",
     );
-    let query = query.bind(id).bind(recipient).bind(content).bind(in_broker).bind(head_start);
+    let query = query.bind(id).bind(recipient).bind(content).bind(in_broker).bind(poller_delay);
     with_deadline(query.execute(database)).await?;
     Ok(id)
 }
 
 /// No job is coming, so the poller need not wait for one.
-pub async fn end_head_start(database: &PgPool, id: Uuid) -> sqlx::Result<()> {
+pub async fn hand_to_poller(database: &PgPool, id: Uuid) -> sqlx::Result<()> {
     let query = sqlx::query(
         "UPDATE email_deliveries SET next_retry_at = not_before WHERE id = $1 AND status = 'queued'",
     );
@@ -53,9 +53,9 @@ pub async fn end_head_start(database: &PgPool, id: Uuid) -> sqlx::Result<()> {
 
 /// Shortens the head starts that were given under a longer poll interval. A retry also
 /// keeps the length of its backoff, by which a wait queue may be late.
-pub async fn cap_head_starts(
+pub async fn cap_poller_delays(
     database: &PgPool,
-    head_start: Duration,
+    poller_delay: Duration,
     first_backoff: Duration,
 ) -> sqlx::Result<()> {
     let query = sqlx::query(
@@ -67,7 +67,7 @@ pub async fn cap_head_starts(
              FOR UPDATE OF email_deliveries SKIP LOCKED
          ) AS capped WHERE email_deliveries.id = capped.id",
     );
-    let query = query.bind(head_start.as_secs_f64()).bind(first_backoff.as_secs_f64());
+    let query = query.bind(poller_delay.as_secs_f64()).bind(first_backoff.as_secs_f64());
     with_deadline(query.bind(LONGEST_BACKOFF.as_secs_f64()).execute(database)).await.map(drop)
 }
 
@@ -138,7 +138,7 @@ pub async fn claim(
 
 /// How an attempt ended.
 #[derive(Debug)]
-pub enum Ending {
+pub enum AttemptOutcome {
     Sent,
     Failed(String),
     Retry {
@@ -179,20 +179,20 @@ impl Claim {
     pub async fn release(
         &self,
         database: &PgPool,
-        ending: &Ending,
-        turn: Turn,
+        outcome: &AttemptOutcome,
+        next: NextAttempt,
     ) -> sqlx::Result<()> {
-        let (status, spent, error, wait) = match ending {
-            Ending::Sent => ("sent", 1, None, Duration::ZERO),
-            Ending::Failed(error) => ("failed", 1, Some(error), Duration::ZERO),
-            Ending::Retry { error, wait } => ("queued", 1, Some(error), *wait),
-            Ending::Outage(error) => ("queued", 0, Some(error), Duration::ZERO),
-            Ending::Interrupted => ("queued", 0, None, Duration::ZERO),
+        let (status, spent, error, wait) = match outcome {
+            AttemptOutcome::Sent => ("sent", 1, None, Duration::ZERO),
+            AttemptOutcome::Failed(error) => ("failed", 1, Some(error), Duration::ZERO),
+            AttemptOutcome::Retry { error, wait } => ("queued", 1, Some(error), *wait),
+            AttemptOutcome::Outage(error) => ("queued", 0, Some(error), Duration::ZERO),
+            AttemptOutcome::Interrupted => ("queued", 0, None, Duration::ZERO),
         };
-        if let Ending::Outage(cause) = ending {
+        if let AttemptOutcome::Outage(cause) = outcome {
             self.report_outage(database, cause).await?;
         }
-        let (in_broker, head_start) = turn.columns();
+        let (in_broker, poller_delay) = next.columns();
         let query = sqlx::query(
             "WITH ended AS (DELETE FROM email_outage WHERE $3 = 'sent')
              UPDATE email_deliveries
@@ -205,6 +205,6 @@ impl Claim {
         );
         let query = query.bind(self.id).bind(self.token).bind(status).bind(spent);
         let query = query.bind(error.map(|error| error.replace('\0', ""))).bind(wait.as_secs_f64());
-        with_deadline(query.bind(in_broker).bind(head_start).execute(database)).await.map(drop)
+        with_deadline(query.bind(in_broker).bind(poller_delay).execute(database)).await.map(drop)
     }
 }

@@ -7,9 +7,9 @@ fn id_of(job: &JobInfo) -> String {
     job.id().map(|id| id.to_string()).unwrap_or_default()
 }
 
-pub fn log(queue: &str, happened: &Event) {
+pub fn log(queue: &str, sdk_event: &Event) {
     let event = queue;
-    match happened {
+    match sdk_event {
         Event::ConnectionLost { host, error, .. } => {
             warn!(host, error, "events: amqp connection closed, reconnecting")
         }

@@ -3,13 +3,13 @@
 mod bus;
 mod config;
 mod consumer;
-mod courier;
 mod database;
 mod deliveries;
 mod events;
 mod http;
-mod mail;
+mod mailer;
 mod management;
+mod message;
 mod poller;
 mod reports;
 mod settings;
@@ -25,7 +25,7 @@ use tokio::time::{sleep, timeout};
 use crate::{
     bus::Bus,
     config::AppConfig,
-    courier::{Courier, Phase},
+    mailer::{Mailer, Phase},
 };
 
 /// How long a stop waits for aborted sends to be recorded.
@@ -71,67 +71,70 @@ async fn main() -> Result<ExitCode> {
 }
 
 async fn run(config: AppConfig, listen: Option<SocketAddr>) -> Result<()> {
-    let front = match listen {
+    let server = match listen {
         Some(address) => {
-            let (gate, listener) = (
-                http::Gate::new(&config::required("VETRIX_ADMIN_TOKEN")?)?,
+            let (auth, listener) = (
+                http::Auth::new(&config::required_variable("VETRIX_ADMIN_TOKEN")?)?,
                 tokio::net::TcpListener::bind(address).await,
             );
-            Some((gate, listener.with_context(|| format!("cannot listen on {address}"))?))
+            Some((auth, listener.with_context(|| format!("cannot listen on {address}"))?))
         }
         None => None,
     };
-    let smtp = smtp::Smtp::new(&config::required("SMTP_URL")?, config::optional("SMTP_PASSWORD"))?;
-    let database = database::connect(&config::required("DATABASE_URL")?).await?;
-    let courier = Arc::new(Courier::new(config, database, smtp));
+    let smtp = smtp::Smtp::new(
+        &config::required_variable("SMTP_URL")?,
+        config::optional_variable("SMTP_PASSWORD"),
+    )?;
+    let database = database::connect(&config::required_variable("DATABASE_URL")?).await?;
+    let mailer = Arc::new(Mailer::new(config, database, smtp));
     let bus = match (
-        settings::load(&courier.database).await?.events_enabled(),
-        config::optional("EVENTS_AMQP_URL"),
+        settings::load(&mailer.database).await?.events_enabled(),
+        config::optional_variable("EVENTS_AMQP_URL"),
     ) {
         (true, Some(url)) => {
-            Some(Arc::new(Bus::connect(&url, &courier).await.context("events: connect amqp bus")?))
+            Some(Arc::new(Bus::connect(&url, &mailer).await.context("events: connect amqp bus")?))
         }
         _ => None,
     };
 
     let signals = StopSignals::listen()?;
-    if let Some((_, listener)) = &front {
+    if let Some((_, listener)) = &server {
         tracing::info!(address = %listener.local_addr()?, "vetrix: listening");
     }
     let serving = async {
-        if let Some((gate, listener)) = front {
-            let routes = http::routes(gate, courier.clone(), bus.clone());
-            http_server::serve(listener, routes, courier.reached(Phase::Draining)).await;
+        if let Some((auth, listener)) = server {
+            let routes = http::routes(auth, mailer.clone(), bus.clone());
+            http_server::serve(listener, routes, mailer.reached(Phase::Draining)).await;
         }
     };
-    tokio::join!(serving, send_until_stopped(signals, &courier, bus.as_deref()));
+    tokio::join!(serving, send_until_stopped(signals, &mailer, bus.as_deref()));
     Ok(())
 }
 
 /// Runs the poller until a signal, and then gives the emails in progress a limited time to
 /// finish. A second signal ends that time.
-async fn send_until_stopped(mut signals: StopSignals, courier: &Arc<Courier>, bus: Option<&Bus>) {
+async fn send_until_stopped(mut signals: StopSignals, mailer: &Arc<Mailer>, bus: Option<&Bus>) {
     tokio::select! {
-        () = poller::run(courier) => {}
+        () = poller::run(mailer) => {}
         () = signals.next() => {}
     }
     tracing::info!("vetrix: email retry worker stopping");
     if let Some(bus) = bus {
         bus.stop();
     }
-    courier.enter(Phase::Draining);
+    mailer.enter(Phase::Draining);
     let mut drained = pin!(async {
-        courier.direct_sends_ended().await;
+        mailer.direct_sends_ended().await;
         if let Some(bus) = bus {
             bus.stopped().await;
         }
     });
     tokio::select! {
         () = &mut drained => return,
-        () = sleep(courier.config.claim_timeout * 2 / 3) => {}
+        () = sleep(mailer.config.claim_timeout * 2 / 3) => {}
         () = signals.next() => {}
     }
-    courier.enter(Phase::Aborting);
+    mailer.enter(Phase::Aborting);
     if timeout(LAST_WRITES, drained).await.is_err() {
         tracing::warn!("vetrix: stopping with emails still claimed; their claims will expire");
     }

@@ -7,7 +7,7 @@ use federation_sdk::Domain;
 use serde_json::Value;
 use url::Url;
 
-use crate::config::{decoded, optional, secret_url};
+use crate::config::{optional_variable, percent_decode, secret_url};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -27,7 +27,7 @@ impl Management {
             |part: &str| if part.is_empty() { "federation".to_owned() } else { part.to_owned() };
         let login = if api.username().is_empty() { &amqp } else { &api };
         let (user, password) =
-            (decoded(&or_default(login.username())), login.password().map(decoded));
+            (percent_decode(&or_default(login.username())), login.password().map(percent_decode));
         let base = api.origin().ascii_serialization()
             + api.path().trim_end_matches('/').trim_end_matches("/api");
         let vhost = or_default(amqp.path().trim_start_matches('/'));
@@ -38,12 +38,12 @@ impl Management {
                 &format!("{base}/api/queues/{vhost}?columns=name,messages"),
             )?,
             user,
-            password: password.or(optional("RABBITMQ_PASSWORD")),
+            password: password.or(optional_variable("RABBITMQ_PASSWORD")),
         })
     }
 
     /// The jobs in the domain's wait queues. `None` unless every one has a count.
-    pub async fn waiting(&self, domain: &Domain) -> Option<u64> {
+    pub async fn wait_queue_depth(&self, domain: &Domain) -> Option<u64> {
         let request =
             self.client.get(self.queues.clone()).basic_auth(&self.user, self.password.as_ref());
         let queues: Vec<Value> =

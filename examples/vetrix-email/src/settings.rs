@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use sqlx::{PgExecutor, PgPool, PgTransaction};
 
 use crate::{
-    config::{DURATION_FORM, SECRET_REFUSED, names_a_broker_url, parse_duration},
+    config::{DURATION_FORM, SECRET_REFUSED, looks_like_broker_url, parse_duration},
     database::with_deadline,
 };
 
@@ -39,7 +39,7 @@ impl Settings {
     }
 
     /// How long the poller leaves a row to the broker.
-    pub fn head_start(&self) -> Duration {
+    pub fn poller_delay(&self) -> Duration {
         (2 * self.poll_interval()).max(Duration::from_secs(5))
     }
 
@@ -82,7 +82,7 @@ pub async fn load(database: impl PgExecutor<'_>) -> Result<Settings, LoadError> 
     let query = sqlx::query_as("SELECT key, value FROM app_settings");
     let rows: Vec<(String, String)> =
         with_deadline(query.fetch_all(database)).await.map_err(LoadError::Database)?;
-    if rows.iter().any(|(key, value)| names_a_broker_url(key) || names_a_broker_url(value)) {
+    if rows.iter().any(|(key, value)| looks_like_broker_url(key) || looks_like_broker_url(value)) {
         return Err(LoadError::StoredSecret);
     }
     Ok(Settings(rows.into_iter().collect()))
@@ -97,7 +97,7 @@ pub async fn lock(database: &PgPool) -> sqlx::Result<PgTransaction<'static>> {
 }
 
 /// For a running process, which must go on sending whatever the table holds.
-pub async fn current(database: &PgPool) -> Settings {
+pub async fn load_or_default(database: &PgPool) -> Settings {
     load(database).await.unwrap_or_default()
 }
 
@@ -109,7 +109,7 @@ impl Changes {
         let check = |(key, value): (String, Value)| {
             let text = value.as_str().map_or(value.to_string(), |text| text.trim().to_owned());
             let fault = match &*key {
-                _ if names_a_broker_url(&key) || names_a_broker_url(&text) => {
+                _ if looks_like_broker_url(&key) || looks_like_broker_url(&text) => {
                     return Err(SECRET_REFUSED.to_owned());
                 }
                 EVENTS_ENABLED | BROKER_RETRY => {

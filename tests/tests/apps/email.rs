@@ -10,16 +10,16 @@ use tokio::{
     net::TcpStream,
 };
 
-use crate::email_app::{Office, SMTP_PASSWORD, TOKEN};
+use crate::email_app::{EmailApp, SMTP_PASSWORD, TOKEN};
 
 #[tokio::test]
 async fn a_thousand_emails_arrive_exactly_once_though_replicas_race_and_the_broker_is_killed() {
     let broker = Broker::own();
-    let office = Office::open(&broker).await;
-    let server = office
+    let app = EmailApp::new(&broker).await;
+    let server = app
         .serve_with(json!({"events.enabled": true, "email.reconcile_poll_interval": "200ms"}))
         .await;
-    let replicas = [(); 2].map(|()| office.site.start("vetrix-email worker"));
+    let replicas = [(); 2].map(|()| app.site.start("vetrix-email worker"));
     for replica in &replicas {
         replica.until_logged("vetrix: email retry worker started poll_interval=200ms").await;
     }
@@ -30,13 +30,13 @@ async fn a_thousand_emails_arrive_exactly_once_though_replicas_race_and_the_brok
             700 => broker.boot(),
             _ => {}
         }
-        ids.insert(format!("<{}@example.org>", office.send("user").await));
+        ids.insert(format!("<{}@example.org>", app.send("user").await));
     }
-    until("all are sent", async || office.stats().await["sent"] == 1000).await;
+    until("all are sent", async || app.stats().await["sent"] == 1000).await;
     server.until_logged("events: amqp connection re-established host=").await;
-    office.site.until_ready("email.deliveries", 0).await;
+    app.site.until_ready("email.deliveries", 0).await;
 
-    let arrived = office.mailbox();
+    let arrived = app.mailbox();
     assert_eq!(arrived.len(), 1000);
     assert_eq!(
         arrived
@@ -45,95 +45,90 @@ async fn a_thousand_emails_arrive_exactly_once_though_replicas_race_and_the_brok
             .collect::<HashSet<_>>(),
         ids
     );
-    assert!(office.stats().await["EmailPollerReconcile"].as_u64() > Some(0));
+    assert!(app.stats().await["EmailPollerReconcile"].as_u64() > Some(0));
     assert_has(&server.log(), "events: amqp connection closed, reconnecting host=");
     assert_has(
         &server.log(),
         "vetrix: email queue consumer starting routing_key=\"email.deliveries\" workers=2 prefetch=1",
     );
-    replicas.iter().chain([&server]).for_each(|process| office.assert_no_secret(&process.log()));
+    replicas.iter().chain([&server]).for_each(|process| app.assert_no_secret(&process.log()));
 }
 
 #[tokio::test]
-async fn each_smtp_ending_has_its_outcome_inline_by_the_poller_and_by_the_broker() {
+async fn each_smtp_reply_has_its_outcome_inline_by_the_poller_and_by_the_broker() {
     for (bus, broker_retry, interval) in
         [(false, false, "200ms"), (true, false, "200ms"), (true, true, "1h")]
     {
-        let office = Office::open(Broker::shared()).await;
+        let app = EmailApp::new(Broker::shared()).await;
         let settings = json!({"events.enabled": bus, "email.broker_retry": broker_retry, "email.retry_poll_interval": interval});
-        let dialed = office.proxy.accepted();
-        let server = office.serve_with(settings).await;
+        let dialed = app.proxy.accepted();
+        let server = app.serve_with(settings).await;
         for (name, status, attempts) in [
             ("user", "sent", 1),
             ("later", "sent", 2),
             ("drop", "sent", 2),
             ("reject", "failed", 1),
         ] {
-            assert_eq!(
-                office.until_status(&office.send(name).await, status).await,
-                attempts,
-                "{name}"
-            );
+            assert_eq!(app.until_status(&app.send(name).await, status).await, attempts, "{name}");
         }
         assert_has(
-            &std::fs::read_to_string(office.site.path("error.log")).unwrap(),
+            &std::fs::read_to_string(app.site.path("error.log")).unwrap(),
             "no such mailbox",
         );
 
-        office.site.write("smtp-password", "another");
-        let id = office.send("user").await;
+        app.site.write("smtp-password", "another");
+        let id = app.send("user").await;
         until("the login is refused twice", async || server.log().matches("(535)").count() >= 2)
             .await;
-        office.site.write("smtp-password", SMTP_PASSWORD);
-        assert_eq!(office.until_status(&id, "sent").await, 1);
-        assert_eq!((office.mailbox().len(), office.proxy.accepted() > dialed), (4, bus));
-        office.assert_no_secret(&server.log());
+        app.site.write("smtp-password", SMTP_PASSWORD);
+        assert_eq!(app.until_status(&id, "sent").await, 1);
+        assert_eq!((app.mailbox().len(), app.proxy.accepted() > dialed), (4, bus));
+        app.assert_no_secret(&server.log());
     }
 }
 
 #[tokio::test]
 async fn a_claim_left_by_a_crashed_process_expires() {
-    let office = Office::open(Broker::shared()).await;
-    let mut server = office.serve_with(json!({"email.reconcile_poll_interval": 1})).await;
-    let id = office.send("hang").await;
-    office.until_status(&id, "sending").await;
+    let app = EmailApp::new(Broker::shared()).await;
+    let mut server = app.serve_with(json!({"email.reconcile_poll_interval": 1})).await;
+    let id = app.send("hang").await;
+    app.until_status(&id, "sending").await;
     server.kill();
-    let _server = office.serve().await;
-    office.until_status(&id, "sent").await;
-    assert_eq!(office.mailbox().len(), 1);
+    let _server = app.serve().await;
+    app.until_status(&id, "sent").await;
+    assert_eq!(app.mailbox().len(), 1);
 }
 
 #[tokio::test]
 async fn a_wired_bus_that_is_unreachable_or_a_stored_broker_url_stops_the_boot() {
-    let office = Office::open(Broker::shared()).await;
-    let server = office.serve_with(json!({"events.enabled": true})).await;
-    let (status, reply) = office
-        .call(Method::PUT, "admin/settings", json!({"events.url": office.site.full_url()}))
-        .await;
+    let app = EmailApp::new(Broker::shared()).await;
+    let server = app.serve_with(json!({"events.enabled": true})).await;
+    let (status, reply) =
+        app.call(Method::PUT, "admin/settings", json!({"events.url": app.site.full_url()})).await;
     assert!(status == 400 && reply.to_string().contains("secrets"), "{reply}");
     drop(server);
-    office.proxy.set(Flow::Refusing);
-    let log = office.site.start("vetrix-email serve").ended().await.exits(1).stderr;
+    app.proxy.set(Flow::Refusing);
+    let log = app.site.start("vetrix-email serve").ended().await.exits(1).stderr;
     assert_has(&log, "events: connect amqp bus: cannot connect to 127.0.0.1");
 
-    let pool = office.pool().await;
+    let pool = app.pool().await;
     sqlx::query("INSERT INTO app_settings VALUES ('bus', $1)")
-        .bind(office.site.full_url())
+        .bind(app.site.full_url())
         .execute(&pool)
         .await
         .unwrap();
-    let refused = office.site.start("vetrix-email worker").ended().await.exits(1).stderr;
+    let refused = app.site.start("vetrix-email worker").ended().await.exits(1).stderr;
     assert_has(&refused, "broker URLs are secrets");
-    office.assert_no_secret(&(log + &refused));
+    app.assert_no_secret(&(log + &refused));
 }
 
 #[tokio::test]
 async fn half_a_request_does_not_delay_a_stop_and_a_large_one_is_refused() {
-    let office = Office::open(Broker::shared()).await;
-    let server = office.serve().await;
+    let app = EmailApp::new(Broker::shared()).await;
+    let server = app.serve().await;
     let head = format!("POST /api/v1/email HTTP/1.1\r\nAuthorization: Bearer {TOKEN}\r\n");
     let start = async |request: String| {
-        let mut client = TcpStream::connect(("127.0.0.1", office.port)).await.unwrap();
+        let mut client = TcpStream::connect(("127.0.0.1", app.port)).await.unwrap();
         client.write_all(request.as_bytes()).await.unwrap();
         client
     };
@@ -154,15 +149,15 @@ async fn half_a_request_does_not_delay_a_stop_and_a_large_one_is_refused() {
 #[tokio::test]
 async fn a_stop_gives_up_on_a_silent_smtp_server_and_leaves_the_email_queued() {
     for bus in [false, true] {
-        let office = Office::open(Broker::shared()).await;
-        office.site.write("app.toml", "claim_timeout = '3s'");
-        let server = office.serve_with(json!({"events.enabled": bus})).await;
-        office.send("slow").await;
-        until("the server has the message", async || office.mailbox().len() == 1).await;
+        let app = EmailApp::new(Broker::shared()).await;
+        app.site.write("app.toml", "claim_timeout = '3s'");
+        let server = app.serve_with(json!({"events.enabled": bus})).await;
+        app.send("slow").await;
+        until("the server has the message", async || app.mailbox().len() == 1).await;
         server.terminate();
         server.ended().await.exits(0);
         let row = sqlx::query_as("SELECT status, attempts FROM email_deliveries");
-        let row: (String, i32) = row.fetch_one(&office.pool().await).await.unwrap();
+        let row: (String, i32) = row.fetch_one(&app.pool().await).await.unwrap();
         assert_eq!(row, ("queued".into(), 0));
     }
 }

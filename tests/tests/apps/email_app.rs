@@ -15,7 +15,7 @@ pub const TOKEN: &str = "the-admin-token";
 pub const SMTP_PASSWORD: &str = "the-smtp-password";
 
 /// All that the example needs around it.
-pub struct Office {
+pub struct EmailApp {
     pub site: Site,
     /// In front of the broker.
     pub proxy: Proxy,
@@ -39,8 +39,8 @@ async fn start_smtp(site: &Site, port: u16, options: &str) -> Process {
     smtp
 }
 
-impl Office {
-    pub async fn open(broker: &Broker) -> Self {
+impl EmailApp {
+    pub async fn new(broker: &Broker) -> Self {
         let (site, proxy) = Site::on(broker, Queues::Quorum, &["email.deliveries"]).await.proxied();
         let (database, port, smtp_port) =
             (TestDatabase::start().unwrap(), free_port().unwrap(), free_port().unwrap());

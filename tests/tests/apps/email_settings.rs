@@ -4,7 +4,7 @@ use federation_tests::*;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::{browser::Browser, email_app::Office};
+use crate::{browser::Browser, email_app::EmailApp};
 
 const BUS: &str = "//input[@name='events.enabled']";
 const RETRY: &str = "//input[@name='email.broker_retry']";
@@ -12,8 +12,8 @@ const INTERVAL: &str = "//input[@name='email.reconcile_poll_interval']";
 const ALERT: &str = "//*[@role='alert']";
 
 /// The bus, retry and interval settings, as they are stored.
-async fn stored(office: &Office) -> Value {
-    let all = office.get("admin/settings").await;
+async fn stored(app: &EmailApp) -> Value {
+    let all = app.get("admin/settings").await;
     json!([all["events.enabled"], all["email.broker_retry"], all["email.reconcile_poll_interval"]])
 }
 
@@ -31,27 +31,27 @@ async fn save_interval(browser: &Browser, text: &str) {
 
 #[tokio::test]
 async fn a_refused_save_names_the_field_and_keeps_what_was_entered() {
-    let office = Office::open(Broker::shared()).await;
-    let _server = office.serve().await;
-    let browser = office.browse("/admin/settings").await;
+    let app = EmailApp::new(Broker::shared()).await;
+    let _server = app.serve().await;
+    let browser = app.browse("/admin/settings").await;
     browser.click(RETRY).await;
     for text in ["5 secnds", "\"><b>5"] {
         save_interval(&browser, text).await;
         assert_has(&browser.text(ALERT).await, "Poll interval");
         assert_eq!(in_form(&browser).await, json!([false, true, text]));
     }
-    save_interval(&browser, &office.site.full_url()).await;
-    office.assert_no_secret(&browser.source().await.unwrap());
-    assert_eq!(stored(&office).await, json!([false, false, null]));
+    save_interval(&browser, &app.site.full_url()).await;
+    app.assert_no_secret(&browser.source().await.unwrap());
+    assert_eq!(stored(&app).await, json!([false, false, null]));
     save_interval(&browser, "5 seconds").await;
-    assert_eq!(stored(&office).await, json!([false, true, "5 seconds"]));
+    assert_eq!(stored(&app).await, json!([false, true, "5 seconds"]));
 }
 
 #[tokio::test]
 async fn turning_the_bus_on_says_to_restart_or_that_the_variable_is_missing() {
-    let mut office = Office::open(Broker::shared()).await;
-    let server = office.serve().await;
-    let browser = office.browse("/admin/settings").await;
+    let mut app = EmailApp::new(Broker::shared()).await;
+    let server = app.serve().await;
+    let browser = app.browse("/admin/settings").await;
     let toggle_bus = async || {
         browser.click(BUS).await;
         browser.press("Save").await;
@@ -60,31 +60,31 @@ async fn turning_the_bus_on_says_to_restart_or_that_the_variable_is_missing() {
     assert_has(&toggle_bus().await, "Restart to apply");
 
     drop(server);
-    let server = office.serve().await;
+    let server = app.serve().await;
     browser.refresh().await.unwrap();
     assert!(!browser.text("//main").await.contains("Restart"));
     assert_has(&toggle_bus().await, "Restart to apply. Until then, this server keeps the bus on");
 
     drop(server);
-    office.set("EVENTS_AMQP_URL", "");
-    let _server = office.serve().await;
+    app.set("EVENTS_AMQP_URL", "");
+    let _server = app.serve().await;
     let page = toggle_bus().await;
     assert!(page.contains("EVENTS_AMQP_URL is missing") && !page.contains("Restart to"), "{page}");
 }
 
 #[tokio::test]
 async fn newer_settings_survive_a_reload_going_back_and_a_save_from_an_older_tab() {
-    let office = Office::open(Broker::shared()).await;
-    let _server = office.serve().await;
-    let browser = office.browse("/admin/settings").await;
+    let app = EmailApp::new(Broker::shared()).await;
+    let _server = app.serve().await;
+    let browser = app.browse("/admin/settings").await;
     let set_elsewhere = async |bus: bool, interval: &str| {
         let settings = json!({"events.enabled": bus, "email.reconcile_poll_interval": interval});
-        office.change_settings(settings).await;
+        app.change_settings(settings).await;
     };
     save_interval(&browser, "10s").await;
     set_elsewhere(true, "20s").await;
     browser.refresh().await.unwrap();
-    assert_eq!(stored(&office).await, json!([true, false, "20s"]));
+    assert_eq!(stored(&app).await, json!([true, false, "20s"]));
     assert_eq!(in_form(&browser).await, json!([true, false, "20s"]));
 
     save_interval(&browser, "30s").await;
@@ -92,29 +92,29 @@ async fn newer_settings_survive_a_reload_going_back_and_a_save_from_an_older_tab
     set_elsewhere(false, "40s").await;
     browser.back().await.unwrap();
     browser.back().await.unwrap();
-    assert_eq!(stored(&office).await, json!([false, false, "40s"]));
+    assert_eq!(stored(&app).await, json!([false, false, "40s"]));
 
     // The page is now older than the settings, and only its own edit is written.
     browser.refresh().await.unwrap();
     set_elsewhere(true, "50s").await;
     browser.click(RETRY).await;
     browser.press("Save").await;
-    assert_eq!(stored(&office).await, json!([true, true, "50s"]));
+    assert_eq!(stored(&app).await, json!([true, true, "50s"]));
 
     set_elsewhere(false, "1m").await;
     save_interval(&browser, "2m").await;
     assert_has(&browser.text(ALERT).await, "“Poll interval” was changed to 1m");
-    assert_eq!(stored(&office).await, json!([false, true, "1m"]));
+    assert_eq!(stored(&app).await, json!([false, true, "1m"]));
     browser.press("Save").await;
-    assert_eq!(stored(&office).await, json!([false, true, "2m"]));
+    assert_eq!(stored(&app).await, json!([false, true, "2m"]));
 }
 
 #[tokio::test]
 async fn without_postgres_the_pages_show_an_error_and_keep_what_was_entered() {
-    let mut office = Office::open(Broker::shared()).await;
-    let _server = office.serve().await;
-    let browser = office.browse("/admin/settings").await;
-    office.database.stop();
+    let mut app = EmailApp::new(Broker::shared()).await;
+    let _server = app.serve().await;
+    let browser = app.browse("/admin/settings").await;
+    app.database.stop();
     save_interval(&browser, "7s").await;
     assert_eq!(browser.title().await.unwrap(), "Settings · Vetrix");
     assert_has(&browser.text(ALERT).await, "the database is unavailable");
@@ -128,14 +128,14 @@ async fn without_postgres_the_pages_show_an_error_and_keep_what_was_entered() {
 
 #[tokio::test]
 async fn a_shorter_interval_also_applies_to_an_email_that_is_already_queued() {
-    let office = Office::open(Broker::shared()).await;
-    let _server = office.serve_with(json!({"events.enabled": true})).await;
-    let browser = office.browse("/admin/settings").await;
+    let app = EmailApp::new(Broker::shared()).await;
+    let _server = app.serve_with(json!({"events.enabled": true})).await;
+    let browser = app.browse("/admin/settings").await;
     // With the consumer paused, only the poller can send it.
-    office.call(Method::POST, "admin/email/queue/pause", Value::Null).await;
+    app.call(Method::POST, "admin/email/queue/pause", Value::Null).await;
     save_interval(&browser, "1h").await;
-    let id = office.send("user").await;
-    office.site.until_ready("email.deliveries", 1).await;
+    let id = app.send("user").await;
+    app.site.until_ready("email.deliveries", 1).await;
     save_interval(&browser, "1s").await;
-    office.until_status(&id, "sent").await;
+    app.until_status(&id, "sent").await;
 }

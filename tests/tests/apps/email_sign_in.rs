@@ -8,7 +8,7 @@ use federation_tests::*;
 
 use crate::{
     browser::Browser,
-    email_app::{Office, TOKEN, sign_in},
+    email_app::{EmailApp, TOKEN, sign_in},
 };
 
 /// A reverse proxy that rewrites Host, passes on a login of its own and hides referrers.
@@ -27,21 +27,21 @@ async fn proxy_to(upstream: String) -> String {
 
 #[tokio::test]
 async fn buttons_work_behind_a_proxy_that_rewrites_host_or_say_why_not() {
-    let office = Office::open(Broker::shared()).await;
-    let (_server, browser) = (office.serve().await, Browser::open().await);
+    let app = EmailApp::new(Broker::shared()).await;
+    let (_server, browser) = (app.serve().await, Browser::open().await);
     let save_through = async |proxy: &str| {
         browser.go(&format!("{proxy}/admin/settings")).await;
         browser.click("//input[@name='email.broker_retry']").await;
         browser.press("Save").await;
-        office.get("admin/settings").await["email.broker_retry"].clone()
+        app.get("admin/settings").await["email.broker_retry"].clone()
     };
-    let proxy = proxy_to(office.url("")).await;
+    let proxy = proxy_to(app.url("")).await;
     browser.go(&format!("{proxy}/admin")).await;
     sign_in(&browser, TOKEN).await;
     assert_eq!(save_through(&proxy).await, true);
 
     // Another port gets the cookie too, but it is not where the operator signed in.
-    let other = proxy_to(office.url("")).await;
+    let other = proxy_to(app.url("")).await;
     assert_eq!(save_through(&other).await, true);
     assert_has(&browser.text("//*[@role='alert']").await, "came from another address");
     sign_in(&browser, TOKEN).await;
@@ -50,38 +50,38 @@ async fn buttons_work_behind_a_proxy_that_rewrites_host_or_say_why_not() {
 
 #[tokio::test]
 async fn signing_in_takes_a_pasted_token_and_returns_to_the_page_that_was_asked_for() {
-    let office = Office::open(Broker::shared()).await;
-    let (_server, browser) = (office.serve().await, Browser::open().await);
-    browser.go(&office.url("/admin/settings")).await;
+    let app = EmailApp::new(Broker::shared()).await;
+    let (_server, browser) = (app.serve().await, Browser::open().await);
+    browser.go(&app.url("/admin/settings")).await;
     sign_in(&browser, "wrong").await;
     assert_eq!(browser.text("//*[@role='alert']").await, "That is not the admin token.");
     sign_in(&browser, &format!("{TOKEN} ")).await;
     assert_eq!(browser.text("//h1").await, "Settings");
     for (path, title) in [("/admin/", "Overview"), ("/admin/settings/", "Settings")] {
-        browser.go(&office.url(path)).await;
+        browser.go(&app.url(path)).await;
         assert_eq!(browser.text("//h1").await, title);
     }
 
-    browser.go(&office.url("/admin/login")).await;
+    browser.go(&app.url("/admin/login")).await;
     browser.script("document.forms[0].next.value = '//127.0.0.1:1/admin'").await;
     sign_in(&browser, TOKEN).await;
-    assert_eq!(browser.current_url().await.unwrap().as_str(), office.url("/admin"));
+    assert_eq!(browser.current_url().await.unwrap().as_str(), app.url("/admin"));
 }
 
 #[tokio::test]
 async fn signing_out_ends_the_session_even_for_a_copy_of_its_cookie() {
-    let office = Office::open(Broker::shared()).await;
-    let _server = office.serve().await;
-    let browser = office.browse("/admin").await;
+    let app = EmailApp::new(Broker::shared()).await;
+    let _server = app.serve().await;
+    let browser = app.browse("/admin").await;
     let cookie = browser.get_named_cookie("vetrix_session").await.unwrap();
     let with_copy = async || {
         let cookie = format!("other=é; vetrix_session={}", cookie.value()).into_bytes();
-        http().get(office.url("/admin")).header("cookie", cookie).send().await.unwrap().status()
+        http().get(app.url("/admin")).header("cookie", cookie).send().await.unwrap().status()
     };
     assert_eq!(with_copy().await, 200);
     browser.press("Sign out").await;
     assert_eq!(browser.text("//*[@role='status']").await, "You are signed out.");
-    browser.go(&office.url("/admin")).await;
+    browser.go(&app.url("/admin")).await;
     assert_eq!(browser.text("//h1").await, "Sign in");
     assert_eq!(with_copy().await, 401);
     sign_in(&browser, TOKEN).await;

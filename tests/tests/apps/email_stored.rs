@@ -4,7 +4,7 @@ use federation_tests::*;
 use serde_json::{Value, json};
 use sqlx::{AssertSqlSafe, PgPool};
 
-use crate::email_app::Office;
+use crate::email_app::EmailApp;
 
 const IN_PUBLIC: &str = include_str!("../../stored/email-public-v1.sql");
 const IN_FEDERATION: &str = include_str!("../../stored/email-federation-v1.sql");
@@ -42,9 +42,9 @@ async fn emails_and_settings_stored_in_either_schema_or_both_are_kept_and_sent()
         (&["federation"], settings(false, "2m", Some("7s"))),
         (&["public", "federation"], settings(true, "2m", Some("7s"))),
     ] {
-        let office = Office::open(Broker::shared()).await;
-        office.site.write("app.toml", "first_backoff = '100ms'\nsmtp_timeout = '2s'");
-        let pool = office.pool().await;
+        let app = EmailApp::new(Broker::shared()).await;
+        app.site.write("app.toml", "first_backoff = '100ms'\nsmtp_timeout = '2s'");
+        let pool = app.pool().await;
         let ended = "SELECT e::text FROM email_deliveries e WHERE status IN ('sent', 'failed')";
         let mut ended_before = Vec::new();
         for schema in schemas {
@@ -54,19 +54,18 @@ async fn emails_and_settings_stored_in_either_schema_or_both_are_kept_and_sent()
         execute(&pool, "CREATE SCHEMA IF NOT EXISTS federation").await;
 
         // Processes that start together must not merge twice.
-        let replicas = [(); 2].map(|()| office.site.start("vetrix-email worker"));
-        let _server = office.serve().await;
-        assert_eq!(office.get("admin/settings").await, expected, "{schemas:?}");
+        let replicas = [(); 2].map(|()| app.site.start("vetrix-email worker"));
+        let _server = app.serve().await;
+        assert_eq!(app.get("admin/settings").await, expected, "{schemas:?}");
         assert_eq!(schemas_with_emails(&pool).await, schemas[..1]);
         let superseded = "SELECT key || '=' || value FROM app_settings WHERE key LIKE 'super%'";
         let lost = ["superseded.email.reconcile_poll_interval=45s"];
         assert_eq!(column(&pool, superseded).await, lost[..schemas.len() - 1]);
 
-        office.change_settings(json!({"email.reconcile_poll_interval": "200ms"})).await;
-        until("all are sent", async || office.stats().await["sent"] == 4 * schemas.len()).await;
-        assert_eq!(office.stats().await["failed"], schemas.len());
-        let subjects: Vec<Value> =
-            office.mailbox().iter().map(|it| it["subject"].clone()).collect();
+        app.change_settings(json!({"email.reconcile_poll_interval": "200ms"})).await;
+        until("all are sent", async || app.stats().await["sent"] == 4 * schemas.len()).await;
+        assert_eq!(app.stats().await["failed"], schemas.len());
+        let subjects: Vec<Value> = app.mailbox().iter().map(|it| it["subject"].clone()).collect();
         assert_eq!(subjects.len(), 3 * schemas.len());
         assert!(
             schemas.iter().all(|schema| subjects.contains(&json!(format!("Welcome, {schema}"))))
@@ -81,8 +80,8 @@ async fn emails_and_settings_stored_in_either_schema_or_both_are_kept_and_sent()
 
 #[tokio::test]
 async fn an_email_that_is_stored_in_both_schemas_is_not_sent_again() {
-    let office = Office::open(Broker::shared()).await;
-    let pool = office.pool().await;
+    let app = EmailApp::new(Broker::shared()).await;
+    let pool = app.pool().await;
     load(&pool, "public").await;
     load(&pool, "federation").await;
     // Each schema has sent one email that the other still has queued.
@@ -94,47 +93,47 @@ async fn an_email_that_is_stored_in_both_schemas_is_not_sent_again() {
         INSERT INTO federation.email_deliveries (id, recipient, content)
             SELECT id, recipient, content FROM public.email_deliveries WHERE status = 'sent'";
     execute(&pool, copy_by_hand).await;
-    let _server = office.serve().await;
-    office.until_status(&office.send("user").await, "sent").await;
-    let stats = office.stats().await;
-    assert_eq!(json!([stats["sent"], stats["queued"], office.mailbox().len()]), json!([3, 0, 1]));
+    let _server = app.serve().await;
+    app.until_status(&app.send("user").await, "sent").await;
+    let stats = app.stats().await;
+    assert_eq!(json!([stats["sent"], stats["queued"], app.mailbox().len()]), json!([3, 0, 1]));
 }
 
 #[tokio::test]
 async fn the_ledgers_schema_can_come_and_go_without_taking_the_emails() {
-    let office = Office::open(Broker::shared()).await;
-    let pool = office.pool().await;
+    let app = EmailApp::new(Broker::shared()).await;
+    let pool = app.pool().await;
     let mut ids = Vec::new();
     for change in ["CREATE SCHEMA federation", "DROP SCHEMA federation CASCADE"].repeat(2) {
         execute(&pool, change).await;
-        let _server = office.serve().await;
-        ids.push(office.send("user").await);
-        office.until_status(ids.last().unwrap(), "sent").await;
-        assert_eq!(office.stats().await["sent"], ids.len());
+        let _server = app.serve().await;
+        ids.push(app.send("user").await);
+        app.until_status(ids.last().unwrap(), "sent").await;
+        assert_eq!(app.stats().await["sent"], ids.len());
     }
     // Tables that an older replica makes at its boot do not hide ours from a running server.
-    let _server = office.serve().await;
+    let _server = app.serve().await;
     execute(&pool, IN_FEDERATION).await;
-    assert_eq!(office.get(&format!("email/{}", ids[0])).await["status"], "sent");
+    assert_eq!(app.get(&format!("email/{}", ids[0])).await["status"], "sent");
 }
 
 #[tokio::test]
 async fn a_role_with_a_schema_of_its_own_leaves_another_installation_alone() {
-    let mut office = Office::open(Broker::shared()).await;
-    let pool = office.pool().await;
+    let mut app = EmailApp::new(Broker::shared()).await;
+    let pool = app.pool().await;
     load(&pool, "public").await;
     let role =
         r#"CREATE ROLE "Staging" LOGIN PASSWORD 'staging'; CREATE SCHEMA AUTHORIZATION "Staging""#;
     execute(&pool, role).await;
-    let url = office.database.url();
-    office.set(
+    let url = app.database.url();
+    app.set(
         "DATABASE_URL",
         &format!("postgres://Staging:staging@{}", url.split('@').nth(1).unwrap()),
     );
     for sent in [1, 2] {
-        let _server = office.serve().await;
-        office.until_status(&office.send("user").await, "sent").await;
-        assert_eq!(office.stats().await["sent"], sent);
+        let _server = app.serve().await;
+        app.until_status(&app.send("user").await, "sent").await;
+        assert_eq!(app.stats().await["sent"], sent);
     }
     assert_eq!(schemas_with_emails(&pool).await, ["Staging", "public"]);
 }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{App, Refusal};
+use super::{App, HttpError};
 use crate::{bus::Bus, deliveries};
 
 #[derive(Clone, Copy, Deserialize)]
@@ -30,8 +30,8 @@ pub struct Requeued {
 }
 
 impl App {
-    fn required_bus(&self) -> Result<&Bus, Refusal> {
-        let missing = || Refusal(StatusCode::CONFLICT, "the event bus is not configured".into());
+    fn required_bus(&self) -> Result<&Bus, HttpError> {
+        let missing = || HttpError(StatusCode::CONFLICT, "the event bus is not configured".into());
         self.bus.as_deref().ok_or_else(missing)
     }
 
@@ -39,12 +39,12 @@ impl App {
         self.bus.as_ref().is_some_and(|bus| bus.is_paused())
     }
 
-    pub(super) async fn parked_jobs<'a>(&self) -> Result<DeadLetters<'a>, Refusal> {
+    pub(super) async fn parked_jobs<'a>(&self) -> Result<DeadLetters<'a>, HttpError> {
         let bus = self.required_bus()?;
-        DeadLetters::open(&bus.config, &bus.domain).await.map_err(Refusal::unavailable)
+        DeadLetters::open(&bus.config, &bus.domain).await.map_err(HttpError::unavailable)
     }
 
-    pub(super) async fn requeue(&self) -> Result<Requeued, Refusal> {
+    pub(super) async fn requeue(&self) -> Result<Requeued, HttpError> {
         let (mut kept, mut first_error) = (0, None);
         let replay = self.parked_jobs().await?.replay(|_, result| {
             if let Err(error) = result {
@@ -52,19 +52,19 @@ impl App {
                 first_error.get_or_insert_with(|| error.to_string());
             }
         });
-        let requeued = replay.await.map_err(Refusal::unavailable)? as u64;
+        let requeued = replay.await.map_err(HttpError::unavailable)? as u64;
         Ok(Requeued { requeued, kept, first_error })
     }
 
     /// Queues one failed email again, or all of them. Returns how many.
-    pub(super) async fn resend(&self, id: Option<Uuid>) -> Result<u64, Refusal> {
-        let queued = deliveries::resend_failed(&self.courier.database, id).await?;
-        self.courier.wake_poller.notify_one();
+    pub(super) async fn resend(&self, id: Option<Uuid>) -> Result<u64, HttpError> {
+        let queued = deliveries::resend_failed(&self.mailer.database, id).await?;
+        self.mailer.wake_poller.notify_one();
         Ok(queued)
     }
 
     /// Does `action` to everything that it covers, and returns the API's answer.
-    pub(super) async fn act(&self, action: Action) -> Result<Value, Refusal> {
+    pub(super) async fn act(&self, action: Action) -> Result<Value, HttpError> {
         Ok(match action {
             Action::Pause => {
                 self.required_bus()?.pause();
@@ -80,7 +80,7 @@ impl App {
             }
             Action::Purge => {
                 let purged = self.parked_jobs().await?.purge().await;
-                json!({"purged": purged.map_err(Refusal::unavailable)?})
+                json!({"purged": purged.map_err(HttpError::unavailable)?})
             }
             Action::Resend => json!({"resent": self.resend(None).await?}),
         })

@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::{App, Refusal, actions::Action};
+use super::{App, HttpError, actions::Action};
 use crate::{
     reports,
     settings::{self, Changes},
@@ -26,7 +26,7 @@ const STATS_DEADLINE: Duration = Duration::from_secs(3);
 /// What the broker's card shows.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Card {
+pub(super) enum CardState {
     NotConfigured,
     Connecting,
     Connected,
@@ -34,12 +34,12 @@ pub(super) enum Card {
 }
 
 impl App {
-    pub(super) fn card(&self) -> Card {
+    pub(super) fn card(&self) -> CardState {
         match self.bus.as_ref().map(|bus| bus.down_for()) {
-            None => Card::NotConfigured,
-            Some(None) => Card::Connected,
-            Some(Some(down)) if down < self.courier.config.degraded_after => Card::Connecting,
-            Some(Some(_)) => Card::Degraded,
+            None => CardState::NotConfigured,
+            Some(None) => CardState::Connected,
+            Some(Some(down)) if down < self.mailer.config.degraded_after => CardState::Connecting,
+            Some(Some(_)) => CardState::Degraded,
         }
     }
 
@@ -47,23 +47,23 @@ impl App {
         self.bus.as_ref().map_or(ConnectionState::Disconnected, |bus| bus.state())
     }
 
-    async fn database_answers(&self) -> bool {
-        let asked = sqlx::query("SELECT 1").execute(&self.courier.database);
+    async fn is_database_up(&self) -> bool {
+        let ping = sqlx::query("SELECT 1").execute(&self.mailer.database);
         // With room to send the reply within the deadline.
-        matches!(timeout(HEALTH_DEADLINE * 4 / 5, asked).await, Ok(Ok(_)))
+        matches!(timeout(HEALTH_DEADLINE * 4 / 5, ping).await, Ok(Ok(_)))
     }
 
     /// A depth that is not known is `null`, never 0.
-    pub(super) async fn stats(&self) -> Result<Value, Refusal> {
+    pub(super) async fn stats(&self) -> Result<Value, HttpError> {
         let parked = async {
             let bus = self.bus.as_ref().filter(|bus| bus.down_for().is_none())?;
             timeout(STATS_DEADLINE, DeadLetters::count(&bus.config, &bus.domain)).await.ok()?.ok()
         };
         let waiting = async {
             let bus = self.bus.as_ref()?;
-            bus.management.as_ref()?.waiting(&bus.domain).await
+            bus.management.as_ref()?.wait_queue_depth(&bus.domain).await
         };
-        let database = &self.courier.database;
+        let database = &self.mailer.database;
         let (counts, outage, parked, waiting) =
             tokio::join!(reports::counts(database), reports::outage(database), parked, waiting);
         let mut stats = counts?;
@@ -87,52 +87,55 @@ pub(super) async fn health(State(app): State<App>) -> impl IntoResponse {
         rabbitmq["ping_err"] = "events: amqpBus not connected".into();
     }
     let health =
-        json!({"rabbitmq": rabbitmq, "database": {"reachable": app.database_answers().await}});
+        json!({"rabbitmq": rabbitmq, "database": {"reachable": app.is_database_up().await}});
     ([(header::CACHE_CONTROL, "no-store")], Json(health))
 }
 
 /// Public, so it names no host and no error.
 pub(super) async fn status(State(app): State<App>) -> Json<Value> {
-    let word = |is_up: bool| if is_up { "operational" } else { "degraded" };
-    let outage = timeout(HEALTH_DEADLINE * 4 / 5, reports::outage(&app.courier.database));
-    let (has_database, outage) = tokio::join!(app.database_answers(), outage);
+    let status_of = |is_up: bool| if is_up { "operational" } else { "degraded" };
+    let outage = timeout(HEALTH_DEADLINE * 4 / 5, reports::outage(&app.mailer.database));
+    let (has_database, outage) = tokio::join!(app.is_database_up(), outage);
     // Without the database no email goes out either.
     let can_send = has_database && !matches!(outage, Ok(Ok(Some(_))));
     let card = app.card();
-    let queue =
-        if card == Card::NotConfigured { "not_configured" } else { word(card == Card::Connected) };
+    let queue = if card == CardState::NotConfigured {
+        "not_configured"
+    } else {
+        status_of(card == CardState::Connected)
+    };
     Json(json!({
-        "status": word(can_send && queue != "degraded"),
+        "status": status_of(can_send && queue != "degraded"),
         "components": [
-            {"label": "Database", "status": word(has_database)},
+            {"label": "Database", "status": status_of(has_database)},
             {"label": "Message Queue", "status": queue},
-            {"label": "Outgoing Email", "status": word(can_send)},
+            {"label": "Outgoing Email", "status": status_of(can_send)},
         ],
     }))
 }
 
-pub(super) async fn stats(State(app): State<App>) -> Result<Json<Value>, Refusal> {
+pub(super) async fn stats(State(app): State<App>) -> Result<Json<Value>, HttpError> {
     app.stats().await.map(Json)
 }
 
 pub(super) async fn act(
     State(app): State<App>,
     Path(action): Path<Action>,
-) -> Result<Json<Value>, Refusal> {
+) -> Result<Json<Value>, HttpError> {
     app.act(action).await.map(Json)
 }
 
-pub(super) async fn settings(State(app): State<App>) -> Result<Json<Value>, Refusal> {
-    Ok(Json(settings::load(&app.courier.database).await?.to_json()))
+pub(super) async fn settings(State(app): State<App>) -> Result<Json<Value>, HttpError> {
+    Ok(Json(settings::load(&app.mailer.database).await?.to_json()))
 }
 
 pub(super) async fn change_settings(
     State(app): State<App>,
     body: Bytes,
-) -> Result<Json<Value>, Refusal> {
+) -> Result<Json<Value>, HttpError> {
     // serde's own message would quote what was sent.
     let wanted = serde_json::from_slice(&body)
-        .map_err(|_| Refusal::bad_request("send a JSON object, by key"))?;
-    Changes::check(wanted).map_err(Refusal::bad_request)?.save(&app.courier.database).await?;
+        .map_err(|_| HttpError::bad_request("send a JSON object, by key"))?;
+    Changes::check(wanted).map_err(HttpError::bad_request)?.save(&app.mailer.database).await?;
     settings(State(app)).await
 }

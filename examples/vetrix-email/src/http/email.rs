@@ -11,11 +11,11 @@ use axum::{
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
-use super::{App, Refusal};
+use super::{App, HttpError};
 use crate::{
     consumer::enqueue,
-    deliveries::{self, Turn},
-    mail, reports, settings,
+    deliveries::{self, NextAttempt},
+    message, reports, settings,
 };
 
 /// Postgres cannot store it.
@@ -33,30 +33,32 @@ fn has_nul(value: &Value) -> bool {
 pub(super) async fn submit(
     State(app): State<App>,
     body: Bytes,
-) -> Result<(StatusCode, Json<Value>), Refusal> {
-    let App { courier, bus, .. } = app;
+) -> Result<(StatusCode, Json<Value>), HttpError> {
+    let App { mailer, bus, .. } = app;
     let mut fields: Map<String, Value> =
-        serde_json::from_slice(&body).map_err(Refusal::bad_request)?;
+        serde_json::from_slice(&body).map_err(HttpError::bad_request)?;
     let Some(Value::String(to)) = fields.remove("to") else {
-        return Err(Refusal::bad_request("to must be an address"));
+        return Err(HttpError::bad_request("to must be an address"));
     };
     let content = Value::Object(fields);
     // What cannot be sent is refused now, while the caller can still mend it.
-    mail::compose(&courier.config, Uuid::nil(), &to, &content, SystemTime::now())
-        .map_err(Refusal::bad_request)?;
+    message::compose(&mailer.config, Uuid::nil(), &to, &content, SystemTime::now())
+        .map_err(HttpError::bad_request)?;
     if has_nul(&content) {
-        return Err(Refusal::bad_request("the email holds a NUL character"));
+        return Err(HttpError::bad_request("the email holds a NUL character"));
     }
 
-    let turn = match bus {
-        Some(_) => Turn::Broker(settings::current(&courier.database).await.head_start()),
-        None => Turn::Poller,
+    let next = match bus {
+        Some(_) => {
+            NextAttempt::Broker(settings::load_or_default(&mailer.database).await.poller_delay())
+        }
+        None => NextAttempt::Poller,
     };
-    let id = deliveries::insert(&courier.database, &to, &content, turn).await?;
+    let id = deliveries::insert(&mailer.database, &to, &content, next).await?;
     // The row is safe, so the caller waits for neither the broker nor SMTP.
     tokio::spawn(async move {
-        let Some(bus) = bus else { return courier.send_inline(id).await };
-        if let Err(err) = enqueue(&bus.publisher, &courier.database, id, Duration::ZERO).await {
+        let Some(bus) = bus else { return mailer.send_inline(id).await };
+        if let Err(err) = enqueue(&bus.publisher, &mailer.database, id, Duration::ZERO).await {
             tracing::warn!(delivery_id = %id, %err, "vetrix: email publish failed; poller will reconcile");
         }
     });
@@ -66,21 +68,21 @@ pub(super) async fn submit(
 pub(super) async fn describe(
     State(app): State<App>,
     Path(id): Path<Uuid>,
-) -> Result<Json<Value>, Refusal> {
-    let row = reports::email(&app.courier.database, id).await?;
-    row.map(Json).ok_or(Refusal(StatusCode::NOT_FOUND, "there is no such email".into()))
+) -> Result<Json<Value>, HttpError> {
+    let row = reports::email(&app.mailer.database, id).await?;
+    row.map(Json).ok_or(HttpError(StatusCode::NOT_FOUND, "there is no such email".into()))
 }
 
 pub(super) async fn resend(
     State(app): State<App>,
     Path(id): Path<Uuid>,
-) -> Result<(StatusCode, Json<Value>), Refusal> {
+) -> Result<(StatusCode, Json<Value>), HttpError> {
     if app.resend(Some(id)).await? == 1 {
         return Ok((StatusCode::ACCEPTED, Json(json!({"id": id}))));
     }
     let Json(row) = describe(State(app), Path(id)).await?;
     let status = row["status"].as_str().unwrap_or_default();
-    Err(Refusal(
+    Err(HttpError(
         StatusCode::CONFLICT,
         format!("this email is {status}: only a failed one is resent"),
     ))

@@ -2,13 +2,14 @@
 
 mod actions;
 mod admin;
+mod auth;
 mod cookie;
 mod email;
-mod gate;
 mod pages;
 
 use std::sync::Arc;
 
+pub use auth::Auth;
 use axum::{
     Json, Router,
     http::StatusCode,
@@ -16,20 +17,19 @@ use axum::{
     response::{IntoResponse, Redirect, Response},
     routing::{get, post},
 };
-pub use gate::Gate;
 use serde_json::json;
 
-use crate::{bus::Bus, courier::Courier, settings::LoadError};
+use crate::{bus::Bus, mailer::Mailer, settings::LoadError};
 
 #[derive(Clone)]
 struct App {
-    gate: Gate,
-    courier: Arc<Courier>,
+    auth: Auth,
+    mailer: Arc<Mailer>,
     bus: Option<Arc<Bus>>,
 }
 
-pub fn routes(gate: Gate, courier: Arc<Courier>, bus: Option<Arc<Bus>>) -> Router {
-    let app = App { gate, courier, bus };
+pub fn routes(auth: Auth, mailer: Arc<Mailer>, bus: Option<Arc<Bus>>) -> Router {
+    let app = App { auth, mailer, bus };
     Router::new()
         .route("/api/v1/email", post(email::submit))
         .route("/api/v1/email/{id}", get(email::describe))
@@ -45,7 +45,7 @@ pub fn routes(gate: Gate, courier: Arc<Courier>, bus: Option<Arc<Bus>>) -> Route
         .route("/admin/settings", get(pages::settings::show).post(pages::settings::submit))
         .route("/admin/logout", post(pages::sign_in::sign_out))
         .route("/admin/overview.js", get(pages::script))
-        .layer(from_fn_with_state(app.clone(), gate::guard))
+        .layer(from_fn_with_state(app.clone(), auth::require_admin))
         .route("/admin/login", get(pages::sign_in::show).post(pages::sign_in::submit))
         .route("/admin/", get(async || Redirect::to("/admin")))
         .route("/admin/login/", get(async || Redirect::to("/admin/login")))
@@ -54,9 +54,9 @@ pub fn routes(gate: Gate, courier: Arc<Courier>, bus: Option<Arc<Bus>>) -> Route
         .with_state(app)
 }
 
-struct Refusal(StatusCode, String);
+struct HttpError(StatusCode, String);
 
-impl Refusal {
+impl HttpError {
     fn bad_request(why: impl ToString) -> Self {
         Self(StatusCode::BAD_REQUEST, why.to_string())
     }
@@ -66,20 +66,20 @@ impl Refusal {
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for HttpError {
     fn into_response(self) -> Response {
         (self.0, Json(json!({"error": self.1}))).into_response()
     }
 }
 
-impl From<sqlx::Error> for Refusal {
+impl From<sqlx::Error> for HttpError {
     fn from(err: sqlx::Error) -> Self {
         tracing::error!(%err, "vetrix: a request failed in the database");
         Self::unavailable("the database is unavailable: try again later")
     }
 }
 
-impl From<LoadError> for Refusal {
+impl From<LoadError> for HttpError {
     fn from(error: LoadError) -> Self {
         match error {
             LoadError::Database(error) => error.into(),

@@ -20,7 +20,7 @@ use lettre::{
 };
 use step::{Step, StepError, run};
 
-use crate::config::{AppConfig, decoded, secret_url};
+use crate::config::{AppConfig, percent_decode, secret_url};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -42,10 +42,10 @@ impl Smtp {
         let url = secret_url("SMTP_URL", url)?;
         let host =
             url.host_str().context("SMTP_URL has no host")?.trim_matches(['[', ']']).to_owned();
-        let password = url.password().map(decoded).or(password);
+        let password = url.password().map(percent_decode).or(password);
         let login = password
             .filter(|_| !url.username().is_empty())
-            .map(|it| Credentials::new(decoded(url.username()), it));
+            .map(|it| Credentials::new(percent_decode(url.username()), it));
         // A password leaves this machine only over TLS.
         let is_local =
             host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());

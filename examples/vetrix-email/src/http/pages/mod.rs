@@ -15,7 +15,7 @@ use axum::{
 use minijinja::Environment;
 use serde_json::Value;
 
-use super::Refusal;
+use super::HttpError;
 
 const OVERVIEW: &str = "/admin";
 const SETTINGS: &str = "/admin/settings";
@@ -44,7 +44,7 @@ fn render(status: StatusCode, template: &str, values: Value) -> Response {
         [(header::CONTENT_SECURITY_POLICY, CONTENT_POLICY), (header::CACHE_CONTROL, "no-store")];
     match html {
         Ok(html) => (status, headers, Html(html)).into_response(),
-        Err(error) => Refusal(StatusCode::INTERNAL_SERVER_ERROR, error).into_response(),
+        Err(error) => HttpError(StatusCode::INTERNAL_SERVER_ERROR, error).into_response(),
     }
 }
 

@@ -17,14 +17,14 @@ use super::{
 };
 use crate::{
     http::{
-        App, Refusal,
+        App, HttpError,
         actions::{Action, Requeued},
     },
     reports,
 };
 
 async fn values(app: &App) -> Value {
-    let database = &app.courier.database;
+    let database = &app.mailer.database;
     let reports = tokio::try_join!(
         app.stats(),
         async { Ok(reports::latest_failures(database).await?) },
@@ -34,7 +34,7 @@ async fn values(app: &App) -> Value {
         Ok((stats, failures, retry_error)) => {
             json!({"stats": stats, "failures": failures, "retry_error": retry_error})
         }
-        Err(Refusal(_, why)) => json!({"stats_error": why}),
+        Err(HttpError(_, why)) => json!({"stats_error": why}),
     };
     values["card"] = json!(app.card());
     values["paused"] = app.is_paused().into();
@@ -58,12 +58,12 @@ pub struct Button {
 }
 
 pub async fn act(State(app): State<App>, Form(button): Form<Button>) -> Response {
-    press(&app, button).await.unwrap_or_else(|Refusal(_, why)| {
+    press(&app, button).await.unwrap_or_else(|HttpError(_, why)| {
         Flash::Error(format!("That failed: {why}")).redirect(OVERVIEW)
     })
 }
 
-async fn press(app: &App, Button { action, id }: Button) -> Result<Response, Refusal> {
+async fn press(app: &App, Button { action, id }: Button) -> Result<Response, HttpError> {
     let flash = match action {
         Action::Pause | Action::Resume => {
             app.act(action).await?;

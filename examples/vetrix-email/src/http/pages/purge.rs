@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{OVERVIEW, count_of, flash::Flash, render};
-use crate::http::{App, Refusal};
+use crate::http::{App, HttpError};
 
 /// The most jobs in one purge. Their fingerprints stay well under the limit on a request.
 const MOST_JOBS: usize = 50_000;
@@ -28,7 +28,7 @@ fn fingerprint(job: &DeadJob) -> String {
     BASE64_URL_SAFE_NO_PAD.encode(&hash.finish().as_ref()[..12])
 }
 
-async fn list(app: &App) -> Result<Value, Refusal> {
+async fn list(app: &App) -> Result<Value, HttpError> {
     let parked = app.parked_jobs().await?;
     let total = parked.total();
     let (mut fingerprints, mut samples) = (Vec::new(), Vec::new());
@@ -39,7 +39,7 @@ async fn list(app: &App) -> Result<Value, Refusal> {
         }
         ControlFlow::Continue(())
     });
-    browsing.await.map_err(Refusal::unavailable)?;
+    browsing.await.map_err(HttpError::unavailable)?;
     Ok(json!({
         "count": fingerprints.len(),
         "count_in_words": count_of(fingerprints.len() as u64, "parked job"),
@@ -52,7 +52,7 @@ async fn list(app: &App) -> Result<Value, Refusal> {
 pub async fn confirm(State(app): State<App>) -> Response {
     match list(&app).await {
         Ok(values) => render(StatusCode::OK, "purge.html", values),
-        Err(Refusal(status, why)) => {
+        Err(HttpError(status, why)) => {
             let error = format!("The parked jobs cannot be counted: {why}");
             render(status, "purge.html", json!({"error": error}))
         }
@@ -68,12 +68,12 @@ pub struct Confirmed {
 pub async fn submit(State(app): State<App>, Form(Confirmed { jobs }): Form<Confirmed>) -> Response {
     let flash = match delete(&app, &jobs).await {
         Ok(counts) => Flash::Notice(counts),
-        Err(Refusal(_, why)) => Flash::Error(format!("The purge did not finish: {why}")),
+        Err(HttpError(_, why)) => Flash::Error(format!("The purge did not finish: {why}")),
     };
     flash.redirect(OVERVIEW)
 }
 
-async fn delete(app: &App, fingerprints: &str) -> Result<String, Refusal> {
+async fn delete(app: &App, fingerprints: &str) -> Result<String, HttpError> {
     // Identical jobs share a fingerprint, so each fingerprint has a count.
     let mut confirmed = HashMap::<&str, usize>::new();
     fingerprints.split_whitespace().for_each(|job| *confirmed.entry(job).or_default() += 1);
@@ -83,7 +83,7 @@ async fn delete(app: &App, fingerprints: &str) -> Result<String, Refusal> {
         let left = confirmed.get_mut(&*fingerprint(job)).filter(|left| **left > 0);
         left.map(|left| *left -= 1).is_some()
     });
-    let deleted = parked.purge().await.map_err(Refusal::unavailable)?;
+    let deleted = parked.purge().await.map_err(HttpError::unavailable)?;
     let kept = total.saturating_sub(deleted);
     Ok(format!("Deleted {} and kept {kept}.", count_of(deleted as u64, "parked job")))
 }

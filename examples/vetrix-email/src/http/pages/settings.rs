@@ -22,7 +22,7 @@ use super::{
 use crate::{
     config::{self, DURATION_FORM},
     database::with_deadline,
-    http::{App, Refusal},
+    http::{App, HttpError},
     settings::{self, BROKER_RETRY, Changes, EVENTS_ENABLED, POLL_INTERVAL, Settings},
 };
 
@@ -81,7 +81,9 @@ enum BusSetting {
 
 fn values(app: &App, form: &SettingsForm, stored: Option<&Settings>) -> Value {
     let bus = stored.map(|stored| match (stored.events_enabled(), app.bus.is_some()) {
-        (true, false) if config::optional("EVENTS_AMQP_URL").is_none() => BusSetting::NeedsUrl,
+        (true, false) if config::optional_variable("EVENTS_AMQP_URL").is_none() => {
+            BusSetting::NeedsUrl
+        }
         (true, false) | (false, true) => BusSetting::NeedsRestart,
         (true, true) | (false, false) => BusSetting::Applied,
     });
@@ -90,14 +92,14 @@ fn values(app: &App, form: &SettingsForm, stored: Option<&Settings>) -> Value {
 }
 
 pub async fn show(State(app): State<App>, headers: HeaderMap) -> Response {
-    let (status, values) = match settings::load(&app.courier.database).await.map_err(Refusal::from)
+    let (status, values) = match settings::load(&app.mailer.database).await.map_err(HttpError::from)
     {
         Ok(stored) => {
             let form =
                 SettingsForm { entered: stored_fields(&stored), shown: stored_fields(&stored) };
             (StatusCode::OK, values(&app, &form, Some(&stored)))
         }
-        Err(Refusal(status, why)) => {
+        Err(HttpError(status, why)) => {
             (status, json!({"error": format!("The settings cannot be read: {why}.")}))
         }
     };
@@ -109,30 +111,30 @@ pub async fn submit(
     Form(posted): Form<HashMap<String, String>>,
 ) -> Response {
     let mut form = SettingsForm::parse(&posted);
-    let Err(Refusal(status, why)) = save(&app, &mut form).await else {
+    let Err(HttpError(status, why)) = save(&app, &mut form).await else {
         return Flash::Notice("Saved.".into()).redirect(SETTINGS);
     };
     // A broker URL that was pasted here holds a password, so it is not sent back.
     form.entered
         .values_mut()
-        .filter(|text| config::names_a_broker_url(text))
+        .filter(|text| config::looks_like_broker_url(text))
         .for_each(String::clear);
     let is_about_interval = status.is_client_error();
     let stored =
-        if is_about_interval { settings::load(&app.courier.database).await.ok() } else { None };
+        if is_about_interval { settings::load(&app.mailer.database).await.ok() } else { None };
     let mut values = values(&app, &form, stored.as_ref());
     values["error"] = format!("Nothing was saved: {why}.").into();
     values["is_interval_refused"] = is_about_interval.into();
     render(status, "settings.html", values)
 }
 
-async fn save(app: &App, form: &mut SettingsForm) -> Result<(), Refusal> {
+async fn save(app: &App, form: &mut SettingsForm) -> Result<(), HttpError> {
     let edits = form.edits().into_iter().map(|(key, text)| (key.to_owned(), text.into()));
     // The interval is the only field that takes free text.
     let changes = Changes::check(edits.collect()).map_err(|_| {
-        Refusal::bad_request(format!("“Poll interval” was not understood; {DURATION_FORM}"))
+        HttpError::bad_request(format!("“Poll interval” was not understood; {DURATION_FORM}"))
     })?;
-    let mut transaction = settings::lock(&app.courier.database).await?;
+    let mut transaction = settings::lock(&app.mailer.database).await?;
     let stored = stored_fields(&settings::load(&mut *transaction).await?);
     if form.conflicts_with(&stored) {
         let newer = &stored[POLL_INTERVAL];
@@ -141,7 +143,7 @@ async fn save(app: &App, form: &mut SettingsForm) -> Result<(), Refusal> {
             "“Poll interval” was changed to {} after this page was loaded. Save again to replace that",
             if newer.is_empty() { "its default" } else { newer }
         );
-        return Err(Refusal(StatusCode::CONFLICT, why));
+        return Err(HttpError(StatusCode::CONFLICT, why));
     }
     changes.save(&mut *transaction).await?;
     Ok(with_deadline(transaction.commit()).await?)

@@ -14,7 +14,7 @@ use super::{
     flash::{self, Flash},
     render,
 };
-use crate::http::{App, gate::Denial};
+use crate::http::{App, auth::Denial};
 
 /// Where to go after signing in. Only our own pages count, so a link cannot lead elsewhere.
 fn return_page(asked_for: &str) -> &'static str {
@@ -59,14 +59,14 @@ pub async fn submit(
     headers: HeaderMap,
     Form(SignIn { token, next }): Form<SignIn>,
 ) -> Response {
-    if !app.gate.is_token(&token) {
+    if !app.auth.is_token(&token) {
         return refuse(Some("That is not the admin token."), &next);
     }
-    let session = [(header::SET_COOKIE, app.gate.sign_in(&headers))];
+    let session = [(header::SET_COOKIE, app.auth.sign_in(&headers))];
     (session, Redirect::to(return_page(&next))).into_response()
 }
 
 pub async fn sign_out(State(app): State<App>, headers: HeaderMap) -> Response {
-    let removal = AppendHeaders([(header::SET_COOKIE, app.gate.sign_out(&headers))]);
+    let removal = AppendHeaders([(header::SET_COOKIE, app.auth.sign_out(&headers))]);
     (removal, Flash::Notice("You are signed out.".into()).redirect("/admin/login")).into_response()
 }

@@ -12,8 +12,8 @@ use uuid::Uuid;
 
 use crate::{
     config::{AppConfig, LONGEST_BACKOFF},
-    deliveries::{self, Claim, Claimant, Ending, Turn},
-    mail,
+    deliveries::{self, AttemptOutcome, Claim, Claimant, NextAttempt},
+    message,
     smtp::{self, Failure, Smtp},
 };
 
@@ -31,7 +31,7 @@ pub enum Phase {
     Aborting,
 }
 
-pub struct Courier {
+pub struct Mailer {
     pub config: AppConfig,
     pub database: PgPool,
     /// Starts the poller's next round at once.
@@ -41,7 +41,7 @@ pub struct Courier {
     phase: watch::Sender<Phase>,
 }
 
-impl Courier {
+impl Mailer {
     pub fn new(config: AppConfig, database: PgPool, smtp: Smtp) -> Self {
         Self {
             config,
@@ -64,45 +64,49 @@ impl Courier {
         let _ = self.phase.subscribe().wait_for(|current| *current >= phase).await;
     }
 
-    /// Claims a row, sends it and records the ending. `None` if the row could not be claimed.
-    /// `turn` says who makes the next attempt, if the ending leaves the row queued.
+    /// Claims a row, sends it and records the outcome. `None` if the row could not be claimed.
+    /// `next` says who makes the next attempt, if the outcome leaves the row queued.
     pub async fn attempt(
         &self,
         id: Uuid,
         by: Claimant,
-        turn: impl Fn(&Ending) -> Turn,
-    ) -> sqlx::Result<Option<Ending>> {
+        next: impl Fn(&AttemptOutcome) -> NextAttempt,
+    ) -> sqlx::Result<Option<AttemptOutcome>> {
         let Some(claim) =
             deliveries::claim(&self.database, id, by, self.config.claim_timeout).await?
         else {
             return Ok(None);
         };
         let mut connection = None;
-        let ending = tokio::select! {
+        let outcome = tokio::select! {
             biased;
-            ending = self.send(&claim, &mut connection) => ending,
-            () = self.renew_until_lost(&claim) => Ending::Interrupted,
-            () = self.reached(Phase::Aborting) => Ending::Interrupted,
+            outcome = self.send(&claim, &mut connection) => outcome,
+            () = self.renew_until_lost(&claim) => AttemptOutcome::Interrupted,
+            () = self.reached(Phase::Aborting) => AttemptOutcome::Interrupted,
         };
-        self.record(&claim, &ending, turn(&ending)).await;
+        self.record(&claim, &outcome, next(&outcome)).await;
         // QUIT comes after the record, so that a slow reply to it cannot cause a second copy.
         if let Some(mut connection) = connection {
             let _ = timeout(QUIT_TIMEOUT, connection.quit()).await;
         }
-        Ok(Some(ending))
+        Ok(Some(outcome))
     }
 
     /// Leaves the connection in `finished` if the conversation came to an end.
-    async fn send(&self, claim: &Claim, finished: &mut Option<AsyncSmtpConnection>) -> Ending {
+    async fn send(
+        &self,
+        claim: &Claim,
+        finished: &mut Option<AsyncSmtpConnection>,
+    ) -> AttemptOutcome {
         let Claim { id, recipient, content, created_at, .. } = claim;
         let message =
-            match mail::compose(&self.config, *id, recipient, content, (*created_at).into()) {
+            match message::compose(&self.config, *id, recipient, content, (*created_at).into()) {
                 Ok(message) => message,
-                Err(error) => return Ending::Failed(error),
+                Err(error) => return AttemptOutcome::Failed(error),
             };
         let opened = tokio::select! {
             opened = self.open(claim) => opened,
-            () = self.reached(Phase::Draining) => return Ending::Interrupted,
+            () = self.reached(Phase::Draining) => return AttemptOutcome::Interrupted,
         };
         let sent = async {
             let mut connection = opened?;
@@ -110,7 +114,10 @@ impl Courier {
             *finished = Some(connection);
             sent
         };
-        sent.await.map_or_else(|failure| self.judge(failure, claim.attempts + 1), |()| Ending::Sent)
+        sent.await.map_or_else(
+            |failure| self.outcome_of(failure, claim.attempts + 1),
+            |()| AttemptOutcome::Sent,
+        )
     }
 
     /// A server has minutes to greet us. Operators are told of its silence long before that.
@@ -137,11 +144,11 @@ impl Courier {
         }
     }
 
-    async fn record(&self, claim: &Claim, ending: &Ending, turn: Turn) {
+    async fn record(&self, claim: &Claim, outcome: &AttemptOutcome, next: NextAttempt) {
         let id = claim.id;
         // A sent email that stays claimed would go again, so the write outlasts a short outage.
         for tries_left in (0..10).rev() {
-            match claim.release(&self.database, ending, turn).await {
+            match claim.release(&self.database, outcome, next).await {
                 Ok(()) => break,
                 Err(err) if tries_left == 0 => {
                     tracing::error!(%id, %err, "vetrix: email attempt was not recorded")
@@ -149,27 +156,27 @@ impl Courier {
                 Err(_) => sleep(Duration::from_secs(1)).await,
             }
         }
-        match ending {
-            Ending::Sent => tracing::debug!(%id, "vetrix: email sent"),
-            Ending::Failed(err) => tracing::error!(%id, err, "vetrix: email failed"),
-            Ending::Retry { error: err, .. } | Ending::Outage(err) => {
+        match outcome {
+            AttemptOutcome::Sent => tracing::debug!(%id, "vetrix: email sent"),
+            AttemptOutcome::Failed(err) => tracing::error!(%id, err, "vetrix: email failed"),
+            AttemptOutcome::Retry { error: err, .. } | AttemptOutcome::Outage(err) => {
                 tracing::warn!(%id, err, "vetrix: email not sent yet")
             }
-            Ending::Interrupted => tracing::warn!(%id, "vetrix: email send interrupted"),
+            AttemptOutcome::Interrupted => tracing::warn!(%id, "vetrix: email send interrupted"),
         }
     }
 
-    fn judge(&self, failure: Failure, attempt: i32) -> Ending {
+    fn outcome_of(&self, failure: Failure, attempt: i32) -> AttemptOutcome {
         match failure {
-            Failure::Outage(error) => Ending::Outage(error),
+            Failure::Outage(error) => AttemptOutcome::Outage(error),
             Failure::Transient(error) if attempt < self.config.max_attempts.get().into() => {
                 let wait = self
                     .config
                     .first_backoff
                     .saturating_mul(2u32.saturating_pow(attempt.unsigned_abs() - 1));
-                Ending::Retry { error, wait: wait.min(LONGEST_BACKOFF) }
+                AttemptOutcome::Retry { error, wait: wait.min(LONGEST_BACKOFF) }
             }
-            Failure::Transient(error) | Failure::Permanent(error) => Ending::Failed(error),
+            Failure::Transient(error) | Failure::Permanent(error) => AttemptOutcome::Failed(error),
         }
     }
 
@@ -181,7 +188,7 @@ impl Courier {
     /// Sends a new email when there is no bus. If this fails, the poller tries again.
     pub async fn send_inline(self: Arc<Self>, id: Uuid) {
         let Some(_permit) = self.direct_send_permit().await else { return };
-        if let Err(err) = self.attempt(id, Claimant::Inline, |_| Turn::Poller).await {
+        if let Err(err) = self.attempt(id, Claimant::Inline, |_| NextAttempt::Poller).await {
             tracing::error!(%id, %err, "vetrix: email inline claim failed");
         }
     }

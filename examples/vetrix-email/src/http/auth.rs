@@ -17,14 +17,14 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use ring::hmac;
 use uuid::Uuid;
 
-use super::{App, Refusal, cookie, pages};
+use super::{App, HttpError, cookie, pages};
 
 const SESSION_COOKIE: &str = "vetrix_session";
 const SESSION_SEC: u64 = 12 * 3600;
 
 /// Holds the token only as an HMAC key, so that every comparison takes constant time.
 #[derive(Clone)]
-pub struct Gate {
+pub struct Auth {
     key: hmac::Key,
     /// Sessions that were signed out and have not expired yet.
     signed_out: Arc<Mutex<HashSet<Session>>>,
@@ -61,7 +61,7 @@ fn text(headers: &HeaderMap, name: HeaderName) -> &str {
     headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }
 
-impl Gate {
+impl Auth {
     pub fn new(token: &str) -> Result<Self> {
         ensure!(!token.trim().is_empty(), "VETRIX_ADMIN_TOKEN is blank");
         Ok(Self { key: key_for(token), signed_out: Arc::default() })
@@ -131,13 +131,19 @@ impl Gate {
     }
 }
 
-pub(super) async fn guard(State(app): State<App>, request: Request, next: Next) -> Response {
-    match app.gate.admit(request.method(), request.headers()) {
+pub(super) async fn require_admin(
+    State(app): State<App>,
+    request: Request,
+    next: Next,
+) -> Response {
+    match app.auth.admit(request.method(), request.headers()) {
         Ok(()) => next.run(request).await,
         Err(_) if request.uri().path().starts_with("/api/") => {
-            let refusal =
-                Refusal(StatusCode::UNAUTHORIZED, "send the admin token as a Bearer header".into());
-            ([(header::WWW_AUTHENTICATE, "Bearer")], refusal).into_response()
+            let error = HttpError(
+                StatusCode::UNAUTHORIZED,
+                "send the admin token as a Bearer header".into(),
+            );
+            ([(header::WWW_AUTHENTICATE, "Bearer")], error).into_response()
         }
         Err(denial) => pages::sign_in::ask(denial, request.method(), request.uri().path()),
     }
@@ -149,13 +155,13 @@ mod tests {
 
     #[test]
     fn a_cookie_of_the_first_release_is_valid_until_it_expires() {
-        let gate = Gate::new("secret\n").unwrap();
+        let auth = Auth::new("secret\n").unwrap();
         let released_key = hmac::Key::new(hmac::HMAC_SHA256, b"6:secret");
         let is_valid = |expiry: u64| {
             let signature = hmac::sign(&released_key, expiry.to_string().as_bytes());
-            gate.verify(&format!("{expiry}.{}", BASE64_URL_SAFE_NO_PAD.encode(signature))).is_some()
+            auth.verify(&format!("{expiry}.{}", BASE64_URL_SAFE_NO_PAD.encode(signature))).is_some()
         };
         assert_eq!([is_valid(now() + 60), is_valid(now() - 1)], [true, false]);
-        assert!(gate.is_token(" secret ") && !gate.is_token("") && Gate::new(" ").is_err());
+        assert!(auth.is_token(" secret ") && !auth.is_token("") && Auth::new(" ").is_err());
     }
 }

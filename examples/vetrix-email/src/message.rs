@@ -109,11 +109,11 @@ mod tests {
 
     #[test]
     fn a_line_break_cannot_add_a_header() {
-        let sly = "x\r\nBcc: thief@example.org";
+        let injection = "x\r\nBcc: thief@example.org";
         for (to, content) in [
-            (&*format!("a@example.org{sly}"), json!({"subject": "s", "text": "t"})),
-            ("a@example.org", json!({"subject": sly, "text": "t"})),
-            ("a@example.org", json!({"template": "welcome", "data": {"name": sly}})),
+            (&*format!("a@example.org{injection}"), json!({"subject": "s", "text": "t"})),
+            ("a@example.org", json!({"subject": injection, "text": "t"})),
+            ("a@example.org", json!({"template": "welcome", "data": {"name": injection}})),
         ] {
             assert!(composed(to, content).unwrap_err().contains("one line"));
         }
