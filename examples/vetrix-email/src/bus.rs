@@ -1,4 +1,4 @@
-//! The broker, when it is wired: a publisher and the consumers.
+//! The event bus: one publisher and the consumers, connected to the broker.
 
 use std::{
     future::pending,
@@ -90,7 +90,7 @@ impl Bus {
         })
     }
 
-    /// Connected only if every consumer is. It asks nothing of the broker.
+    /// The bus is connected only if every consumer is. This makes no request to the broker.
     pub fn state(&self) -> ConnectionState {
         let mut states = self.workers.iter().map(WorkerHandle::connection_state);
         states
@@ -98,7 +98,7 @@ impl Bus {
             .unwrap_or(ConnectionState::Connected)
     }
 
-    /// `None` while it is connected.
+    /// The longest time that any consumer has been disconnected, or `None` if all are connected.
     pub fn down_for(&self) -> Option<Duration> {
         let lost_at = self.lost_at.borrow();
         let down = self

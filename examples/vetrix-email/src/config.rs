@@ -1,4 +1,4 @@
-//! `app.toml`, and the secrets that come from the environment alone.
+//! Reads `app.toml` and the environment. Secrets may come only from the environment.
 
 use std::{collections::BTreeMap, io, num::NonZeroU8, path::PathBuf, time::Duration};
 
@@ -55,7 +55,7 @@ pub fn is_full_host_name(name: &str) -> bool {
 
 pub const DURATION_FORM: &str = "give a time from 100ms to 24h, such as 30s";
 
-/// A bare number is seconds.
+/// Parses a time such as `30s`, where a bare number means seconds. `None` if it is out of range.
 pub fn parse_duration(text: &str) -> Option<Duration> {
     let length =
         text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text)).ok()?;
@@ -83,7 +83,7 @@ impl AppConfig {
         let mut settings = text.lines().filter(|line| !line.trim_start().starts_with('#'));
         ensure!(!settings.any(looks_like_broker_url), SECRET_REFUSED);
         let mut table: toml::Table = include_str!("../app.example.toml").parse()?;
-        // The parser's own message quotes the line, which may hold a secret.
+        // The parser's full message quotes the line, which may hold a secret, so we give its number.
         let overrides: toml::Table = text.parse().map_err(|error: toml::de::Error| {
             let before = text.as_bytes().iter().take(error.span().map_or(0, |span| span.start));
             anyhow!(
@@ -113,7 +113,7 @@ pub fn required_variable(name: &str) -> Result<String> {
     }
 }
 
-/// A URL that may hold a password. No error quotes it.
+/// Parses a URL that may hold a password, and so never quotes it in an error.
 pub fn secret_url(name: &str, text: &str) -> Result<url::Url> {
     // An unescaped / ? or # would make part of the password the host.
     let url = url::Url::parse(text)

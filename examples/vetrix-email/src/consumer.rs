@@ -1,3 +1,5 @@
+//! The job that names an email, and the handler that sends it.
+
 use std::{sync::Arc, time::Duration};
 
 use federation_sdk::{
@@ -26,7 +28,7 @@ impl Job for SendEmail {
     const QUEUE: &'static str = "email.deliveries";
 }
 
-/// Asks the broker for an attempt after `wait`. If that fails, the row is the poller's.
+/// Publishes a job that is due after `wait`. If that fails, the poller sends the email.
 pub async fn enqueue(
     publisher: &Publisher,
     database: &PgPool,
@@ -37,7 +39,7 @@ pub async fn enqueue(
         .publish_with(&SendEmail { delivery_id }, PublishOptions::new().with_delay(wait))
         .await;
     if published.is_err() {
-        // Without this the poller only comes later.
+        // If this write fails too, the poller still takes the row once its delay is over.
         let _ = deliveries::hand_to_poller(database, delivery_id).await;
     }
     published.map(drop)
@@ -58,7 +60,7 @@ impl Handler for Consumer {
         }
         let settings = settings::load_or_default(&self.mailer.database).await;
         let next = |outcome: &AttemptOutcome| match outcome {
-            // A wait queue may be late by about as long again.
+            // A wait queue can hold a job about twice as long as asked, so the poller allows for that.
             AttemptOutcome::Retry { wait, .. } if settings.broker_retry() => {
                 NextAttempt::Broker(*wait + settings.poller_delay())
             }

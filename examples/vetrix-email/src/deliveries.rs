@@ -1,4 +1,6 @@
-//! The table `email_deliveries`: the truth about every email.
+//! Writes to the table `email_deliveries`, which has one row for each email.
+//!
+//! A process must claim a row before it sends the email, so only one sends it.
 
 use std::time::Duration;
 
@@ -13,12 +15,13 @@ use crate::{config::LONGEST_BACKOFF, database::with_deadline};
 #[derive(Debug, Clone, Copy)]
 pub enum NextAttempt {
     Poller,
-    /// A job. If none has come this long after the backoff, the poller steps in.
+    /// A job from the broker. The poller's delay is given: if no job has come this long
+    /// after the backoff, the poller takes the row.
     Broker(Duration),
 }
 
 impl NextAttempt {
-    /// `in_broker`, and the seconds that the poller stays away.
+    /// The value of `in_broker`, and the poller's delay in seconds.
     fn columns(self) -> (bool, f64) {
         match self {
             Self::Poller => (false, 0.0),
@@ -43,7 +46,7 @@ pub async fn insert(
     Ok(id)
 }
 
-/// No job is coming, so the poller need not wait for one.
+/// Ends the poller's delay for a row whose job could not be published.
 pub async fn hand_to_poller(database: &PgPool, id: Uuid) -> sqlx::Result<()> {
     let query = sqlx::query(
         "UPDATE email_deliveries SET next_retry_at = not_before WHERE id = $1 AND status = 'queued'",
@@ -51,8 +54,8 @@ pub async fn hand_to_poller(database: &PgPool, id: Uuid) -> sqlx::Result<()> {
     with_deadline(query.bind(id).execute(database)).await.map(drop)
 }
 
-/// Shortens the head starts that were given under a longer poll interval. A retry also
-/// keeps the length of its backoff, by which a wait queue may be late.
+/// Shortens the poller's delays that were set under a longer poll interval. A retry's delay
+/// also includes its backoff, because a wait queue may be that much late.
 pub async fn cap_poller_delays(
     database: &PgPool,
     poller_delay: Duration,
@@ -82,6 +85,7 @@ pub async fn resend_failed(database: &PgPool, id: Option<Uuid>) -> sqlx::Result<
     Ok(with_deadline(query.bind(id).execute(database)).await?.rows_affected())
 }
 
+/// The next emails that the poller should send, longest overdue first.
 pub async fn due(database: &PgPool) -> sqlx::Result<Vec<Uuid>> {
     let query = sqlx::query_scalar(
         "SELECT id FROM email_deliveries WHERE status IN ('queued', 'sending') AND next_retry_at <= now()
@@ -103,12 +107,13 @@ pub struct Claim {
     token: Uuid,
     pub recipient: String,
     pub content: Value,
-    /// Those before this one.
+    /// How many attempts were made before this one.
     pub attempts: i32,
     pub created_at: DateTime<Utc>,
 }
 
-/// The one way to a row. `None` if it is sent, failed, not due or somebody else's.
+/// Claims a row until `timeout` has passed. `None` if it is sent, failed, not due, or
+/// claimed already. Only the poller must wait for the poller's delay.
 pub async fn claim(
     database: &PgPool,
     id: Uuid,
@@ -145,9 +150,9 @@ pub enum AttemptOutcome {
         error: String,
         wait: Duration,
     },
-    /// No email can be sent just now. It spends no attempt.
+    /// The SMTP server is taking no email at all. No attempt is spent.
     Outage(String),
-    /// The process is stopping, or has lost its claim. It spends no attempt.
+    /// The process is stopping, or has lost its claim. No attempt is spent.
     Interrupted,
 }
 
@@ -175,7 +180,8 @@ impl Claim {
         with_deadline(query.execute(database)).await.map(drop)
     }
 
-    /// Ends the claim. That it was sent is noted even if the claim has expired.
+    /// Ends the claim and stores the outcome. A sent email is marked as sent even if the
+    /// claim has expired, so that nobody sends it again.
     pub async fn release(
         &self,
         database: &PgPool,

@@ -1,4 +1,4 @@
-//! The SDK's events, as the log lines that operators grep for.
+//! Writes the SDK's events as log lines. Operators search for these, so their text is fixed.
 
 use federation_sdk::{Event, JobInfo, Outcome, Reason};
 use tracing::{error, info, warn};
@@ -8,6 +8,7 @@ fn id_of(job: &JobInfo) -> String {
 }
 
 pub fn log(queue: &str, sdk_event: &Event) {
+    // In these lines the queue's name is in the field `event`.
     let event = queue;
     match sdk_event {
         Event::ConnectionLost { host, error, .. } => {

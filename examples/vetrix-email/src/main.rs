@@ -1,4 +1,4 @@
-//! An email queue with Postgres as the truth and the broker optional.
+//! An email queue that keeps every email in Postgres, and can work without the broker.
 
 mod bus;
 mod config;
@@ -58,7 +58,8 @@ async fn main() -> Result<ExitCode> {
     };
     let config = AppConfig::load("app.toml")?;
     let _telemetry = Telemetry::init_with_error_log(&config.error_log)?;
-    // Deprecated for lacking post-quantum ciphers. The alternative is a long C build.
+    // rustls deprecates ring for lacking post-quantum ciphers, but the other provider needs
+    // a long C build.
     #[allow(deprecated)]
     let _ = rustls::crypto::ring::default_provider().install_default();
     Ok(run(config, listen).await.map_or_else(

@@ -1,4 +1,4 @@
-//! The one thing asked of the broker's management API.
+//! Reads the depth of the wait queues from the broker's management API.
 
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ pub struct Management {
 }
 
 impl Management {
-    /// The vhost, and the login unless `api` has its own, are those of `amqp`.
+    /// Takes the vhost from the `amqp` URL, and also the login if the `api` URL has none.
     pub fn new(api: &str, amqp: &str) -> Result<Self> {
         let api = secret_url("EVENTS_AMQP_MANAGEMENT_URL", api)?;
         let amqp = secret_url("EVENTS_AMQP_URL", amqp.split(",amqp").next().unwrap_or(amqp))?;
@@ -42,7 +42,7 @@ impl Management {
         })
     }
 
-    /// The jobs in the domain's wait queues. `None` unless every one has a count.
+    /// How many jobs the domain's wait queues hold. `None` if any queue's count is missing.
     pub async fn wait_queue_depth(&self, domain: &Domain) -> Option<u64> {
         let request =
             self.client.get(self.queues.clone()).basic_auth(&self.user, self.password.as_ref());

@@ -1,4 +1,4 @@
-//! From what was asked for to a message.
+//! Builds the message for an email's row, from its text or from a template.
 
 use std::time::SystemTime;
 
@@ -64,7 +64,7 @@ pub fn parse_mailbox(text: &str) -> Result<Mailbox, AddressError> {
     Ok(mailbox)
 }
 
-/// The same row always gives the same Message-ID, so that a mailbox can drop a second copy.
+/// Builds the message. A row always gets the same Message-ID, so a mailbox can drop a second copy.
 pub fn compose(
     config: &AppConfig,
     id: Uuid,

@@ -1,4 +1,4 @@
-//! The table `app_settings`.
+//! Reads, checks and saves the settings in the table `app_settings`.
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
@@ -96,12 +96,12 @@ pub async fn lock(database: &PgPool) -> sqlx::Result<PgTransaction<'static>> {
     Ok(transaction)
 }
 
-/// For a running process, which must go on sending whatever the table holds.
+/// Falls back to the defaults, so that a running process keeps sending if the table is unreadable.
 pub async fn load_or_default(database: &PgPool) -> Settings {
     load(database).await.unwrap_or_default()
 }
 
-/// Checked changes. `None` unsets a key.
+/// New values that have been validated, by key. `None` unsets a key.
 pub struct Changes(Vec<(String, Option<String>)>);
 
 impl Changes {

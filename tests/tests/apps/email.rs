@@ -1,4 +1,4 @@
-//! How `vetrix-email` delivers.
+//! How `vetrix-email` starts, delivers email and stops.
 
 use std::collections::HashSet;
 

@@ -14,10 +14,10 @@ use crate::browser::Browser;
 pub const TOKEN: &str = "the-admin-token";
 pub const SMTP_PASSWORD: &str = "the-smtp-password";
 
-/// All that the example needs around it.
+/// The servers and settings that `vetrix-email` needs.
 pub struct EmailApp {
     pub site: Site,
-    /// In front of the broker.
+    /// Stands between the program and the broker.
     pub proxy: Proxy,
     pub port: u16,
     pub smtp_port: u16,
@@ -95,7 +95,7 @@ impl EmailApp {
         server
     }
 
-    /// A server that has booted with these settings.
+    /// Stores these settings, and returns a server that has booted with them.
     pub async fn serve_with(&self, settings: Value) -> Process {
         let first = self.serve().await;
         self.change_settings(settings).await;
@@ -136,7 +136,7 @@ impl EmailApp {
         reply["id"].as_str().unwrap().to_owned()
     }
 
-    /// Returns the row's attempts.
+    /// Waits until the email has this status, and returns how many attempts it has spent.
     pub async fn until_status(&self, id: &str, status: &str) -> Value {
         until(&format!("it is {status}"), async || {
             self.get(&format!("email/{id}")).await["status"] == status

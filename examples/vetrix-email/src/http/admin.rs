@@ -1,4 +1,4 @@
-//! Health, statistics, settings and the operator's actions, as JSON.
+//! The JSON routes for health, statistics, settings and the operator's actions.
 
 use std::time::{Duration, Instant};
 
@@ -23,7 +23,7 @@ use crate::{
 const HEALTH_DEADLINE: Duration = Duration::from_millis(500);
 const STATS_DEADLINE: Duration = Duration::from_secs(3);
 
-/// What the broker's card shows.
+/// The broker's state, as its card on the overview page shows it.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum CardState {
@@ -49,11 +49,11 @@ impl App {
 
     async fn is_database_up(&self) -> bool {
         let ping = sqlx::query("SELECT 1").execute(&self.mailer.database);
-        // With room to send the reply within the deadline.
+        // The query gets only part of the deadline, which leaves time to send the reply.
         matches!(timeout(HEALTH_DEADLINE * 4 / 5, ping).await, Ok(Ok(_)))
     }
 
-    /// A depth that is not known is `null`, never 0.
+    /// The queue's figures. An unknown depth is `null`, because 0 would claim an empty queue.
     pub(super) async fn stats(&self) -> Result<Value, HttpError> {
         let parked = async {
             let bus = self.bus.as_ref().filter(|bus| bus.down_for().is_none())?;
@@ -91,7 +91,7 @@ pub(super) async fn health(State(app): State<App>) -> impl IntoResponse {
     ([(header::CACHE_CONTROL, "no-store")], Json(health))
 }
 
-/// Public, so it names no host and no error.
+/// This route needs no token, so its answer names no host and no error.
 pub(super) async fn status(State(app): State<App>) -> Json<Value> {
     let status_of = |is_up: bool| if is_up { "operational" } else { "degraded" };
     let outage = timeout(HEALTH_DEADLINE * 4 / 5, reports::outage(&app.mailer.database));
@@ -133,7 +133,7 @@ pub(super) async fn change_settings(
     State(app): State<App>,
     body: Bytes,
 ) -> Result<Json<Value>, HttpError> {
-    // serde's own message would quote what was sent.
+    // serde's message would quote the request, which may hold a secret, so we write our own.
     let wanted = serde_json::from_slice(&body)
         .map_err(|_| HttpError::bad_request("send a JSON object, by key"))?;
     Changes::check(wanted).map_err(HttpError::bad_request)?.save(&app.mailer.database).await?;

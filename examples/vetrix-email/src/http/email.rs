@@ -1,4 +1,4 @@
-//! Taking an email, and telling how it fared.
+//! The routes that queue an email, report its status and resend it.
 
 use std::time::{Duration, SystemTime};
 
@@ -18,7 +18,7 @@ use crate::{
     message, reports, settings,
 };
 
-/// Postgres cannot store it.
+/// Whether any text in `value` has a NUL character, which Postgres cannot store.
 fn has_nul(value: &Value) -> bool {
     match value {
         Value::String(text) => text.contains('\0'),
@@ -41,7 +41,7 @@ pub(super) async fn submit(
         return Err(HttpError::bad_request("to must be an address"));
     };
     let content = Value::Object(fields);
-    // What cannot be sent is refused now, while the caller can still mend it.
+    // The message is composed once now, so that the caller learns of a mistake in it.
     message::compose(&mailer.config, Uuid::nil(), &to, &content, SystemTime::now())
         .map_err(HttpError::bad_request)?;
     if has_nul(&content) {
@@ -55,7 +55,7 @@ pub(super) async fn submit(
         None => NextAttempt::Poller,
     };
     let id = deliveries::insert(&mailer.database, &to, &content, next).await?;
-    // The row is safe, so the caller waits for neither the broker nor SMTP.
+    // The row is stored, so the caller waits for neither the broker nor SMTP.
     tokio::spawn(async move {
         let Some(bus) = bus else { return mailer.send_inline(id).await };
         if let Err(err) = enqueue(&bus.publisher, &mailer.database, id, Duration::ZERO).await {

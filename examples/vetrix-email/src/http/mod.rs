@@ -54,6 +54,7 @@ pub fn routes(auth: Auth, mailer: Arc<Mailer>, bus: Option<Arc<Bus>>) -> Router 
         .with_state(app)
 }
 
+/// A status and its cause. The API sends it as JSON, and the pages show the cause.
 struct HttpError(StatusCode, String);
 
 impl HttpError {
