@@ -72,6 +72,8 @@ fn is_about_account(code: u16, reply: &str, envelope: &Envelope) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
     use super::*;
 
     fn holds_the_queue(reply: &str, to: &str) -> bool {
@@ -108,10 +110,14 @@ mod tests {
         }
     }
 
-    #[test]
-    fn a_recipient_that_is_quoted_in_the_reply_cannot_hold_the_queue() {
-        for to in ["sendasdenied@example.com", "noreply@example.org", "a.noreply@example.org"] {
-            assert!(!holds_the_queue(&format!("550 5.1.1 <{to}>: no such user"), to), "{to}");
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..<_>::default() })]
+        #[test]
+        fn a_recipient_that_is_quoted_in_the_reply_cannot_hold_the_queue(
+            to in "[a-zA-Z]{0,2}(SendAsDenied|noreply|5[.]4[.]5|reply)@example[.](org|com|org[.]uk)"
+        ) {
+            let reply = format!("550 {to} is unknown");
+            prop_assert!(!holds_the_queue(&reply, &to));
         }
     }
 }
