@@ -11,11 +11,11 @@ use crate::{
     email_app::{EmailApp, TOKEN, sign_in},
 };
 
-/// A reverse proxy that rewrites Host, passes on a login of its own and hides referrers.
-async fn proxy_to(upstream: String) -> String {
+/// A reverse proxy that rewrites Host, hides referrers, and passes on its own `login`.
+async fn proxy_to(upstream: String, login: Option<&'static str>) -> String {
     let forward = async move |method: Method, uri: Uri, mut headers: HeaderMap, body: Bytes| {
         headers.remove(header::HOST);
-        headers.insert(header::AUTHORIZATION, HeaderValue::from_static("Basic cHJveHk6cHJveHk="));
+        headers.extend(login.map(|login| (header::AUTHORIZATION, HeaderValue::from_static(login))));
         let request = http().request(method, format!("{upstream}{uri}"));
         let reply = request.headers(headers).body(body).send().await.unwrap();
         let (status, mut headers) = (reply.status(), reply.headers().clone());
@@ -35,13 +35,13 @@ async fn buttons_work_behind_a_proxy_that_rewrites_host_or_say_why_not() {
         browser.press("Save").await;
         app.get("admin/settings").await["email.broker_retry"].clone()
     };
-    let proxy = proxy_to(app.url("")).await;
+    let proxy = proxy_to(app.url(""), None).await;
     browser.go(&format!("{proxy}/admin")).await;
     sign_in(&browser, TOKEN).await;
     assert_eq!(save_through(&proxy).await, true);
 
     // Another port gets the cookie too, but it is not where the operator signed in.
-    let other = proxy_to(app.url("")).await;
+    let other = proxy_to(app.url(""), Some("Basic cHJveHk6cHJveHk=")).await;
     assert_eq!(save_through(&other).await, true);
     assert_has(&browser.text("//*[@role='alert']").await, "came from another address");
     sign_in(&browser, TOKEN).await;

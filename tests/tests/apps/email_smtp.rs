@@ -10,18 +10,13 @@ fn poll_often() -> Value {
     json!({"email.reconcile_poll_interval": "200ms"})
 }
 
-/// Writes a private CA, and a certificate from it for 127.0.0.1.
+/// Writes a private CA, and a certificate from it that is valid for 127.0.0.1 alone.
 fn make_certificates(site: &Site) {
-    for request in [
-        "-subj /CN=ca -keyout ca.key -out ca.pem",
-        "-subj /CN=smtp -keyout key.pem -out cert.pem -CA ca.pem -CAkey ca.key \
-         -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
-    ] {
-        let mut openssl = site.program("openssl");
-        openssl.args(
-            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2".split(' '),
-        );
-        assert!(openssl.args(request.split_whitespace()).output().unwrap().status.success());
+    let certificates = Certificates::generate();
+    certificates
+        .sign("-subj /CN=smtp -keyout key.pem -out cert.pem -addext subjectAltName=IP:127.0.0.1");
+    for name in ["ca.pem", "cert.pem", "key.pem"] {
+        std::fs::copy(certificates.path(name), site.path(name)).unwrap();
     }
 }
 
@@ -148,6 +143,16 @@ async fn a_slow_reply_to_the_final_dot_outlasts_the_claim_and_delays_no_other_em
     app.site.write("smtp-go", "");
     until("the slow one is sent", async || app.stats().await["sent"] == 3).await;
     assert_eq!(app.mailbox().len(), 3);
+}
+
+#[tokio::test]
+async fn a_reply_that_never_comes_costs_an_attempt_after_smtp_timeout() {
+    let app = EmailApp::new(Broker::shared()).await;
+    app.site.write("app.toml", "smtp_timeout = '3s'\nfirst_backoff = '1h'");
+    let _server = app.serve_with(poll_often()).await;
+    let cause = "did not answer within 3s (at the end of the message)";
+    let row = app.until_error(&app.send("hang").await, cause).await;
+    assert_eq!(json!([row["status"], row["attempts"]]), json!(["queued", 1]));
 }
 
 #[tokio::test]

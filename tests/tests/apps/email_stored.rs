@@ -27,6 +27,9 @@ async fn load(pool: &PgPool, schema: &str) {
     execute(pool, if schema == "public" { IN_PUBLIC } else { IN_FEDERATION }).await;
     let end_waits = "SET not_before = now(), next_retry_at = now() WHERE next_retry_at IS NOT NULL";
     execute(pool, format!("UPDATE {schema}.email_deliveries {end_waits}")).await;
+    // The SMTP server would keep this recipient waiting again.
+    let rename = "SET recipient = 'claimed@example.org' WHERE recipient = 'hang@example.org'";
+    execute(pool, format!("UPDATE {schema}.email_deliveries {rename}")).await;
 }
 
 #[tokio::test]
@@ -43,7 +46,6 @@ async fn emails_and_settings_stored_in_either_schema_or_both_are_kept_and_sent()
         (&["public", "federation"], settings(true, "2m", Some("7s"))),
     ] {
         let app = EmailApp::new(Broker::shared()).await;
-        app.site.write("app.toml", "first_backoff = '100ms'\nsmtp_timeout = '2s'");
         let pool = app.pool().await;
         let ended = "SELECT e::text FROM email_deliveries e WHERE status IN ('sent', 'failed')";
         let mut ended_before = Vec::new();
