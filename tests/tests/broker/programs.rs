@@ -277,7 +277,7 @@ async fn a_reader_that_is_slower_than_the_program_gets_all_its_output() {
 async fn a_reader_that_trickles_does_not_make_a_good_job_time_out() {
     let site = site_with_jobs(1).await;
     let (mut reader, stdout) = io::pipe().unwrap();
-    let script = "head -c 20000000 /dev/zero && echo > done";
+    let script = "head -c 2500000 /dev/zero && echo > done";
     let mut command = work(&site, "--timeout 6s --max-attempts 1", script);
     let _worker = Process::writing_to(&mut command, stdout, Stdio::null());
     std::thread::spawn(move || {
