@@ -1,19 +1,17 @@
 //! `fedctl`: the operator's tool for Federation work queues.
 
 mod commands;
-mod definitions;
+mod doctor;
 mod input;
-mod inspect;
-mod interrupt;
 mod management;
+mod ops;
 mod output;
-mod ranges;
-mod selection;
+mod text;
 
 use std::process::ExitCode;
 
 use clap::Parser;
-use federation_sdk::{Error, ErrorKind, internal::Variables};
+use federation_sdk::{Error, ErrorKind};
 
 /// Operates Federation work queues on RabbitMQ.
 ///
@@ -39,7 +37,7 @@ async fn main() -> ExitCode {
     let Cli { json, command } = Cli::parse();
     let form = if json { output::Form::Json } else { output::Form::Text };
     command.run(form).await.unwrap_or_else(|error| {
-        output::tell(format!("error: {error:#}"));
+        output::tell_error(&error);
         if let Some(hint) = database_hint(&error) {
             output::tell(hint);
         }
@@ -50,7 +48,7 @@ async fn main() -> ExitCode {
 /// Why `.env` may be behind an error from Postgres.
 fn database_hint(error: &anyhow::Error) -> Option<String> {
     error.downcast_ref().filter(|error: &&Error| error.kind() == ErrorKind::Database)?;
-    Variables::load().ok()?.hint("FEDERATION_DATABASE_URL")
+    ops::database_url_hint()
 }
 
 #[cfg(test)]

@@ -3,16 +3,18 @@
 
 use std::{
     fmt::Display,
-    io::{self, Write},
+    io::{self, IsTerminal, Write},
     ops::ControlFlow,
     process::ExitCode,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
-    time::{Duration, SystemTime},
 };
 
+use anyhow::ensure;
 use comfy_table::{Table, presets};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
+
+use crate::text::{plain, steers_terminal};
 
 /// How results are printed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -28,27 +30,6 @@ impl Form {
             Self::Text => line(text),
             Self::Json => json(value),
         }
-    }
-}
-
-fn steers_terminal(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// One line, with control characters as escapes.
-pub fn plain(text: &str) -> String {
-    let shown = |c: char| match steers_terminal(c) {
-        true => c.escape_default().to_string(),
-        false => c.to_string(),
-    };
-    text.chars().map(shown).collect()
-}
-
-/// [`plain`], cut to `width` characters.
-pub fn short(text: &str, width: usize) -> String {
-    match text.char_indices().nth(width) {
-        Some((end, _)) => plain(&text[..end]) + "…",
-        None => plain(text),
     }
 }
 
@@ -125,55 +106,25 @@ pub fn progress(doing: &'static str, total: u64) -> ProgressBar {
     bar.with_finish(indicatif::ProgressFinish::AndClear)
 }
 
-/// A figure that may be unknown, which is not the same as 0.
-pub fn known(value: Option<impl Display>) -> String {
-    value.map_or("unknown".into(), |value| value.to_string())
-}
-
-pub fn time(at: SystemTime) -> String {
-    let at = chrono::DateTime::<chrono::Utc>::from(at);
-    at.to_rfc3339_opts(chrono::SecondsFormat::Secs, true)
-}
-
-/// The two largest units, such as `3h 20m`.
-pub fn span(length: Duration) -> String {
-    match length.as_secs() {
-        s @ 86_400.. => format!("{}d {}h", s / 86_400, s % 86_400 / 3600),
-        s @ 3600.. => format!("{}h {}m", s / 3600, s % 3600 / 60),
-        s @ 60.. => format!("{}m {}s", s / 60, s % 60),
-        s => format!("{s}s"),
-    }
-}
-
-/// Jobs a second, in a unit that suits slow jobs too.
-pub fn rate(per_second: f64) -> String {
-    match per_second {
-        0.0 | 1.0.. => format!("{per_second:.1}/s"),
-        0.017.. => format!("{:.1}/min", per_second * 60.0),
-        _ => format!("{:.1}/h", per_second * 3600.0),
-    }
-}
-
-/// `1 job`, `2 jobs`.
-pub fn counted(count: impl Display, noun: &str) -> String {
-    let count = count.to_string();
-    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
-}
-
 pub fn exit_status(is_fine: bool) -> ExitCode {
     if is_fine { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use proptest::prelude::*;
+/// Fails unless the operator agrees to delete `what`.
+pub fn confirm(what: &str) -> anyhow::Result<()> {
+    ensure!(io::stdin().is_terminal(), "this would delete {what} for good: give --yes to go ahead");
+    tell(format!("Delete {what} for good? [y/N]"));
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    ensure!(matches!(&*answer.trim().to_lowercase(), "y" | "yes"), "nothing was deleted");
+    Ok(())
+}
 
-    proptest! {
-        #![proptest_config(crate::seeded())]
-        #[test]
-        fn no_control_character_is_shown(text in "[\\x00-\\xff\u{202e}]{0,40}", width in 0usize..50) {
-            prop_assert!(!short(&text, width).contains(steers_terminal));
-        }
-    }
+/// An error and its sources, on standard error. A source that the text already quotes is left out.
+pub fn tell_error(error: &anyhow::Error) {
+    let text =
+        error.chain().skip(1).map(ToString::to_string).fold(error.to_string(), |text, source| {
+            if text.contains(&source) { text } else { format!("{text}: {source}") }
+        });
+    tell(format!("error: {text}"));
 }

@@ -1,3 +1,5 @@
+//! How long to wait before trying again. A job's retry delay comes from here.
+
 use std::time::Duration;
 
 /// Waits that double from `first` to `longest`, each jittered by a quarter so
@@ -9,7 +11,7 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    /// For a lost broker, a missing route or a database outage.
+    /// The backoff for a lost broker, a missing route or a database outage.
     pub const RECOVERY: Self = Self::new(Duration::from_secs(1), Duration::from_secs(30));
 
     /// A `longest` below `first` counts as `first`.

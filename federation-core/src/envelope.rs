@@ -1,3 +1,5 @@
+//! Envelope v1: the JSON body of every job.
+
 use std::{ops::Range, time::SystemTime};
 
 use chrono::{DateTime, SubsecRound, Utc};

@@ -1,3 +1,5 @@
+//! A job's type and its id.
+
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -14,6 +16,12 @@ pub trait Job: Serialize + DeserializeOwned + Send + 'static {
     const QUEUE: &'static str;
 }
 
+/// The JSON Schema of a job type's payload, as `fedctl publish --schema` takes it.
+/// Derive `JsonSchema` with version 1 of the `schemars` crate.
+pub fn json_schema<J: Job + schemars::JsonSchema>() -> String {
+    format!("{:#}", schemars::schema_for!(J).as_value())
+}
+
 /// A job's identity. It stays the same through retries, parking and replay.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -25,6 +33,16 @@ impl JobId {
         let name = format!("federation:{queue}/{key}");
         Self(Uuid::new_v5(&Uuid::NAMESPACE_URL, name.as_bytes()))
     }
+
+    /// The 16 bytes of its UUID, for a database column or a binary key.
+    pub fn as_bytes(&self) -> &[u8; 16] {
+        self.0.as_bytes()
+    }
+
+    /// The inverse of [`as_bytes`](Self::as_bytes).
+    pub fn from_bytes(bytes: [u8; 16]) -> Self {
+        Self(Uuid::from_bytes(bytes))
+    }
 }
 
 /// A new UUIDv7.
@@ -32,12 +50,12 @@ pub fn fresh_id() -> JobId {
     JobId(Uuid::now_v7())
 }
 
-/// For database columns.
+/// The id as a database column takes it.
 pub fn uuid_of(id: JobId) -> Uuid {
     id.0
 }
 
-/// For database columns.
+/// The id from a database column.
 pub fn id_from_uuid(uuid: Uuid) -> JobId {
     JobId(uuid)
 }

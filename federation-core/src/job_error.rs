@@ -1,3 +1,5 @@
+//! How a handler says that a job failed.
+
 use std::{error::Error, fmt, time::Duration};
 
 use crate::cause::describe;
@@ -14,6 +16,20 @@ pub type JobResult = Result<(), JobError>;
 /// something else. A cause is kept as text of at most 2 KiB.
 #[derive(Debug, Clone)]
 pub struct JobError(pub(crate) Verdict);
+
+/// What a [`JobError`] asks for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum JobErrorKind {
+    /// A failure that spends an attempt: any converted error, or [`JobError::retry_after`].
+    Retry,
+    /// [`JobError::snooze`].
+    Snooze,
+    /// [`JobError::unavailable`] or [`JobError::unavailable_for`].
+    Unavailable,
+    /// [`JobError::dead_letter`].
+    DeadLetter,
+}
 
 #[derive(Debug, Clone)]
 pub(crate) enum Verdict {
@@ -54,6 +70,26 @@ impl JobError {
     /// No retry can help. The job goes to the dead-letter queue as `rejected`.
     pub fn dead_letter(cause: impl Into<Cause>) -> Self {
         Self(Verdict::DeadLetter { error: text(cause) })
+    }
+
+    /// What it asks for. Its cause is its `Display` text.
+    pub fn kind(&self) -> JobErrorKind {
+        match self.0 {
+            Verdict::Retry { .. } => JobErrorKind::Retry,
+            Verdict::Snooze { .. } => JobErrorKind::Snooze,
+            Verdict::Unavailable { .. } => JobErrorKind::Unavailable,
+            Verdict::DeadLetter { .. } => JobErrorKind::DeadLetter,
+        }
+    }
+
+    /// The wait or the hold that it asks for. `None` if it leaves that to the worker.
+    pub fn wait(&self) -> Option<Duration> {
+        match self.0 {
+            Verdict::Retry { wait, .. } => wait,
+            Verdict::Snooze { wait } => Some(wait),
+            Verdict::Unavailable { hold, .. } => Some(hold).filter(|hold| !hold.is_zero()),
+            Verdict::DeadLetter { .. } => None,
+        }
     }
 }
 

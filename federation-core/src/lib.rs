@@ -6,19 +6,19 @@
 mod backoff;
 mod cause;
 mod envelope;
+mod error_shape;
 mod job;
 mod job_error;
 mod names;
 mod outcome;
 mod passwords;
 mod policy;
-mod shape;
-mod tier;
 mod topology;
+mod wait_tier;
 
 pub use envelope::{DecodeError, Envelope};
-pub use job::{Job, JobId, JobIdError};
-pub use job_error::{JobError, JobResult};
+pub use job::{Job, JobId, JobIdError, json_schema};
+pub use job_error::{JobError, JobErrorKind, JobResult};
 pub use names::{Domain, NameError, QueueName};
 pub use outcome::{Outcome, Reason};
 pub use policy::RetryPolicy;
@@ -29,11 +29,14 @@ pub mod internal {
     pub use crate::backoff::Backoff;
     pub use crate::cause::{bounded, describe, ending};
     pub use crate::envelope::{Draft, EncodeError, MAX_BODY_BYTES, envelope_schema};
+    pub use crate::error_shape::{error_shape, group_id};
     pub use crate::job::{fresh_id, id_from_uuid, uuid_of};
     pub use crate::outcome::{dead, judge, reason_named};
-    pub use crate::shape::{error_shape, group_id};
-    pub use crate::tier::{Hop, Tier};
-    pub use crate::topology::*;
+    pub use crate::topology::{
+        Binding, CONSUMER_TIMEOUT_MS, DLQ_DELIVERY_LIMIT, Definitions, Exchange, ExchangeRole,
+        Policy, Queue, Role, Table, USER, VHOST, WAIT_HEADER, WORK_POLICIES,
+    };
+    pub use crate::wait_tier::{Hop, Tier};
 }
 
 #[cfg(test)]

@@ -1,8 +1,10 @@
+//! The names of queues and domains.
+
 use std::{fmt, str::FromStr};
 
 use serde::Serialize;
 
-use crate::tier::Tier;
+use crate::wait_tier::Tier;
 
 /// AMQP's limit on a name.
 const MAX_NAME_BYTES: usize = 255;

@@ -1,3 +1,5 @@
+//! Turns a handler's result into an outcome: done, a retry with its delay, or dead.
+
 use std::{fmt, time::Duration};
 
 use serde::{Serialize, Serializer};
@@ -93,7 +95,7 @@ pub fn judge(result: JobResult, attempt: u32, policy: &RetryPolicy) -> Outcome {
     }
 }
 
-/// A death that no handler asked for.
+/// The outcome of a job that the worker parks by itself, such as after a panic.
 pub fn dead(reason: Reason, error: &str) -> Outcome {
     Outcome::Dead { reason, error: bounded(error) }
 }

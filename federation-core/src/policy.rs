@@ -1,3 +1,5 @@
+//! A handler's attempts, backoff and timeout.
+
 use std::time::Duration;
 
 use crate::backoff::Backoff;

@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::{Domain, QueueName, tier::Tier};
+use crate::{Domain, QueueName, wait_tier::Tier};
 
 pub const VHOST: &str = "federation";
 pub const USER: &str = "federation";
@@ -25,13 +25,13 @@ pub type Table = Map<String, Value>;
 
 /// The three exchanges that a job can be published to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Lane {
+pub enum ExchangeRole {
     Work,
     Dead,
     Wait,
 }
 
-impl Lane {
+impl ExchangeRole {
     pub const ALL: [Self; 3] = [Self::Work, Self::Dead, Self::Wait];
 
     pub fn exchange(self) -> &'static str {
@@ -142,6 +142,13 @@ fn table(value: Value) -> Table {
 }
 
 impl Definitions {
+    /// The exchanges and policies, and no queue.
+    pub fn without_queues() -> Self {
+        let mut definitions = Self::default();
+        definitions.add_exchanges_and_policies();
+        definitions
+    }
+
     /// The exchanges and policies, and the queues of the example workers.
     pub fn built_in() -> Self {
         let mut definitions = Self::default();
@@ -153,37 +160,37 @@ impl Definitions {
 
     /// Adds a work queue and whatever it needs. What is there stays as it is.
     pub fn add_queue(&mut self, queue: &QueueName) {
-        self.add_foundation();
+        self.add_exchanges_and_policies();
         let domain = queue.domain();
         let dlq = domain.dlq();
         let dead_letters = json!({
-            "x-dead-letter-exchange": Lane::Dead.exchange(),
+            "x-dead-letter-exchange": ExchangeRole::Dead.exchange(),
             "x-dead-letter-routing-key": dlq,
         });
-        self.add_bound(queue.as_str(), Lane::Work, dead_letters);
-        self.add_bound(&dlq, Lane::Dead, json!({"x-delivery-limit": DLQ_DELIVERY_LIMIT}));
+        self.add_bound(queue.as_str(), ExchangeRole::Work, dead_letters);
+        self.add_bound(&dlq, ExchangeRole::Dead, json!({"x-delivery-limit": DLQ_DELIVERY_LIMIT}));
         for tier in Tier::ALL {
             let arguments = json!({
                 "x-message-ttl": tier.ttl_ms,
-                "x-dead-letter-exchange": Lane::Work.exchange(),
+                "x-dead-letter-exchange": ExchangeRole::Work.exchange(),
             });
-            self.add_bound(&tier.queue(&domain), Lane::Wait, arguments);
+            self.add_bound(&tier.queue(&domain), ExchangeRole::Wait, arguments);
         }
     }
 
-    fn add_bound(&mut self, name: &str, lane: Lane, arguments: Value) {
+    fn add_bound(&mut self, name: &str, role: ExchangeRole, arguments: Value) {
         if self.queues.iter().all(|queue| queue.name != name) {
             let mut arguments = table(arguments);
             arguments.insert("x-queue-type".into(), "quorum".into());
             let other = table(json!({"vhost": VHOST, "auto_delete": false}));
             self.queues.push(Queue { name: name.into(), durable: true, arguments, other });
         }
-        let (routing_key, arguments) = match lane {
-            Lane::Wait => ("", json!({"x-match": "all", WAIT_HEADER: name})),
-            Lane::Work | Lane::Dead => (name, json!({})),
+        let (routing_key, arguments) = match role {
+            ExchangeRole::Wait => ("", json!({"x-match": "all", WAIT_HEADER: name})),
+            ExchangeRole::Work | ExchangeRole::Dead => (name, json!({})),
         };
         let binding = Binding {
-            source: lane.exchange().into(),
+            source: role.exchange().into(),
             destination: name.into(),
             destination_type: "queue".into(),
             routing_key: routing_key.into(),
@@ -195,13 +202,13 @@ impl Definitions {
         }
     }
 
-    fn add_foundation(&mut self) {
+    fn add_exchanges_and_policies(&mut self) {
         self.other.entry("vhosts").or_insert_with(|| json!([{"name": VHOST}]));
-        for lane in Lane::ALL {
-            if self.exchanges.iter().all(|exchange| exchange.name != lane.exchange()) {
+        for role in ExchangeRole::ALL {
+            if self.exchanges.iter().all(|exchange| exchange.name != role.exchange()) {
                 self.exchanges.push(Exchange {
-                    name: lane.exchange().into(),
-                    kind: if lane == Lane::Wait { "headers" } else { "direct" }.into(),
+                    name: role.exchange().into(),
+                    kind: if role == ExchangeRole::Wait { "headers" } else { "direct" }.into(),
                     durable: true,
                     other: table(json!({
                         "vhost": VHOST, "auto_delete": false, "internal": false, "arguments": {},
@@ -222,7 +229,7 @@ impl Definitions {
     }
 }
 
-/// The shields come first, so that an import never puts a TTL on a DLQ even
+/// The policies that exempt DLQs and wait queues come first, so that an import never puts a TTL on a DLQ even
 /// for a moment.
 fn policies() -> [Policy; 4] {
     let policy = |name: &str, pattern: &str, priority, parts: &[&Value]| Policy {

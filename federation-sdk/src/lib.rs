@@ -15,51 +15,57 @@
 //! | `postgres` | batches, checkpoints and fleet-wide rate limits |
 //! | `prometheus` | `/metrics`, `/healthz` and `/readyz` |
 //! | `otel` | traces by OTLP |
+//! | `management` | queue lengths from the broker's management API |
 
-mod amqp;
-mod config;
-mod dlq;
-mod error;
-mod event;
-mod handler;
-mod identity;
+// Each module may use only those after it. `specs/architecture.md` has the map.
 #[doc(hidden)]
 pub mod internal;
-mod ledger;
-#[cfg(feature = "prometheus")]
-mod metrics;
-#[cfg(feature = "otel")]
-mod otel;
-#[cfg(feature = "postgres")]
-mod postgres;
-mod process;
-mod publisher;
-mod rate_limit;
-mod route;
-mod runtime;
-mod stamp;
-mod telemetry;
 #[cfg(feature = "testing")]
 pub mod testing;
-mod tls;
+
 mod worker;
+
+mod dlq;
+
+mod ledger;
+
+mod handler;
+
+mod fleet;
+#[cfg(feature = "management")]
+mod management;
+mod publish;
+
+mod amqp;
+#[cfg(feature = "postgres")]
+mod postgres;
+
+mod observe;
+
+mod process;
+
+mod config;
+
+mod error;
+mod runtime;
 
 pub use config::Config;
 pub use dlq::{DeadJob, DeadLetters};
 pub use error::{Error, ErrorKind};
-pub use event::{Event, JobInfo};
 pub use federation_core::{
-    DecodeError, Domain, Envelope, Job, JobError, JobId, JobIdError, JobResult, NameError, Outcome,
-    QueueName, Reason, RetryPolicy,
+    DecodeError, Domain, Envelope, Job, JobError, JobErrorKind, JobId, JobIdError, JobResult,
+    NameError, Outcome, QueueName, Reason, RetryPolicy, json_schema,
 };
+pub use fleet::RateLimit;
 pub use handler::{Context, Handler};
 #[cfg(feature = "postgres")]
 pub use ledger::{Batch, BatchStatus, Cause, Finished, Manifest, Submitted};
+#[cfg(feature = "management")]
+pub use management::queue_lengths;
+pub use observe::{ConnectionState, Event, JobInfo, Telemetry};
 pub use process::{AtomicFile, ProcessGroup, Program, ProgramOutput, StopSignals};
-pub use publisher::{PublishError, PublishOptions, Publisher};
-pub use rate_limit::RateLimit;
-pub use telemetry::Telemetry;
-pub use worker::{ConnectionState, Worker, WorkerHandle};
+pub use publish::{PublishError, PublishOptions, Publisher};
+pub use worker::{Worker, WorkerHandle};
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

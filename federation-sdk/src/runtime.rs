@@ -3,15 +3,13 @@
 
 use std::sync::LazyLock;
 
-use tokio::{
-    runtime::{Builder, Handle, Runtime},
-    task::JoinHandle,
-};
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio_util::task::AbortOnDropHandle;
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     Builder::new_multi_thread()
         .worker_threads(1)
-        // They only look up host names.
+        // The blocking threads only look up host names.
         .max_blocking_threads(4)
         .thread_name("federation")
         .enable_all()
@@ -23,27 +21,15 @@ pub(crate) fn handle() -> &'static Handle {
     RUNTIME.handle()
 }
 
-/// A task on the SDK's thread that ends when this is dropped.
-pub(crate) struct Task<T>(JoinHandle<T>);
-
-impl<T: Send + 'static> Task<T> {
-    pub(crate) fn spawn(work: impl Future<Output = T> + Send + 'static) -> Self {
-        Self(handle().spawn(work))
-    }
-
-    pub(crate) async fn join(mut self) -> T {
-        // Only dropping cancels the task, so an error is a panic.
-        (&mut self.0).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
-    }
+/// Starts a task on the SDK's thread. It ends when the handle is dropped.
+pub(crate) fn spawn<T: Send + 'static>(
+    work: impl Future<Output = T> + Send + 'static,
+) -> AbortOnDropHandle<T> {
+    AbortOnDropHandle::new(handle().spawn(work))
 }
 
-impl<T> Drop for Task<T> {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
-}
-
-/// Locks past a panic: what the SDK keeps behind a mutex is whole after every step.
-pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+/// Runs `work` on the SDK's thread, and waits for it.
+pub(crate) async fn run<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
+    // Only dropping the handle cancels the task, so an error is a panic.
+    spawn(work).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }

@@ -1,10 +1,12 @@
 use std::{
+    collections::HashMap,
     io::Write,
     process::Command,
     sync::{LazyLock, Mutex},
 };
 
-use federation_sdk::internal::{Identity, Lifetime, Node, Setup, choose_tls_provider};
+use federation_sdk::internal::dev::{Identity, Lifetime, Node, Setup, choose_tls_provider};
+use federation_sdk::{Config, internal::Management};
 use reqwest::Method;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -114,11 +116,18 @@ impl Broker {
     }
 }
 
+/// `path` may end in a query. Only a GET returns the broker's answer.
 pub(crate) async fn api(node: &Identity, method: Method, path: &str, body: Value) -> Value {
-    let url = format!("http://127.0.0.1:{}/api/{path}", node.management_port);
-    let request = http().request(method, url).basic_auth("federation", Some(&node.password));
-    let reply = if body.is_null() { request } else { request.json(&body) }.send().await.unwrap();
-    let (status, text) = (reply.status(), reply.text().await.unwrap());
-    assert!(status.is_success(), "{path}: {status} {text}");
-    serde_json::from_str(&text).unwrap_or_default()
+    let variables = HashMap::from(node.variables());
+    let api = Management::new(&Config::from_lookup(|name| variables.get(name).cloned()).unwrap())
+        .unwrap();
+    let (segments, query) = path.split_once('?').unwrap_or((path, ""));
+    let segments: Vec<_> = segments.split('/').collect();
+    let answer = match method {
+        Method::GET => api.get(&segments, query).await,
+        Method::PUT => api.put(&segments, &body).await.map(Value::from),
+        Method::POST => api.post(&segments, &body).await.map(Value::from),
+        _ => api.delete(&segments).await.map(Value::from),
+    };
+    answer.unwrap_or_else(|error| panic!("{path}: {error}"))
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::ControlFlow, path::PathBuf, process::Comma
 
 use federation_sdk::{
     Config, DeadJob, DeadLetters, Handler, JobId, Publisher,
-    internal::{Counter, Definitions, Identity, Role},
+    internal::{Counter, Definitions, Role, dev::Identity},
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
 use lapin::{BasicProperties, Channel, Connection, message::Delivery, options::BasicGetOptions};
@@ -30,6 +30,8 @@ pub struct Site {
     pub node: Identity,
     pub vhost: String,
     pub journal: Journal,
+    /// The broker's real password, whatever `variables` says.
+    password: String,
     variables: BTreeMap<String, String>,
     folder: Arc<TempDir>,
 }
@@ -48,8 +50,10 @@ impl Site {
     pub async fn on(broker: &Broker, kind: Queues, queues: &[&str]) -> Self {
         let (vhost, folder) = (uuid::Uuid::new_v4().simple().to_string(), TempDir::new().unwrap());
         let (node, journal) = (broker.identity.clone(), Journal::in_folder(folder.path()));
-        let variables = node.variables().map(|(name, value)| (name.to_owned(), value)).into();
-        let site = Self { node, vhost, journal, variables, folder: folder.into() };
+        let variables: BTreeMap<_, _> =
+            node.variables().map(|(name, value)| (name.to_owned(), value)).into();
+        let password = variables["RABBITMQ_PASSWORD"].clone();
+        let site = Self { node, vhost, journal, password, variables, folder: folder.into() };
         let site = site.with("AMQP_URL", &site.url(site.node.amqp_port));
         let mut definitions = Definitions::default();
         queues.iter().for_each(|queue| definitions.add_queue(&queue.parse().unwrap()));
@@ -85,9 +89,13 @@ impl Site {
         (self.with("AMQP_URL", &self.url(proxy.port)), proxy)
     }
 
+    pub fn password(&self) -> &str {
+        &self.password
+    }
+
     /// With the password, for clients that are not ours.
     pub fn full_url(&self) -> String {
-        self.variables["AMQP_URL"].replace("://", &format!("://federation:{}@", self.node.password))
+        self.variables["AMQP_URL"].replace("://", &format!("://federation:{}@", self.password()))
     }
 
     pub fn config(&self) -> Config {

@@ -60,10 +60,10 @@ async fn main() -> anyhow::Result<()> {
             Worker::new(config, Downloader { edgar, output_dir }).run().await?;
         }
         Command::Schema { of: Payload::Ciks } => {
-            println!("{:#}", schemars::schema_for!(Company).as_value())
+            println!("{}", federation_sdk::json_schema::<Company>())
         }
         Command::Schema { of: Payload::Filings } => {
-            println!("{:#}", schemars::schema_for!(Filing).as_value())
+            println!("{}", federation_sdk::json_schema::<Filing>())
         }
     }
     Ok(())

@@ -71,7 +71,7 @@ async fn main() -> anyhow::Result<()> {
             Worker::new(Config::from_env()?, scorer).run().await?;
         }
         Some(Command::Report) => print!("{}", Store::new(&cli.database_url)?.report().await?),
-        Some(Command::Schema) => println!("{:#}", schemars::schema_for!(Row).as_value()),
+        Some(Command::Schema) => println!("{}", federation_sdk::json_schema::<Row>()),
     }
     Ok(())
 }

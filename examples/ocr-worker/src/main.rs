@@ -51,7 +51,7 @@ async fn main() -> anyhow::Result<()> {
     match command {
         None => Worker::new(Config::from_env()?, Reader { output }).run().await?,
         Some(Command::Serve(settings)) => serve::run(settings, output).await?,
-        Some(Command::Schema) => println!("{:#}", schemars::schema_for!(Scan).as_value()),
+        Some(Command::Schema) => println!("{}", federation_sdk::json_schema::<Scan>()),
     }
     Ok(())
 }

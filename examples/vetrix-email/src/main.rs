@@ -52,7 +52,7 @@ async fn main() -> Result<ExitCode> {
         Cli::Serve { listen } => Some(listen),
         Cli::Worker => None,
         Cli::Schema => {
-            println!("{:#}", schemars::schema_for!(consumer::SendEmail).as_value());
+            println!("{}", federation_sdk::json_schema::<consumer::SendEmail>());
             return Ok(ExitCode::SUCCESS);
         }
     };

@@ -5,21 +5,21 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use federation_sdk::{
     Batch, BatchStatus, Cause, Config, ErrorKind, QueueName, Submitted, Telemetry,
-    internal::batch_names,
 };
 use serde_json::{Value, json};
 
-use super::dlq::purge::confirm;
 use crate::{
-    input::{self, Record},
-    output::{self, Form, counted, known, plain, short, tell},
+    input,
+    ops::{self, batches::BatchSummary},
+    output::{self, Form, confirm, tell},
+    text::{counted, known, plain, rate, short, span, time},
 };
 
 /// How often `wait` prints its progress where it cannot draw a bar.
-const QUIET: Duration = Duration::from_secs(30);
+const PRINT_INTERVAL: Duration = Duration::from_secs(30);
 
 /// Run a set of jobs that can prove it finished. Needs FEDERATION_DATABASE_URL
 #[derive(clap::Args)]
@@ -63,7 +63,7 @@ enum Action {
         /// The batch
         name: String,
     },
-    /// Send the dead jobs again, and those that the broker no longer has
+    /// Send the dead jobs again, and those that the broker may have lost
     #[command(after_help = "Example:\n  fedctl batch finish december --canary 5")]
     Finish {
         /// The batch
@@ -123,17 +123,7 @@ impl Batches {
 
 async fn submit(batch: &Batch, name: &str, spool: input::Spool, form: Form) -> Result<()> {
     let bar = output::progress("recording", spool.count);
-    let mut manifest = batch.manifest().await?;
-    for (number, record) in (1..).zip(spool.records()) {
-        let record = record?;
-        if let Record::Payload { payload, .. } = &record
-            && let Err(error) = manifest.add_with(payload, record.options()).await
-        {
-            bail!("nothing was recorded: record {number}: {error}");
-        }
-        bar.inc(1);
-    }
-    let submitted = manifest.submit().await?;
+    let submitted = ops::batches::submit(batch, spool, || bar.inc(1)).await?;
     drop(bar);
     let Submitted { added, known, differing, .. } = submitted;
     let mut text = format!("Added {} to batch {name}", counted(added, "job"));
@@ -189,8 +179,7 @@ fn status_json(name: &str, status: &BatchStatus) -> Value {
 fn summary(status: &BatchStatus) -> String {
     let BatchStatus { total, done, dead, pending, running, .. } = status;
     let counts = format!("{done} of {total} done, {dead} dead, {pending} pending");
-    let (rate, left) =
-        (known(status.rate.map(output::rate)), known(status.time_left().map(output::span)));
+    let (rate, left) = (known(status.rate.map(rate)), known(status.time_left().map(span)));
     if *pending == 0 {
         counts
     } else {
@@ -208,16 +197,16 @@ fn print(name: &str, status: &BatchStatus, form: Form) -> Result<()> {
 
 async fn wait(batch: &Batch, name: &str, form: Form) -> Result<ExitCode> {
     let bar = output::progress("waiting", 0);
-    let (mut told, mut ended_then) = (Instant::now(), None);
+    let (mut printed_at, mut ended_before) = (Instant::now(), None);
     let waiting = batch.wait(|status| {
         let ended = status.done + status.dead;
         bar.set_length(status.total);
         bar.set_position(ended);
         bar.set_message(summary(status));
-        ended_then.get_or_insert(ended);
-        if told.elapsed() > QUIET {
-            told = Instant::now();
-            if ended_then.replace(ended) == Some(ended) && status.running == 0 {
+        ended_before.get_or_insert(ended);
+        if printed_at.elapsed() > PRINT_INTERVAL {
+            printed_at = Instant::now();
+            if ended_before.replace(ended) == Some(ended) && status.running == 0 {
                 let advice = "Nothing is running. Check the workers; if the broker lost jobs, run `fedctl batch finish`.";
                 bar.suspend(|| tell(advice));
             } else if bar.is_hidden() {
@@ -265,9 +254,8 @@ async fn finish(
 
 async fn list(config: &Config, form: Form) -> Result<()> {
     let mut rows = Vec::new();
-    for (name, created_at) in batch_names(config).await? {
-        let (status, at) =
-            (Batch::new(config, &name)?.status().await?, output::time(created_at.into()));
+    for BatchSummary { name, created_at, status } in ops::batches::list(config).await? {
+        let at = time(created_at);
         if form == Form::Json {
             let mut value = status_json(&name, &status);
             value["created_at"] = at.as_str().into();

@@ -1,29 +1,13 @@
-use std::{
-    fs::{self, File},
-    io::{self, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
-    path::Path,
-    process::ExitCode,
-};
+use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
-use federation_sdk::{
-    AtomicFile,
-    internal::{Identity, Lifetime, Node, Postgres, Setup, VHOST},
-};
-use serde::{Deserialize, Serialize};
+use anyhow::Result;
 use serde_json::json;
 
+use super::definitions::DefinitionsFile;
 use crate::{
-    definitions,
+    ops::dev::{self, Servers, UpProgress},
     output::{Form, tell},
 };
-
-const FOLDER: &str = ".federation";
-const STATE: &str = ".federation/dev.json";
-const BROKER: &str = ".federation/rabbitmq";
-const BEGIN: &str = "# Written by `fedctl dev up`, from here";
-const END: &str = "# to here.";
 
 /// Run a private RabbitMQ for this folder
 #[derive(clap::Args)]
@@ -41,7 +25,7 @@ enum Action {
     #[command(after_help = "Example:\n  fedctl dev up --postgres")]
     Up {
         #[command(flatten)]
-        definitions: definitions::Source,
+        definitions: DefinitionsFile,
         /// Also start a private Postgres, for batches and checkpoints
         #[arg(long)]
         postgres: bool,
@@ -55,144 +39,48 @@ enum Action {
     },
 }
 
-#[derive(Serialize, Deserialize)]
-struct State {
-    broker: Identity,
-    postgres: Option<Postgres>,
-}
-
 impl Dev {
     pub fn run(self, form: Form) -> Result<ExitCode> {
         match self.action {
-            Action::Up { definitions, postgres } => up(&definitions, postgres, form)?,
-            Action::Down { wipe } => down(wipe, form)?,
+            Action::Up { definitions, postgres } => {
+                let servers = if postgres { Servers::BrokerAndPostgres } else { Servers::Broker };
+                let up = dev::up(definitions.file.as_deref(), servers, show)?;
+                let text = format!(
+                    "RabbitMQ is up on {}, with its UI at {} (user federation).\n\
+                     Programs in this folder find it, and its password, in .env. Stop it with `fedctl dev down`.",
+                    up.amqp, up.management
+                );
+                form.print(&up, text)?;
+            }
+            Action::Down { wipe } => {
+                let stopped = dev::down()?;
+                let text = match (stopped, wipe) {
+                    (false, _) => "Nothing was started in this folder.",
+                    (true, false) => "Stopped.",
+                    (true, true) => dev::wipe().map(|()| "Stopped and wiped.")?,
+                };
+                form.print(&json!({"stopped": stopped}), text)?;
+            }
         }
         Ok(ExitCode::SUCCESS)
     }
 }
 
-fn read_or_empty(path: &str) -> Result<String> {
-    match fs::read_to_string(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
-        text => text.with_context(|| format!("cannot read {path}")),
-    }
-}
-
-fn load_state() -> Result<Option<State>> {
-    let text = Some(read_or_empty(STATE)?).filter(|text| !text.is_empty());
-    text.map(|text| serde_json::from_str(&text))
-        .transpose()
-        .context("cannot read .federation/dev.json")
-}
-
-/// The lines of `.env` that are the user's own.
-fn own_lines() -> Result<String> {
-    let text = read_or_empty(".env")?;
-    let around =
-        text.split_once(BEGIN).and_then(|(before, rest)| Some((before, rest.split_once(END)?.1)));
-    let own = around.map_or(text.clone(), |(before, after)| before.to_owned() + after.trim_start());
-    Ok(if own.is_empty() || own.ends_with('\n') { own } else { own + "\n" })
-}
-
-/// Takes all access from other users. Returns whether they had any.
-fn make_private(path: &str) -> Result<bool> {
-    let mode = fs::metadata(path)?.permissions().mode();
-    let is_shared = mode & 0o077 != 0;
-    if is_shared {
-        fs::set_permissions(path, fs::Permissions::from_mode(mode & 0o700))
-            .with_context(|| format!("cannot make {path} private, and it is to hold a password"))?;
-    }
-    Ok(is_shared)
-}
-
-fn write_env(text: &str) -> Result<()> {
-    let opened = File::options().write(true).create(true).truncate(true).mode(0o600).open(".env");
-    opened.and_then(|mut file| file.write_all(text.as_bytes())).context("cannot write .env")
-}
-
-fn up(definitions: &definitions::Source, with_postgres: bool, form: Form) -> Result<()> {
-    // Other definitions than the last ones would be imported, over any policy tuned since.
-    let last = Node::definitions_in(Path::new(BROKER)).filter(|_| definitions.file.is_none());
-    let wanted = last.map_or_else(|| definitions.load(VHOST), Ok)?;
-    let setup = Setup { definitions: wanted, ..Setup::default() };
-    let mut state = match load_state()? {
-        Some(state) => state,
-        None => State { broker: Identity::new()?, postgres: None },
-    };
-    if with_postgres && state.postgres.is_none() {
-        state.postgres = Some(Postgres::new(&Path::new(FOLDER).join("postgres"))?);
-    }
-    let postgres = state.postgres.as_ref();
-    let mut variables = state.broker.variables().to_vec();
-    variables.extend(postgres.map(|postgres| ("FEDERATION_DATABASE_URL", postgres.url())));
-    let own = own_lines()?;
-    for (name, value) in &variables {
-        let sets = |line: &str| {
-            let (set, value) = line.split_once('=').unwrap_or_default();
-            set.split_whitespace().last() == Some(name)
-                && !set.contains('#')
-                && !value.trim().is_empty()
-        };
-        if own.trim_start_matches('\u{feff}').lines().any(sets) {
-            bail!(".env already sets {name}: remove that line, or run this in another folder");
-        } else if std::env::var(name).is_ok_and(|set| set != *value) {
+fn show(progress: UpProgress<'_>) {
+    match progress {
+        UpProgress::Setting(name, value) if std::env::var(name).is_ok_and(|set| set != value) => {
             tell(format!(
                 "warning: {name} is set in the environment, which overrides .env: unset it"
             ));
         }
-    }
-
-    fs::DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(FOLDER)
-        .context("cannot make .federation")?;
-    make_private(FOLDER)?;
-    if Path::new(".env").exists() && make_private(".env")? {
-        tell("Made .env readable by its owner alone, since it gets a password.");
-    }
-    fs::write(Path::new(FOLDER).join(".gitignore"), "*\n")?;
-    AtomicFile::write(STATE, serde_json::to_vec(&state)?)?;
-    if let Some(postgres) = postgres.filter(|postgres| !postgres.is_running()) {
-        tell("Starting Postgres…");
-        postgres.start(Lifetime::Detached)?;
-    }
-    if !Node::runs_in(Path::new(BROKER)) {
-        tell("Starting RabbitMQ…");
-        let node =
-            Node::create(Path::new(BROKER), state.broker.clone(), &setup, Lifetime::Detached);
-        node.and_then(|mut node| node.start())
-            .inspect_err(|_| postgres.iter().for_each(|it| it.stop()))?;
-    } else if definitions.file.is_some() {
-        tell("The broker was running already: load the file with `fedctl topology apply`.");
-    }
-    let ours: String = variables.iter().map(|(name, value)| format!("{name}={value}\n")).collect();
-    write_env(&format!("{own}{BEGIN}\n{ours}{END}\n"))?;
-
-    let Identity { amqp_port, management_port, .. } = state.broker;
-    let (amqp, ui) =
-        (format!("127.0.0.1:{amqp_port}"), format!("http://127.0.0.1:{management_port}"));
-    let text = format!(
-        "RabbitMQ is up on {amqp}, with its UI at {ui} (user federation).\n\
-         Programs in this folder find it, and its password, in .env. Stop it with `fedctl dev down`."
-    );
-    Ok(form.print(&json!({"amqp": amqp, "management": ui, "postgres": postgres.is_some()}), text)?)
-}
-
-fn down(wipe: bool, form: Form) -> Result<()> {
-    let Some(state) = load_state()? else {
-        return Ok(form.print(&json!({"stopped": false}), "Nothing was started in this folder.")?);
-    };
-    Node::stop_in(Path::new(BROKER));
-    state.postgres.iter().for_each(Postgres::stop);
-    if wipe {
-        state.postgres.iter().for_each(Postgres::remove);
-        fs::remove_dir_all(FOLDER).context("cannot delete .federation")?;
-        match own_lines()? {
-            own if own.is_empty() => _ = fs::remove_file(".env"),
-            own => write_env(&own)?,
+        UpProgress::Setting(..) => {}
+        UpProgress::MadeEnvPrivate => {
+            tell("Made .env readable by its owner alone, since it gets a password.")
+        }
+        UpProgress::StartingPostgres => tell("Starting Postgres…"),
+        UpProgress::StartingBroker => tell("Starting RabbitMQ…"),
+        UpProgress::FileNotLoaded => {
+            tell("The broker was running already: load the file with `fedctl topology apply`.")
         }
     }
-    Ok(form
-        .print(&json!({"stopped": true}), if wipe { "Stopped and wiped." } else { "Stopped." })?)
 }

@@ -1,14 +1,15 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use federation_sdk::{Config, internal::Counter};
+use federation_sdk::Config;
 use serde_json::json;
 
+use super::definitions::DefinitionsFile;
 use crate::{
-    definitions,
-    inspect::{self, Change, ConsumerTimeouts, Finding, Shape},
-    management::Management,
-    output::{self, Form, counted},
+    doctor::Finding,
+    ops,
+    output::{self, Form},
+    text::{counted, plain},
 };
 
 /// Compare the live broker with the definitions and the fleet's rules
@@ -18,29 +19,41 @@ use crate::{
 #[command(after_help = "Example:\n  fedctl doctor --file definitions.json")]
 pub struct Doctor {
     #[command(flatten)]
-    definitions: definitions::Source,
+    definitions: DefinitionsFile,
 }
 
 impl Doctor {
     pub async fn run(self, form: Form) -> Result<ExitCode> {
-        let config = Config::from_env()?;
-        let api = Management::new(&config)?;
-        let file = self.definitions.load(&api.vhost)?;
-        let live = Shape::fetch(&api).await?;
-        let mut wanted = live.complete(file);
-        inspect::keep_live_timeouts(&mut wanted, &live);
-
-        let mut findings = inspect::hazards(&live);
-        findings.extend(inspect::changes(&wanted, &live).iter().map(Change::finding));
-        findings.extend(inspect::mismatches(&wanted, &live));
-        findings.extend(inspect::backlogs(&live, &api, &Counter::connect(&config).await?).await?);
-        findings.extend(ConsumerTimeouts::fetch(&api).await?.findings(&live));
-        findings.extend(inspect::alarms_and_clients(&api).await);
-
-        let problems = findings.iter().filter(|finding| Finding::is_problem(finding)).count();
-        let mut lines = inspect::describe(&findings);
+        let findings =
+            ops::doctor::examine(&Config::from_env()?, self.definitions.file.as_deref()).await?;
+        let problems = findings.iter().filter(|finding| finding.is_problem()).count();
+        let mut lines = describe(&findings);
         lines.push(format!("Found {}.", counted(problems, "problem")));
         form.print(&json!({"problems": problems, "findings": findings}), lines.join("\n"))?;
         Ok(output::exit_status(problems == 0))
     }
+}
+
+/// One paragraph for the objects that share a fault and a remedy, problems first.
+pub fn describe(findings: &[Finding]) -> Vec<String> {
+    let mut groups: Vec<(&Finding, Vec<String>)> = Vec::new();
+    for finding in findings {
+        let is_alike =
+            |other: &Finding| other.fault == finding.fault && other.remedy == finding.remedy;
+        match groups.iter_mut().find(|(other, _)| is_alike(other)) {
+            Some((_, objects)) => objects.push(plain(&finding.object)),
+            None => groups.push((finding, vec![plain(&finding.object)])),
+        }
+    }
+    groups.sort_by_key(|(finding, _)| finding.severity);
+    let paragraph = |(finding, objects): (&Finding, Vec<String>)| {
+        let label = if finding.is_problem() { "PROBLEM" } else { "note" };
+        format!(
+            "{label}: {}\n  where:  {}\n  remedy: {}\n",
+            plain(&finding.fault),
+            objects.join(", "),
+            plain(&finding.remedy)
+        )
+    };
+    groups.into_iter().map(paragraph).collect()
 }

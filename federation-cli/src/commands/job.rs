@@ -1,12 +1,13 @@
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use federation_sdk::{
-    Config, JobId,
-    internal::{JobEvent, job_histories},
-};
+use federation_sdk::{Config, JobId};
 
-use crate::output::{self, Form, short};
+use crate::{
+    ops::batches::{JobEvent, job_histories},
+    output::{self, Form},
+    text::{short, time},
+};
 
 /// Show one batch job's history: attempts, workers, errors and times
 #[derive(clap::Args)]
@@ -29,7 +30,7 @@ impl Job {
                 let attempt = it.attempt.map(|attempt| attempt.to_string()).unwrap_or_default();
                 let error = short(it.error.as_deref().unwrap_or_default(), 300);
                 [
-                    output::time(it.at.into()),
+                    time(it.at.into()),
                     it.what.clone(),
                     attempt,
                     it.worker.clone().unwrap_or_default(),

@@ -1,11 +1,16 @@
+//! The command line. Each command parses its arguments, reads the environment, calls
+//! `ops` and prints the result. No command has logic of its own that a dashboard would need.
+//!
+//! It may use `ops`, `input`, `output` and `text`, and only the SDK's public API.
+
 mod batch;
 mod completions;
+mod definitions;
 mod dev;
 mod dlq;
 mod doctor;
 mod job;
 mod publish;
-mod replay;
 mod status;
 mod topology;
 mod work;
@@ -25,7 +30,7 @@ pub enum Command {
     Status(status::Status),
     Doctor(doctor::Doctor),
     Dlq(dlq::Dlq),
-    ReplayDlq(replay::Replay),
+    ReplayDlq(dlq::replay::Replay),
     Batch(batch::Batches),
     Job(job::Job),
     Completions(completions::Completions),

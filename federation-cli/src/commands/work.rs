@@ -1,9 +1,6 @@
 //! `fedctl work`: a handler that runs a program for each job.
 
-use std::{
-    ffi::OsString, num::NonZeroU32, os::unix::fs::PermissionsExt, path::Path, process::ExitCode,
-    time::Duration,
-};
+use std::{ffi::OsString, num::NonZeroU32, process::ExitCode, time::Duration};
 
 use anyhow::{Result, ensure};
 use federation_sdk::{
@@ -54,7 +51,7 @@ impl Work {
         let _telemetry = Telemetry::init()?;
         let program = self.command.remove(0);
         ensure!(
-            is_runnable(Path::new(&program)),
+            which::which(&program).is_ok(),
             "cannot run {}: no such program, or it is not executable",
             program.display()
         );
@@ -70,17 +67,6 @@ impl Work {
         }
         worker.run().await?;
         Ok(ExitCode::SUCCESS)
-    }
-}
-
-fn is_runnable(program: &Path) -> bool {
-    let is_executable = |path: &Path| {
-        path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
-    };
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    match program.components().count() {
-        1 => std::env::split_paths(&path).any(|folder| is_executable(&folder.join(program))),
-        _ => is_executable(program),
     }
 }
 

@@ -2,7 +2,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
 
-use crate::output::{counted, short};
+use crate::text::{counted, short};
 
 const MAX_FAULTS: usize = 20;
 

@@ -31,7 +31,7 @@ use self::{
     schema::Schema,
     table::{DateOrder, Delimiter, Quotes},
 };
-use crate::output::short;
+use crate::text::short;
 
 /// How much of a file's start is examined to find its format, delimiter and header.
 const SAMPLE_BYTES: u64 = 256 * 1024;

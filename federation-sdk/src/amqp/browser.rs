@@ -6,23 +6,27 @@
 
 use std::{
     collections::VecDeque,
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use federation_core::Domain;
 use lapin::Channel;
+use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use super::{
-    Connection, Delivery, Depth, Subscription,
+    Connection, Delivery, Depth, Dialer, Subscription,
     connection::{REPLY_SUCCESS, REQUEST_TIMEOUT},
     depth::slow_queue,
     dlq_lock,
-    spill::Spill,
-    tap::Message,
+    socket::Message,
+    socket::Spill,
 };
-use crate::{Error, ErrorKind, runtime::lock};
+use crate::{
+    config::Config,
+    error::{Error, ErrorKind},
+};
 
 /// How long the broker may take to put a pass's messages back.
 const RETURN_TIMEOUT: Duration = Duration::from_secs(60);
@@ -54,8 +58,9 @@ pub(crate) struct Browser {
 }
 
 impl Browser {
-    pub(crate) async fn open(connection: Connection, domain: &Domain) -> Result<Self, Error> {
+    pub(crate) async fn open(config: &Config, domain: &Domain) -> Result<Self, Error> {
         let dlq = domain.dlq();
+        let connection = Dialer::new(config, &format!("reading {dlq}")).dial().await?;
         if connection.depth(&dlq).await? == Depth::Missing {
             return Err(missing(&dlq));
         }
@@ -163,7 +168,7 @@ impl Browser {
             let fresh = self.connection.channel().await?;
             self.filled.push(std::mem::replace(&mut self.channel, fresh));
         }
-        *lock(&self.spill) = Spill::after(FETCH_BYTES);
+        *self.spill.lock() = Spill::after(FETCH_BYTES);
         let mut subscription = self.subscribe(wanted).await?;
         while self.fetched.len() < wanted
             && let Some(message) = self.receive(&mut subscription).await?
@@ -185,7 +190,7 @@ impl Browser {
         while bytes < CHUNK_BYTES
             && let Some(mut message) = self.fetched.pop_front()
         {
-            lock(&self.spill).restore(&mut message)?;
+            self.spill.lock().restore(&mut message)?;
             bytes += message.body.len();
             // More messages of this size are likely, and they should not need the disk.
             self.prefetch = self.prefetch.min(FETCH_BYTES / message.body.len().max(1)).max(1);

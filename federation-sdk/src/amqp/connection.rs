@@ -12,8 +12,11 @@ use lapin::{
 };
 use tokio::time::timeout;
 
-use super::{depth::RoundTrip, line::Line, tap::Tap};
-use crate::{Error, ErrorKind, runtime};
+use super::{depth::RoundTrip, socket::Inbox, socket::SocketHandle};
+use crate::{
+    error::{Error, ErrorKind},
+    runtime,
+};
 
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -46,16 +49,16 @@ pub(super) fn broker_error(error: lapin::Error) -> Error {
 }
 
 /// The state that a connection shares with its subscriptions and deliveries.
-pub(super) struct Open {
+pub(super) struct Shared {
     amqp: lapin::Connection,
-    tap: Arc<Tap>,
-    line: Line,
+    inbox: Arc<Inbox>,
+    socket: SocketHandle,
     round_trip: RoundTrip,
     /// Why we closed the socket. Later failures report this and not the closed socket.
     missed_deadline: OnceLock<Error>,
 }
 
-impl Open {
+impl Shared {
     /// Waits for the broker's reply. A connection that misses the deadline is closed.
     pub(super) async fn request<T>(
         &self,
@@ -70,9 +73,9 @@ impl Open {
     }
 
     fn give_up(&self, waited: Duration) -> Error {
-        let text = format!("the broker at {} did not answer within {waited:?}", self.line.host);
+        let text = format!("the broker at {} did not answer within {waited:?}", self.socket.host);
         let error = self.missed_deadline.get_or_init(|| Error::new(ErrorKind::Timeout, text));
-        self.line.sever();
+        self.socket.shut_down();
         error.clone()
     }
 
@@ -90,28 +93,28 @@ impl Open {
 
     async fn close(&self) {
         let _ = timeout(CLOSE_TIMEOUT, self.amqp.close(REPLY_SUCCESS, "".into())).await;
-        self.line.sever();
+        self.socket.shut_down();
     }
 }
 
 /// An open connection. Dropping it closes it in the background.
-pub(crate) struct Connection(Arc<Open>);
+pub(crate) struct Connection(Arc<Shared>);
 
 impl Connection {
-    pub(super) fn new(amqp: lapin::Connection, tap: Arc<Tap>, line: Line) -> Self {
+    pub(super) fn new(amqp: lapin::Connection, inbox: Arc<Inbox>, socket: SocketHandle) -> Self {
         let (round_trip, missed_deadline) = <_>::default();
-        Self(Arc::new(Open { amqp, tap, line, round_trip, missed_deadline }))
+        Self(Arc::new(Shared { amqp, inbox, socket, round_trip, missed_deadline }))
     }
 
     pub(super) fn amqp(&self) -> &lapin::Connection {
         &self.0.amqp
     }
 
-    pub(super) fn tap(&self) -> &Tap {
-        &self.0.tap
+    pub(super) fn inbox(&self) -> &Inbox {
+        &self.0.inbox
     }
 
-    pub(super) fn shared(&self) -> &Arc<Open> {
+    pub(super) fn shared(&self) -> &Arc<Shared> {
         &self.0
     }
 
@@ -119,7 +122,7 @@ impl Connection {
         &self.0.round_trip
     }
 
-    /// See [`Open::request`].
+    /// See [`Shared::request`].
     pub(super) async fn request<T>(
         &self,
         reply: impl Future<Output = lapin::Result<T>>,
@@ -133,12 +136,12 @@ impl Connection {
 
     /// Host and port.
     pub(crate) fn host(&self) -> &str {
-        &self.0.line.host
+        &self.0.socket.host
     }
 
     /// Grows whenever bytes arrive.
     pub(crate) fn reads(&self) -> u64 {
-        self.0.tap.reads.load(Relaxed)
+        self.0.inbox.reads.load(Relaxed)
     }
 
     pub(crate) fn is_open(&self) -> bool {

@@ -1,16 +1,18 @@
+//! A message that was delivered and is not acked yet.
+
 use std::sync::Arc;
 
 use lapin::{Channel, options::BasicAckOptions};
 
 use super::{
     Properties,
-    connection::Open,
+    connection::Shared,
     headers::{self, Headers},
-    tap::Message,
+    socket::Message,
 };
 use crate::{
-    Error,
-    stamp::{Failure, Stamp},
+    amqp::{DeliveryState, Failure},
+    error::Error,
 };
 
 /// A message that the broker holds for us until it is acked. It keeps its own
@@ -18,11 +20,11 @@ use crate::{
 pub(crate) struct Delivery {
     message: Message,
     channel: Channel,
-    connection: Arc<Open>,
+    connection: Arc<Shared>,
 }
 
 impl Delivery {
-    pub(super) fn new(message: Message, channel: &Channel, connection: &Arc<Open>) -> Self {
+    pub(super) fn new(message: Message, channel: &Channel, connection: &Arc<Shared>) -> Self {
         Self { message, channel: channel.clone(), connection: connection.clone() }
     }
 
@@ -35,12 +37,13 @@ impl Delivery {
         &self.message.body
     }
 
-    pub(crate) fn stamp(&self) -> Stamp {
+    pub(crate) fn state(&self) -> DeliveryState {
         headers::read(self.headers())
     }
 
-    pub(crate) fn broker_failure(&self) -> Option<Failure> {
-        headers::broker_failure(self.headers())
+    /// Why the message is in a dead-letter queue. The broker's own reason is the later one.
+    pub(crate) fn failure(&self) -> Failure {
+        headers::broker_failure(self.headers()).or_else(|| self.state().failure).unwrap_or_default()
     }
 
     pub(crate) fn redelivered(&self) -> bool {
@@ -52,9 +55,9 @@ impl Delivery {
         headers::number(self.headers(), "x-delivery-count").unwrap_or(0)
     }
 
-    /// The properties for a copy that carries `stamp`.
-    pub(crate) fn copy_properties(&self, stamp: &Stamp) -> Properties {
-        Properties::copied(&self.message.properties, stamp)
+    /// The properties for a copy that carries `state`.
+    pub(crate) fn copy_properties(&self, state: &DeliveryState) -> Properties {
+        Properties::copied(&self.message.properties, state)
     }
 
     /// False once the channel is gone and the broker has taken the message back.

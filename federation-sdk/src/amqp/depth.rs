@@ -1,15 +1,16 @@
 //! Counting a queue. When a quorum queue does not answer the broker within
 //! 250 ms, the broker reports 0 messages and 0 consumers in place of an error.
 
-use std::{
-    sync::Mutex,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use lapin::{Channel, options::QueueDeclareOptions, types::ShortString};
+use parking_lot::Mutex;
 
-use super::Connection;
-use crate::{Error, ErrorKind, runtime::lock};
+use super::{Connection, Dialer};
+use crate::{
+    config::Config,
+    error::{Error, ErrorKind},
+};
 
 /// How long the broker waits for a quorum queue's counts.
 const BROKER_WAIT: Duration = Duration::from_millis(250);
@@ -35,14 +36,14 @@ impl RoundTrip {
     pub(super) async fn measure<T>(&self, request: impl Future<Output = T>) -> T {
         let began = Instant::now();
         let reply = request.await;
-        let mut quickest = lock(&self.0);
+        let mut quickest = self.0.lock();
         *quickest = quickest.iter().copied().chain([began.elapsed()]).min();
         reply
     }
 
     /// Whether an answer came so late that the broker may have given up on the queue.
     fn is_late(&self, took: Duration) -> bool {
-        took >= BROKER_WAIT.max(lock(&self.0).unwrap_or_default() + BROKER_WAIT / 2)
+        took >= BROKER_WAIT.max(self.0.lock().unwrap_or_default() + BROKER_WAIT / 2)
     }
 }
 
@@ -79,6 +80,30 @@ impl Connection {
             }
         }
         Err(slow_queue(queue, COUNT_TIMEOUT))
+    }
+}
+
+/// A connection that only counts queues.
+pub struct Counter(Connection);
+
+impl Counter {
+    /// Connects.
+    pub async fn connect(config: &Config) -> Result<Self, Error> {
+        Dialer::new(config, "counting").dial().await.map(Self)
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.0.is_open()
+    }
+
+    /// Asks once, so the answer may be that the queue is too slow to count.
+    pub async fn depth(&self, queue: &str) -> Result<Depth, Error> {
+        self.0.depth(queue).await
+    }
+
+    /// Ready messages and consumers, or `None` if there is no such queue.
+    pub async fn count(&self, queue: &str) -> Result<Option<(u32, u32)>, Error> {
+        self.0.count(queue).await
     }
 }
 

@@ -4,7 +4,7 @@ use std::{
     io,
     os::fd::AsFd,
     sync::{
-        Arc, Mutex,
+        Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
@@ -18,26 +18,26 @@ use lapin::{
     tcp::{Identity, TLSConfig},
     uri::{AMQPAuthority, AMQPQueryString, AMQPUri, AMQPUserInfo, SASLMechanism},
 };
+use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 use tokio::time::timeout;
 
 use super::{
     Connection,
     connection::{broker_error, refusal},
-    line::Line,
-    reactor,
-    tap::Tap,
-    wire::{Socket, Wire},
+    socket::Inbox,
+    socket::SocketHandle,
+    socket::reactor,
+    socket::{FilteredStream, Socket},
 };
 use crate::{
-    Config, Error, ErrorKind,
-    config::Endpoint,
-    identity,
-    runtime::{Task, lock},
-    tls::{TlsFiles, choose_tls_provider},
+    config::{Config, Endpoint, TlsFiles, choose_tls_provider},
+    error::{Error, ErrorKind},
+    process::identity,
+    runtime,
 };
 
-/// For each node, from the first packet to the open vhost.
+/// The time that each node gets, from the first packet to the open vhost.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// Connects to whichever of the configured nodes answers.
@@ -58,13 +58,13 @@ impl Dialer {
     /// Tries each node once. The node after the last one used comes first,
     /// because a new connection is wanted when that one has failed.
     pub(crate) async fn dial(&self) -> Result<Connection, Error> {
+        self.config.check_login()?;
         let endpoints = &self.config.endpoints;
         let mut failures: Vec<Error> = Vec::new();
         for _ in endpoints {
             let endpoint = endpoints[self.next.fetch_add(1, Relaxed) % endpoints.len()].clone();
             let opening = open(endpoint.clone(), self.config.clone(), self.name.clone());
-            let opened =
-                Task::spawn(async { timeout(CONNECT_TIMEOUT, opening).await }).join().await;
+            let opened = runtime::run(async { timeout(CONNECT_TIMEOUT, opening).await }).await;
             let error = match opened {
                 Ok(Ok(connection)) => return Ok(connection),
                 Ok(Err(error)) => error,
@@ -73,13 +73,12 @@ impl Dialer {
                     "no answer within 8 s: check that this is the broker's AMQP port",
                 ),
             };
-            failures
-                .push(Error::new(error.kind(), format!("cannot connect to {endpoint}: {error}")));
+            failures.push(error.context(format_args!("cannot connect to {endpoint}")));
         }
-        let kind = failures.first().map_or(ErrorKind::Config, Error::kind);
-        let mut texts: Vec<_> = failures.iter().map(Error::to_string).collect();
-        texts.extend(self.config.url_hints.iter().cloned());
-        Err(Error::new(kind, texts.join("; ")))
+        // The first failure gives the kind and the source.
+        let mut failures = failures.into_iter();
+        let first = failures.next().unwrap_or_else(|| Error::config("AMQP_URL names no node"));
+        Err(first.with_hints(failures).with_hints(&self.config.url_hints))
     }
 }
 
@@ -89,27 +88,29 @@ async fn open(endpoint: Endpoint, config: Config, name: String) -> Result<Connec
     let addresses = tokio.to_socket_addrs((host.clone(), endpoint.port));
     let tcp = tokio.tcp_connect(addresses).await.map_err(|error| {
         Error::new(ErrorKind::Unreachable, format!("{error}: check that the broker is running"))
+            .caused_by(error)
     })?;
-    let socket = tcp.get_ref().as_fd().try_clone_to_owned();
-    let line = socket.and_then(|socket| Line::new(socket.into(), endpoint.to_string()));
-    let line = line.map_err(Error::system("keep the socket"))?;
+    let descriptor = tcp.get_ref().as_fd().try_clone_to_owned();
+    let socket =
+        descriptor.and_then(|socket| SocketHandle::new(socket.into(), endpoint.to_string()));
+    let socket = socket.map_err(Error::system("keep the socket"))?;
 
     let mut stream = AsyncTcpStream::Plain(tcp);
     if endpoint.tls {
         stream = start_tls(stream, &host, &config.tls).await?;
     }
-    let tap = Arc::new(Tap::default());
-    let wire = Mutex::new(Some(Wire::new(stream, tap.clone())));
+    let inbox = Arc::new(Inbox::default());
+    let filtered = Mutex::new(Some(FilteredStream::new(stream, inbox.clone())));
     let hand_over = move |_, _| {
-        let wire = lock(&wire).take().map(AsyncTcpStream::Plain);
-        std::future::ready(wire.ok_or(io::Error::from(io::ErrorKind::NotConnected).into()))
+        let filtered = filtered.lock().take().map(AsyncTcpStream::Plain);
+        std::future::ready(filtered.ok_or(io::Error::from(io::ErrorKind::NotConnected).into()))
     };
     let uri = uri(&endpoint, host, config.heartbeat_sec);
     let properties = ConnectionProperties::default().with_connection_name(name.into());
     match lapin::Connection::connector(uri, reactor::runtime(), hand_over, properties).await {
-        Ok(amqp) => Ok(Connection::new(amqp, tap, line)),
+        Ok(amqp) => Ok(Connection::new(amqp, inbox, socket)),
         // In TLS 1.3 a server judges the client's certificate after the client's handshake ends.
-        Err(error) if endpoint.tls && tap.reads.load(Relaxed) == 0 => {
+        Err(error) if endpoint.tls && inbox.reads.load(Relaxed) == 0 => {
             Err(tls_error(&error, client_certificate_advice(&config.tls)))
         }
         Err(error) => Err(handshake_error(error, &endpoint)),

@@ -12,7 +12,7 @@ use lapin::{
 use tokio::time::sleep;
 
 use super::{Connection, connection::refusal};
-use crate::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(250);

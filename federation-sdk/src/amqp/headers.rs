@@ -1,4 +1,4 @@
-//! A [`Stamp`] as AMQP headers. Reading never fails, because another client may
+//! A [`DeliveryState`] as AMQP headers. Reading never fails, because another client may
 //! have written any value of any type: a header that makes no sense counts as absent.
 
 use std::{
@@ -13,7 +13,10 @@ use federation_core::{
 };
 use lapin::types::{AMQPValue, ShortString};
 
-use crate::stamp::{Failure, Stamp, TraceContext};
+use crate::{
+    amqp::{DeliveryState, Failure},
+    observe::TraceContext,
+};
 
 pub(super) type Headers = BTreeMap<ShortString, AMQPValue>;
 
@@ -63,7 +66,7 @@ fn trace_state(headers: &Headers) -> Option<String> {
     Some(members.take_while(fits).collect::<Vec<_>>().join(",")).filter(|it| !it.is_empty())
 }
 
-pub(super) fn read(headers: &Headers) -> Stamp {
+pub(super) fn read(headers: &Headers) -> DeliveryState {
     let at = text(headers, FAILED_AT).and_then(|at| at.parse::<DateTime<Utc>>().ok());
     let failure = Failure {
         reason: text(headers, REASON).map(|name| reason_named(&name)),
@@ -72,7 +75,7 @@ pub(super) fn read(headers: &Headers) -> Stamp {
         at: at.map(SystemTime::from),
         worker: text(headers, WORKER),
     };
-    Stamp {
+    DeliveryState {
         attempt: number(headers, ATTEMPT).unwrap_or(1u32).max(1),
         crashes: number(headers, CRASHES).unwrap_or(0),
         remaining: number(headers, REMAINING).filter(|ms| *ms > 0).map(Duration::from_millis),
@@ -84,18 +87,18 @@ pub(super) fn read(headers: &Headers) -> Stamp {
     }
 }
 
-pub(super) fn write(stamp: &Stamp, headers: &mut Headers) {
-    let failure = stamp.failure.as_ref();
+pub(super) fn write(state: &DeliveryState, headers: &mut Headers) {
+    let failure = state.failure.as_ref();
     let numbers = [
-        (ATTEMPT, Some(stamp.attempt).filter(|attempt| *attempt > 1 || failure.is_some())),
-        (CRASHES, Some(stamp.crashes).filter(|crashes| *crashes > 0)),
-        (EPOCH, stamp.epoch),
+        (ATTEMPT, Some(state.attempt).filter(|attempt| *attempt > 1 || failure.is_some())),
+        (CRASHES, Some(state.crashes).filter(|crashes| *crashes > 0)),
+        (EPOCH, state.epoch),
     ];
     let at = failure.and_then(|failure| failure.at).map(DateTime::<Utc>::from);
     let at = at.map(|at| at.to_rfc3339_opts(SecondsFormat::Millis, true));
     let texts = [
-        (TRACEPARENT, stamp.trace.as_ref().map(|trace| &*trace.parent)),
-        (TRACESTATE, stamp.trace.as_ref().and_then(|trace| trace.state.as_deref())),
+        (TRACEPARENT, state.trace.as_ref().map(|trace| &*trace.parent)),
+        (TRACESTATE, state.trace.as_ref().and_then(|trace| trace.state.as_deref())),
         (REASON, failure.and_then(|failure| failure.reason).map(Reason::name)),
         (ERROR, failure.map(|failure| &*failure.error)),
         (QUEUE, failure.and_then(|failure| failure.queue.as_deref())),

@@ -1,30 +1,32 @@
-//! The one module that names lapin.
+//! The AMQP client, and the one module that names lapin. It opens connections,
+//! consumes, publishes, counts and browses queues, and turns a job's delivery
+//! state into headers and back. Every request to the broker has a deadline.
+//!
+//! It may use `observe`, `process` and `config`.
 
 mod browser;
 mod connection;
-mod content;
 mod delivery;
+mod delivery_state;
 mod depth;
 mod dialer;
 mod dlq_lock;
 mod headers;
-mod line;
 mod properties;
-mod reactor;
+mod route;
 mod sender;
 mod session;
-mod sorter;
-mod spill;
+mod socket;
 mod subscription;
-mod tap;
-mod wire;
 
 pub(crate) use browser::Browser;
 pub(crate) use connection::{BLOCKED, Connection};
 pub(crate) use delivery::Delivery;
-pub use depth::Depth;
+pub(crate) use delivery_state::{DeliveryState, Failure};
+pub use depth::{Counter, Depth};
 pub(crate) use dialer::Dialer;
 pub(crate) use properties::Properties;
+pub(crate) use route::Route;
 pub(crate) use sender::{Confirm, Sender};
 pub(crate) use session::Session;
 pub(crate) use subscription::Subscription;

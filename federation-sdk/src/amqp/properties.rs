@@ -8,7 +8,7 @@ use lapin::{
 };
 
 use super::headers::{self, Headers, REMAINING, TRACEPARENT, TRACESTATE};
-use crate::{route::Route, stamp::Stamp};
+use crate::amqp::{DeliveryState, Route};
 
 const PERSISTENT: u8 = 2;
 /// Room in a header frame for its framing and for what the broker adds.
@@ -35,17 +35,17 @@ pub(crate) struct Properties(Box<BasicProperties>);
 
 impl Properties {
     /// The properties of a new job.
-    pub(crate) fn fresh(id: JobId, stamp: &Stamp) -> Self {
+    pub(crate) fn fresh(id: JobId, state: &DeliveryState) -> Self {
         let base = BasicProperties::default()
             .with_content_type("application/json".into())
             .with_message_id(id.to_string().into());
-        Self::with_stamp(base, Headers::new(), stamp)
+        Self::with_stamp(base, Headers::new(), state)
     }
 
     /// The properties of a delivered job that is published again, to retry, park or replay it.
     /// The copy has no `expiration`, which would discard it. It has no `user_id` either,
     /// because the broker refuses one that is not the publisher's.
-    pub(super) fn copied(original: &BasicProperties, stamp: &Stamp) -> Self {
+    pub(super) fn copied(original: &BasicProperties, state: &DeliveryState) -> Self {
         let mut copy = BasicProperties::default();
         macro_rules! carry {
             ($($get:ident $set:ident),*) => {$(
@@ -66,15 +66,15 @@ impl Properties {
         }
         let mut headers = headers_of(original);
         headers.retain(|name, _| !is_dropped_from_copies(name.as_str()));
-        if stamp.trace.is_some() {
-            // The stamp may hold a new trace, to which the old state does not belong.
+        if state.trace.is_some() {
+            // The state may hold a new trace, to which the old state does not belong.
             headers.remove(TRACESTATE);
         }
-        Self::with_stamp(copy, headers, stamp)
+        Self::with_stamp(copy, headers, state)
     }
 
-    fn with_stamp(base: BasicProperties, mut headers: Headers, stamp: &Stamp) -> Self {
-        headers::write(stamp, &mut headers);
+    fn with_stamp(base: BasicProperties, mut headers: Headers, state: &DeliveryState) -> Self {
+        headers::write(state, &mut headers);
         let base = base.with_delivery_mode(PERSISTENT);
         Self(Box::new(if headers.is_empty() { base } else { base.with_headers(headers.into()) }))
     }

@@ -1,17 +1,22 @@
+//! Publishes on one connection, and reads the broker's confirms.
+
 use std::{
     collections::HashMap,
-    sync::Mutex,
     time::{Duration, Instant},
 };
 
-use federation_core::{QueueName, internal::Lane};
+use federation_core::{QueueName, internal::ExchangeRole};
 use futures_util::TryFutureExt;
 use lapin::{Channel, options::BasicPublishOptions};
+use parking_lot::Mutex;
 
 use super::{Connection, Depth, Properties, connection::broker_error};
-use crate::{Error, ErrorKind, route::Route, runtime::lock};
+use crate::{
+    amqp::Route,
+    error::{Error, ErrorKind},
+};
 
-/// How long a queue that was seen is taken to exist.
+/// How long the answer that a queue exists is cached.
 const SEEN_FOR: Duration = Duration::from_secs(5);
 
 /// The broker's answer to a publish.
@@ -26,14 +31,14 @@ pub(crate) enum Confirm {
 /// missing exchange closes the channel under every publish in flight.
 pub(crate) struct Sender {
     pub connection: Connection,
-    channels: [Mutex<Option<Channel>>; Lane::ALL.len()],
+    channels: [Mutex<Option<Channel>>; ExchangeRole::ALL.len()],
     seen: Mutex<HashMap<QueueName, Instant>>,
-    /// Lets one of many concurrent publishes do the asking.
+    /// Held while opening a channel or looking up a queue, so that concurrent publishes ask once.
     asking: tokio::sync::Mutex<()>,
 }
 
 /// An open channel in confirm mode.
-pub(crate) struct Ready<'a> {
+pub(crate) struct ConfirmChannel<'a> {
     sender: &'a Sender,
     channel: Channel,
 }
@@ -43,36 +48,39 @@ impl Sender {
         Self { connection, channels: <_>::default(), seen: <_>::default(), asking: <_>::default() }
     }
 
-    pub(crate) async fn ready(&self, lane: Lane) -> Result<Ready<'_>, Error> {
-        let slot = &self.channels[lane as usize];
-        let open = || lock(slot).clone().filter(|channel| channel.status().connected());
+    pub(crate) async fn ready(
+        &self,
+        exchange_role: ExchangeRole,
+    ) -> Result<ConfirmChannel<'_>, Error> {
+        let slot = &self.channels[exchange_role as usize];
+        let open = || slot.lock().clone().filter(|channel| channel.status().connected());
         if let Some(channel) = open() {
-            return Ok(Ready { sender: self, channel });
+            return Ok(ConfirmChannel { sender: self, channel });
         }
         let _turn = self.asking.lock().await;
         if let Some(channel) = open() {
-            return Ok(Ready { sender: self, channel });
+            return Ok(ConfirmChannel { sender: self, channel });
         }
         let channel = Box::pin(self.connection.channel()).await?;
         Box::pin(self.connection.request(channel.confirm_select(<_>::default()))).await?;
-        *lock(slot) = Some(channel.clone());
-        Ok(Ready { sender: self, channel })
+        *slot.lock() = Some(channel.clone());
+        Ok(ConfirmChannel { sender: self, channel })
     }
 
     pub(crate) async fn has_queue(&self, queue: &QueueName) -> Result<bool, Error> {
         let _turn = self.asking.lock().await;
-        if lock(&self.seen).get(queue).is_some_and(|at| at.elapsed() < SEEN_FOR) {
+        if self.seen.lock().get(queue).is_some_and(|at| at.elapsed() < SEEN_FOR) {
             return Ok(true);
         }
         let exists = self.connection.depth(queue.as_str()).await? != Depth::Missing;
         if exists {
-            lock(&self.seen).insert(queue.clone(), Instant::now());
+            self.seen.lock().insert(queue.clone(), Instant::now());
         }
         Ok(exists)
     }
 }
 
-impl Ready<'_> {
+impl ConfirmChannel<'_> {
     /// Publishes persistent and mandatory. After an error the message may or
     /// may not have arrived.
     pub(crate) async fn publish(
@@ -83,10 +91,10 @@ impl Ready<'_> {
     ) -> Result<Confirm, Error> {
         let connection = &self.sender.connection;
         let frame_max = connection.amqp().configuration().frame_max() as usize;
-        let (exchange, key) = (route.lane().exchange(), route.routing_key());
-        let watch = connection.tap().watch(self.channel.id(), &key, body);
+        let (exchange, key) = (route.exchange_role().exchange(), route.routing_key());
+        let watch = connection.inbox().watch(self.channel.id(), &key, body);
         let mandatory = BasicPublishOptions { mandatory: true, immediate: false };
-        // No future is kept in a local, which would double its room in every publish in flight.
+        // Await this inline. Binding the future to a local doubles the size of every pending publish.
         let confirmed = self
             .channel
             .basic_publish(

@@ -1,15 +1,17 @@
+//! A worker's consuming connection.
+
 use std::time::Duration;
 
-use federation_core::{QueueName, internal::Lane};
+use federation_core::{QueueName, internal::ExchangeRole};
 use futures_util::StreamExt;
 use lapin::{Channel, ExchangeKind, options::ExchangeDeclareOptions};
 use tokio::time::{sleep, timeout};
 
 use super::{Connection, Depth, Subscription, connection::broker_error};
-use crate::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
 const PREFETCH: u16 = 1;
-/// A silent broker is noticed within three of these.
+/// After this long without a byte the broker is asked something. So silence is noticed within three times this.
 const QUIET: Duration = Duration::from_secs(20);
 
 /// A worker's connection, with its one consuming channel.
@@ -20,7 +22,7 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    /// Checks that a job of `queue` has everywhere to go.
+    /// Fails unless `queue`, its dead-letter queue, its wait queues and the exchanges exist.
     pub(crate) async fn open(connection: Connection, queue: &QueueName) -> Result<Self, Error> {
         let missing = |what: String| {
             Error::new(
@@ -39,7 +41,7 @@ impl Session {
                 return Err(missing(format!("queue {name}")));
             }
         }
-        for name in Lane::ALL.map(Lane::exchange) {
+        for name in ExchangeRole::ALL.map(ExchangeRole::exchange) {
             let passive = ExchangeDeclareOptions { passive: true, ..<_>::default() };
             let asked = channel.exchange_declare(
                 name.into(),

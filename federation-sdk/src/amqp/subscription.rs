@@ -1,24 +1,27 @@
-use std::sync::{Arc, Mutex};
+//! One consumer on one channel.
+
+use std::sync::Arc;
 
 use futures_util::StreamExt;
 use lapin::{Channel, Consumer};
+use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::{
     Connection, Delivery,
-    connection::{Open, broker_error},
-    spill::Spill,
-    tap::Message,
+    connection::{Shared, broker_error},
+    socket::Message,
+    socket::Spill,
 };
-use crate::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
 /// A consumer on a queue. A channel has one at a time.
 pub(crate) struct Subscription {
     mailbox: UnboundedReceiver<Message>,
-    /// It gets no messages, and tells only of the consumer's end.
+    /// Messages bypass lapin's consumer, so it only reports that the broker has cancelled it.
     consumer: Consumer,
     channel: Channel,
-    connection: Arc<Open>,
+    connection: Arc<Shared>,
 }
 
 impl Subscription {
@@ -29,7 +32,7 @@ impl Subscription {
         queue: &str,
         spill: Option<Arc<Mutex<Spill>>>,
     ) -> Result<Self, Error> {
-        let mailbox = connection.tap().mailbox(channel.id(), spill);
+        let mailbox = connection.inbox().mailbox(channel.id(), spill);
         let asked = channel.basic_consume(queue.into(), "".into(), <_>::default(), <_>::default());
         let consumer = connection.request(asked).await?;
         let connection = connection.shared().clone();
@@ -59,7 +62,7 @@ impl Subscription {
     }
 
     /// Stops deliveries, and returns those that were already on their way.
-    /// What is unacked stays ours.
+    /// Unacked messages stay with this channel.
     pub(crate) async fn cancel(self) -> Result<Vec<Delivery>, Error> {
         let (channel, connection) = (self.channel.clone(), self.connection.clone());
         let late = self.cancel_messages().await?;

@@ -1,3 +1,5 @@
+//! The URLs of the broker's nodes and of its management API.
+
 use std::fmt;
 
 use federation_core::internal::{USER, VHOST};
@@ -5,10 +7,12 @@ use percent_encoding::percent_decode_str;
 use secrecy::SecretString;
 use url::Url;
 
+use super::secret_url::parse_secret_url;
+use crate::error::Error;
+
 /// One broker node and the login for it. It prints as host and port alone.
 #[derive(Clone)]
-#[allow(missing_docs)]
-pub struct Endpoint {
+pub(crate) struct Endpoint {
     pub tls: bool,
     /// An IPv6 address keeps its brackets.
     pub host: String,
@@ -21,7 +25,7 @@ pub struct Endpoint {
 
 impl Endpoint {
     /// Reads comma-separated URLs. An error never quotes its input.
-    pub(super) fn parse_list(list: &str, password: Option<&str>) -> Result<Vec<Self>, String> {
+    pub(super) fn parse_list(list: &str) -> Result<Vec<Self>, String> {
         // A comma separates only where a scheme follows: a password may hold one.
         let mut urls: Vec<String> = Vec::new();
         for part in list.trim().trim_end_matches(',').split(',') {
@@ -30,23 +34,21 @@ impl Endpoint {
                 _ => urls.push(part.to_owned()),
             }
         }
-        urls.iter().map(|url| Self::parse(url.trim(), password)).collect()
+        urls.iter().map(|url| Self::parse(url.trim())).collect()
     }
 
-    fn parse(text: &str, fallback_password: Option<&str>) -> Result<Self, String> {
+    fn parse(text: &str) -> Result<Self, String> {
         const FORM: &str = "write amqp://user:password@host:5672/vhost, once for each node, \
                             and percent-encode / ? # in the password";
-        let url = Url::parse(text).map_err(|error| format!("is not a URL ({error}): {FORM}"))?;
+        let url = parse_secret_url(text)
+            .ok_or_else(|| format!("is not a URL, or has no clear host: {FORM}"))?;
         let tls = match url.scheme() {
             "amqp" => false,
             "amqps" => true,
             _ => return Err("must start with amqp:// or amqps://".into()),
         };
-        // An unescaped / ? or # would make part of the password the host.
         let host = url.host_str().filter(|host| !host.is_empty() && !host.contains(','));
-        let Some(host) =
-            host.filter(|_| !url[url::Position::BeforePath..].contains(['@', ',', '#']))
-        else {
+        let Some(host) = host.filter(|_| !url[url::Position::BeforePath..].contains(',')) else {
             return Err(format!("has no clear host: {FORM}"));
         };
         if url.query().is_some() {
@@ -57,7 +59,7 @@ impl Endpoint {
             Ok(text) => Ok(text.into_owned()),
             Err(_) => Err("has a percent-encoded part that is not UTF-8".to_owned()),
         };
-        let password = decode(url.password().unwrap_or(""), fallback_password.unwrap_or(""))?;
+        let password = decode(url.password().unwrap_or(""), "")?;
         let vhost = decode(url.path().strip_prefix('/').unwrap_or(""), VHOST)?;
         if vhost.len() > 255 {
             return Err("names a vhost longer than 255 bytes".into());
@@ -71,6 +73,18 @@ impl Endpoint {
             vhost,
         })
     }
+}
+
+/// Reads `AMQP_MANAGEMENT_URL`, without the `/api` that it may end in.
+pub(crate) fn management_url(text: &str) -> Result<Url, Error> {
+    let text = text.trim().trim_end_matches('/');
+    let url = parse_secret_url(text.strip_suffix("/api").unwrap_or(text));
+    url.filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(|| {
+        Error::config(
+            "AMQP_MANAGEMENT_URL must be http://host:port or https://host:port, \
+             with / ? # in a password percent-encoded",
+        )
+    })
 }
 
 impl fmt::Display for Endpoint {
@@ -93,8 +107,8 @@ mod tests {
 
     #[test]
     fn a_list_gives_each_node_its_defaults() {
-        let nodes =
-            Endpoint::parse_list("amqp://u:a,b@one/, amqps://[::1]/%2f", Some("pw")).unwrap();
+        let config = crate::config::Config::new("amqp://u:a,b@one/, amqps://[::1]/%2f").unwrap();
+        let nodes = config.with_password("pw").endpoints;
         assert_eq!(format!("{nodes:?}"), "[one:5672, [::1]:5671]");
         let logins: Vec<_> = nodes
             .iter()
@@ -106,7 +120,7 @@ mod tests {
     #[test]
     fn unclear_urls_are_refused() {
         for url in ["", "host", "http://h", "amqp://a,b", "amqp://a/v,b", "amqp://h?heartbeat=5"] {
-            assert!(Endpoint::parse_list(url, Some("pw")).is_err(), "{url}");
+            assert!(Endpoint::parse_list(url).is_err(), "{url}");
         }
     }
 
@@ -115,7 +129,7 @@ mod tests {
         #[test]
         fn no_part_of_a_password_is_shown(odd in "[/?#@:,%\\[\\] 0-9]{0,4}") {
             for password in [format!("987{odd}hunter"), format!("hunter{odd}987")] {
-                let shown = format!("{:?}", Endpoint::parse_list(&format!("amqp://u:{password}@h"), None));
+                let shown = format!("{:?}", Endpoint::parse_list(&format!("amqp://u:{password}@h")));
                 prop_assert!(!shown.contains("hunter") && !shown.contains("987"), "{}", shown);
             }
         }

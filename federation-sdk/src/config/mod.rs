@@ -1,13 +1,27 @@
+//! The settings of a deployment, from the environment, `.env` or code: the
+//! broker's nodes, logins, TLS files and the database's URL. Passwords stay in the SDK.
+//!
+//! It uses no other module but `error`.
+
 mod endpoint;
+mod secret_url;
+mod setters;
+mod tls;
 mod variables;
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-pub use endpoint::Endpoint;
+pub(crate) use endpoint::Endpoint;
+#[cfg(feature = "management")]
+pub(crate) use endpoint::management_url;
 use secrecy::SecretString;
-pub use variables::Variables;
+#[cfg(feature = "postgres")]
+pub(crate) use secret_url::parse_secret_url;
+pub(crate) use tls::TlsFiles;
+pub use tls::choose_tls_provider;
+pub(crate) use variables::Variables;
 
-use crate::{Error, tls::TlsFiles};
+use crate::error::Error;
 
 /// The fleet's heartbeat, in seconds.
 pub const HEARTBEAT_SEC: u16 = 600;
@@ -18,6 +32,7 @@ pub const HEARTBEAT_SEC: u16 = 600;
 /// |---|---|
 /// | `AMQP_URL` | `amqp://` or `amqps://`; several nodes comma-separated |
 /// | `RABBITMQ_PASSWORD` | the password, where the URL has none |
+/// | `AMQP_MANAGEMENT_URL` | the management API, which workers do not use |
 /// | `AMQP_CA_FILE` | an extra CA bundle for TLS |
 /// | `AMQP_CERT_FILE`, `AMQP_KEY_FILE` | a client certificate; with no password it is the login |
 /// | `AMQP_HEARTBEAT_SEC` | 600 or more |
@@ -26,12 +41,15 @@ pub const HEARTBEAT_SEC: u16 = 600;
 /// | `FEDERATION_DATABASE_URL` | Postgres, with feature `postgres` |
 /// | `FEDERATION_METRICS_ADDR` | the metrics listener, with feature `prometheus` |
 ///
-/// An empty variable counts as unset. `Debug` shows no password.
+/// Each has a setter. An empty variable counts as unset. `Debug` shows no password.
 #[derive(Debug, Clone)]
 pub struct Config {
     pub(crate) endpoints: Vec<Endpoint>,
     /// Why `.env` may have given a wrong URL or password, for the error of a failed connect.
     pub(crate) url_hints: Vec<String>,
+    pub(crate) management_url: Option<SecretString>,
+    /// The same for `AMQP_MANAGEMENT_URL`.
+    pub(crate) management_url_hint: Option<String>,
     pub(crate) tls: TlsFiles,
     pub(crate) heartbeat_sec: u16,
     pub(crate) publish_timeout: Duration,
@@ -45,19 +63,36 @@ impl Config {
     pub fn from_env() -> Result<Self, Error> {
         let variables = Variables::load()?;
         let url_hints = variables.login_hints("AMQP_URL");
-        let config = Self::from_lookup(|name| variables.get(name)).map_err(|error| {
-            let hints = variables.unreadable().into_iter().chain(url_hints.clone());
-            Error::config(hints.fold(error.to_string(), |text, hint| format!("{text}; {hint}")))
-        })?;
+        let config = Self::from_lookup(|name| variables.get(name))
+            .map_err(|error| error.with_hints(variables.unreadable()).with_hints(&url_hints))?;
         if let Some(fault) = variables.unreadable() {
             tracing::warn!("{fault}: going on with the environment alone");
         }
-        Ok(Self { url_hints, ..config })
+        Ok(Self { url_hints, management_url_hint: variables.hint("AMQP_MANAGEMENT_URL"), ..config })
     }
 
     /// Takes the broker's URL, with its password, and defaults for the rest.
     pub fn from_url(url: &str) -> Result<Self, Error> {
         Self::from_lookup(|name| (name == "AMQP_URL").then(|| url.to_owned()))
+    }
+
+    /// As [`from_url`](Self::from_url), for a URL that may have no login. Add one with
+    /// [`with_password`](Self::with_password) or
+    /// [`with_client_certificate`](Self::with_client_certificate), or every connect fails.
+    pub fn new(url: &str) -> Result<Self, Error> {
+        Ok(Self {
+            endpoints: Endpoint::parse_list(url)
+                .map_err(|fault| Error::config(format!("AMQP_URL {fault}")))?,
+            url_hints: Vec::new(),
+            management_url: None,
+            management_url_hint: None,
+            tls: TlsFiles::default(),
+            heartbeat_sec: HEARTBEAT_SEC,
+            publish_timeout: Duration::from_secs(30),
+            grace: None,
+            database_url: None,
+            metrics_addr: None,
+        })
     }
 
     /// Asks `lookup` for each variable, for applications that keep them
@@ -67,58 +102,66 @@ impl Config {
         let url = get("AMQP_URL").ok_or_else(|| {
             Error::config("AMQP_URL is not set: set it, or run `fedctl dev up` for a local broker")
         })?;
-        let endpoints = Endpoint::parse_list(&url, get(variables::PASSWORD).as_deref())
-            .map_err(|fault| Error::config(format!("AMQP_URL {fault}")))?;
-        let tls = TlsFiles {
+        let mut config = Self::new(&url)?;
+        if let Some(password) = get(variables::PASSWORD) {
+            config = config.with_password(&password);
+        }
+        config.tls = TlsFiles {
             authorities: get("AMQP_CA_FILE").map(PathBuf::from),
             certificate: get("AMQP_CERT_FILE").map(PathBuf::from),
             key: get("AMQP_KEY_FILE").map(PathBuf::from),
         };
-        if tls.key.is_some() && tls.certificate.is_none() {
-            return Err(Error::config("AMQP_KEY_FILE is set, and AMQP_CERT_FILE is not"));
-        }
-        for node in endpoints.iter().filter(|node| node.password.is_none()) {
-            let fault = match tls.certificate {
-                Some(_) if node.tls => continue,
-                Some(_) => "and a login by certificate needs amqps://",
-                None => "and RABBITMQ_PASSWORD is not set",
-            };
-            return Err(Error::config(format!("AMQP_URL has no password, {fault}")));
-        }
+        config.check_login()?;
 
-        let heartbeat_sec = parsed(get, "AMQP_HEARTBEAT_SEC", "a whole number from 600 to 65535")?
-            .unwrap_or(HEARTBEAT_SEC);
-        if heartbeat_sec < HEARTBEAT_SEC {
-            return Err(Error::config(format!(
-                "AMQP_HEARTBEAT_SEC is {heartbeat_sec}, and the least is {HEARTBEAT_SEC}: with a \
-                 shorter heartbeat the broker drops a busy machine's connection and runs its job again"
-            )));
+        let seconds = |count: u32| Duration::from_secs(count.into());
+        if let Some(count) =
+            parsed::<u16>(get, "AMQP_HEARTBEAT_SEC", "a whole number from 600 to 65535")?
+        {
+            config = config.with_heartbeat(seconds(count.into()))?;
         }
         let publish_timeout: Option<std::num::NonZeroU32> =
             parsed(get, "AMQP_PUBLISH_TIMEOUT_SEC", "a whole number of seconds above 0")?;
-        let grace: Option<u32> = parsed(get, "FEDERATION_GRACE_SEC", "a whole number of seconds")?;
-        let seconds = |count: u32| Duration::from_secs(count.into());
         Ok(Self {
-            endpoints,
-            url_hints: Vec::new(),
-            tls,
-            heartbeat_sec,
-            publish_timeout: seconds(publish_timeout.map_or(30, u32::from)),
-            grace: grace.map(seconds),
+            // It is checked only when it is used, so that a worker starts whatever it says.
+            management_url: get("AMQP_MANAGEMENT_URL").map(SecretString::from),
+            publish_timeout: publish_timeout.map_or(config.publish_timeout, |it| seconds(it.get())),
+            grace: parsed(get, "FEDERATION_GRACE_SEC", "a whole number of seconds")?.map(seconds),
             database_url: get("FEDERATION_DATABASE_URL").map(SecretString::from),
             metrics_addr: parsed(
                 get,
                 "FEDERATION_METRICS_ADDR",
                 "an address such as 0.0.0.0:9464",
             )?,
+            ..config
         })
     }
 
-    /// The deadline of each publish, reconnecting included.
-    #[must_use]
-    pub fn with_publish_timeout(self, publish_timeout: Duration) -> Self {
-        Self { publish_timeout, ..self }
+    /// Fails unless every node has a password or a certificate to log in with.
+    pub(crate) fn check_login(&self) -> Result<(), Error> {
+        if self.tls.key.is_some() && self.tls.certificate.is_none() {
+            return Err(Error::config("AMQP_KEY_FILE is set, and AMQP_CERT_FILE is not"));
+        }
+        for node in self.endpoints.iter().filter(|node| node.password.is_none()) {
+            let fault = match self.tls.certificate {
+                Some(_) if node.tls => continue,
+                Some(_) => "and a login by certificate needs amqps://",
+                None => "and RABBITMQ_PASSWORD is not set",
+            };
+            return Err(Error::config(format!("AMQP_URL has no password, {fault}")));
+        }
+        Ok(())
     }
+}
+
+/// For the project's own tests, which cannot wait for heartbeats of 600 s.
+#[cfg(feature = "testing")]
+pub fn with_heartbeat(config: Config, heartbeat_sec: u16) -> Config {
+    Config { heartbeat_sec, ..config }
+}
+
+/// Why `.env` may have given a wrong `FEDERATION_DATABASE_URL`.
+pub fn database_url_hint() -> Option<String> {
+    Variables::load().ok()?.hint("FEDERATION_DATABASE_URL")
 }
 
 fn parsed<T: std::str::FromStr>(

@@ -3,7 +3,7 @@
 
 use std::{collections::HashMap, env, io, path::Path};
 
-use crate::Error;
+use crate::error::Error;
 
 /// Our variables whose names do not start with `FEDERATION_`.
 const OURS: [&str; 8] = [
@@ -23,7 +23,7 @@ const MAX_VALUE_LINES: usize = 200;
 
 /// The environment over `.env`. The process's own environment is left alone.
 #[derive(Default)]
-pub struct Variables {
+pub(crate) struct Variables {
     values: HashMap<String, String>,
     /// The settings of the file that may not be what their author meant.
     doubts: HashMap<String, (usize, Doubt)>,
@@ -39,7 +39,7 @@ enum Doubt {
 
 impl Variables {
     /// Reads `.env` in the current folder, if there is such a file.
-    pub fn load() -> Result<Self, Error> {
+    pub(crate) fn load() -> Result<Self, Error> {
         let variables = match std::fs::read(".env") {
             Ok(bytes) => Self::parse(&String::from_utf8_lossy(&bytes)),
             // Python's virtual environments are often folders of this name.
@@ -91,13 +91,13 @@ impl Variables {
     }
 
     /// An empty variable in the environment hides the file's, and counts as unset.
-    pub fn get(&self, name: &str) -> Option<String> {
+    pub(crate) fn get(&self, name: &str) -> Option<String> {
         let value = env::var(name).ok().or_else(|| self.values.get(name).cloned());
         value.filter(|value| !value.is_empty())
     }
 
     /// Why the file may have given `name` a wrong value, or none. It never quotes the value.
-    pub fn hint(&self, name: &str) -> Option<String> {
+    pub(crate) fn hint(&self, name: &str) -> Option<String> {
         let (line, doubt) = self.doubts.get(name).filter(|_| env::var(name).is_err())?;
         Some(match doubt {
             Doubt::Malformed => format!(
@@ -112,7 +112,7 @@ impl Variables {
     }
 
     /// The hints for a login with the URL in variable `url`.
-    pub fn login_hints(&self, url: &str) -> Vec<String> {
+    pub(crate) fn login_hints(&self, url: &str) -> Vec<String> {
         let has_password =
             |url: String| url::Url::parse(&url).is_ok_and(|it| it.password().is_some());
         let password = self.hint(PASSWORD).filter(|_| !self.get(url).is_some_and(has_password));

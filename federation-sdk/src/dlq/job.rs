@@ -1,20 +1,16 @@
+//! One dead job.
+
 use std::time::SystemTime;
 
-use federation_core::{
-    Envelope, JobId, Reason,
-    internal::{error_shape, group_id, id_from_uuid},
-};
+use federation_core::{Envelope, JobId, Reason, internal::id_from_uuid};
 use uuid::Uuid;
 
-use crate::{
-    amqp::Delivery,
-    stamp::{Failure, Stamp},
-};
+use crate::amqp::{Delivery, DeliveryState, Failure};
 
 /// A job in a dead-letter queue, and why it is there.
 pub struct DeadJob {
     pub(super) delivery: Delivery,
-    pub(crate) stamp: Stamp,
+    pub(super) state: DeliveryState,
     failure: Failure,
     id: JobId,
 }
@@ -25,13 +21,12 @@ impl DeadJob {
         struct Named {
             id: JobId,
         }
-        let mut stamp = delivery.stamp();
-        let failure = delivery.broker_failure().or(stamp.failure.take()).unwrap_or_default();
+        let (state, failure) = (delivery.state(), delivery.failure());
         let id = serde_json::from_slice(delivery.body()).map_or_else(
             |_| id_from_uuid(Uuid::new_v5(&Uuid::NAMESPACE_OID, delivery.body())),
             |Named { id }| id,
         );
-        Self { delivery, stamp, failure, id }
+        Self { delivery, state, failure, id }
     }
 
     /// The job's id. A body that has none gets one made from its bytes.
@@ -46,7 +41,7 @@ impl DeadJob {
 
     /// The kind of failure.
     pub fn reason(&self) -> Reason {
-        self.failure.reason.unwrap_or(Reason::Unknown)
+        self.failure.reason_or_unknown()
     }
 
     /// The cause. It is a handler's text, so it may hold control characters.
@@ -56,7 +51,7 @@ impl DeadJob {
 
     /// The attempt on which it died, from 1.
     pub fn attempts(&self) -> u32 {
-        self.stamp.attempt
+        self.state.attempt
     }
 
     /// When it died, by the clock of the worker or the broker.
@@ -82,7 +77,7 @@ impl DeadJob {
     /// A short id shared by the jobs with this queue and reason whose errors
     /// differ only in ids, numbers and paths.
     pub fn group(&self) -> String {
-        group_id(self.queue().unwrap_or(""), self.reason(), &error_shape(self.error()))
+        self.failure.group()
     }
 }
 

@@ -1,3 +1,8 @@
+//! Dead-letter queues: one pass browses, replays or purges their jobs. A job's group
+//! comes from the shape of its error, which `federation-core` works out.
+//!
+//! It may use `ledger`, `publish`, `amqp` and `config`.
+
 mod job;
 mod resend;
 
@@ -13,10 +18,11 @@ use resend::Resender;
 use tokio::time::Instant;
 
 use crate::{
-    Config, Error, ErrorKind, PublishError,
     amqp::{Browser, Dialer},
+    config::Config,
+    error::{Error, ErrorKind},
     ledger::{self, Sending},
-    publisher::Outbox,
+    publish::{PublishConnection, PublishError},
 };
 
 type Filter<'a> = Box<dyn FnMut(&DeadJob) -> bool + Send + 'a>;
@@ -52,9 +58,8 @@ impl<'a> DeadLetters<'a> {
     /// Begins a pass. Waits up to 30 s for another to end, then fails as
     /// [`ErrorKind::Busy`].
     pub async fn open(config: &Config, domain: &Domain) -> Result<Self, Error> {
-        let connection = Dialer::new(config, &format!("reading {}", domain.dlq())).dial().await?;
         Ok(Self {
-            browser: Browser::open(connection, domain).await?,
+            browser: Browser::open(config, domain).await?,
             config: config.clone(),
             filter: Box::new(|_| true),
             left: usize::MAX,
@@ -89,11 +94,6 @@ impl<'a> DeadLetters<'a> {
     /// Replays at most this many jobs a second.
     pub fn with_rate(self, per_second: NonZeroU32) -> Self {
         Self { gap: Duration::from_secs(1) / per_second.get(), ..self }
-    }
-
-    /// Ends the pass when `stop` resolves, once the jobs in hand are settled.
-    pub(crate) fn with_stop(self, stop: impl Future<Output = ()> + Send + 'a) -> Self {
-        Self { stop: stop.boxed().fuse(), ..self }
     }
 
     async fn next_jobs(&mut self) -> Result<Option<Vec<DeadJob>>, Error> {
@@ -144,9 +144,9 @@ impl<'a> DeadLetters<'a> {
         mut self,
         mut report: impl FnMut(&DeadJob, Result<(), PublishError>),
     ) -> Result<usize, Error> {
-        let outbox = &Arc::new(Outbox::new(&self.config));
-        let store = ledger::open(&self.config, outbox)?;
-        let mut resender = Resender::new(outbox, self.gap);
+        let publishing = &Arc::new(PublishConnection::new(&self.config));
+        let store = ledger::open(&self.config, publishing)?;
+        let mut resender = Resender::new(publishing, self.gap);
         let (mut replayed, mut ended) = (0, Ok(()));
         while ended.is_ok() {
             match self.next_jobs().await {
@@ -172,7 +172,7 @@ impl<'a> DeadLetters<'a> {
                     Ok(()) => {
                         replayed += 1;
                         let envelope = store.as_ref().and_then(|_| job.envelope());
-                        revived.extend(envelope.and_then(|it| Sending::of(&it, &job.stamp)));
+                        revived.extend(envelope.and_then(|it| Sending::of(&it, &job.state)));
                         let acked = job.delivery.ack().await;
                         report(&job, result);
                         acked
@@ -197,7 +197,7 @@ impl<'a> DeadLetters<'a> {
                 tracing::warn!(%error, "replayed batch jobs count as dead until a worker takes them");
             }
         }
-        outbox.close().await;
+        publishing.close().await;
         self.finish("replay", replayed, ended).await
     }
 
@@ -217,6 +217,14 @@ impl<'a> DeadLetters<'a> {
             Error::new(error.kind(), text)
         })
     }
+}
+
+/// Makes a pass end early when `stop` resolves, once the jobs in hand are settled.
+pub fn stop_pass_on<'a>(
+    pass: DeadLetters<'a>,
+    stop: impl Future<Output = ()> + Send + 'a,
+) -> DeadLetters<'a> {
+    DeadLetters { stop: stop.boxed().fuse(), ..pass }
 }
 
 impl fmt::Debug for DeadLetters<'_> {

@@ -8,10 +8,8 @@ use tokio::time::{Instant, sleep_until};
 
 use super::DeadJob;
 use crate::{
-    PublishError,
-    publisher::{Message, Origin, Outbox},
-    route::Route,
-    stamp::Stamp,
+    amqp::{DeliveryState, Route},
+    publish::{Message, Origin, PublishConnection, PublishError},
 };
 
 /// Copies awaiting their confirm: the most that a killed replay can double.
@@ -20,7 +18,7 @@ const REPLAY_WINDOW: usize = 64;
 type Sent = (DeadJob, Result<(), PublishError>);
 
 pub(super) struct Resender<'a> {
-    outbox: &'a Outbox,
+    publishing: &'a PublishConnection,
     gap: Duration,
     /// When the next copy may go.
     due: Instant,
@@ -29,9 +27,9 @@ pub(super) struct Resender<'a> {
 }
 
 impl<'a> Resender<'a> {
-    pub(super) fn new(outbox: &'a Outbox, gap: Duration) -> Self {
+    pub(super) fn new(publishing: &'a PublishConnection, gap: Duration) -> Self {
         let (waiting, in_flight) = <_>::default();
-        Self { outbox, gap, due: Instant::now(), waiting, in_flight }
+        Self { publishing, gap, due: Instant::now(), waiting, in_flight }
     }
 
     pub(super) fn add(&mut self, jobs: Vec<DeadJob>) {
@@ -52,9 +50,9 @@ impl<'a> Resender<'a> {
                 && self.due <= Instant::now()
                 && let Some(job) = self.waiting.pop_front()
             {
-                let outbox = self.outbox;
+                let publishing = self.publishing;
                 self.in_flight.push(Box::pin(async move {
-                    let sent = send_back(&job, outbox).await;
+                    let sent = send_back(&job, publishing).await;
                     (job, sent)
                 }));
                 self.due += self.gap;
@@ -69,12 +67,12 @@ impl<'a> Resender<'a> {
     }
 }
 
-async fn send_back(job: &DeadJob, outbox: &Outbox) -> Result<(), PublishError> {
+async fn send_back(job: &DeadJob, publishing: &PublishConnection) -> Result<(), PublishError> {
     let unknown = || PublishError::Invalid { cause: "it does not say where it failed".into() };
     let queue: QueueName = job.queue().ok_or_else(unknown)?.parse()?;
     // The epoch stays, so that the ledger can tell this copy from a later sending.
-    let Stamp { epoch, trace, .. } = job.stamp.clone();
-    let fresh = Stamp { epoch, trace, ..Stamp::default() };
+    let DeliveryState { epoch, trace, .. } = job.state.clone();
+    let fresh = DeliveryState { epoch, trace, ..DeliveryState::default() };
     let message = Message {
         id: job.id(),
         route: Route::Work(queue),
@@ -82,5 +80,5 @@ async fn send_back(job: &DeadJob, outbox: &Outbox) -> Result<(), PublishError> {
         properties: job.delivery.copy_properties(&fresh),
         origin: Origin::Producer,
     };
-    outbox.send(&message).await
+    publishing.send(&message).await
 }

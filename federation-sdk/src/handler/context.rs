@@ -1,3 +1,5 @@
+//! What a handler is given beside its job.
+
 use std::{
     fmt,
     sync::{
@@ -13,13 +15,18 @@ use uuid::Uuid;
 use super::{CheckpointKey, Reply, Services, clock::Clock};
 use crate::{
     error::{ErrorKind, Refusal},
-    publisher::{Lineage, Outgoing, PublishOptions},
-    stamp::TraceContext,
+    observe::TraceContext,
+    publish::{Lineage, Outgoing, PublishOptions},
 };
 
 const MAX_CHECKPOINT_BYTES: usize = 64 * 1024;
 
 /// What a handler knows of the job that it runs, and what it can ask for.
+///
+/// A clone is cheap, and can be moved into `spawn_blocking` or a task. There, call
+/// its async methods with [`Handle::block_on`](tokio::runtime::Handle::block_on). The
+/// job ends when the handler returns, so wait for whatever has a clone.
+#[derive(Clone)]
 pub struct Context(pub(super) Arc<RunState>);
 
 pub(super) struct RunState {
@@ -88,8 +95,8 @@ impl Context {
         let outgoing = Outgoing::within(lineage, J::QUEUE, job, &options);
         async move {
             let mut outgoing = outgoing.map_err(JobError::dead_letter)?;
-            outgoing.stamp.trace = outgoing.stamp.trace.or(self.0.trace.clone());
-            self.retrying(|| self.0.services.follow_ups.publish(&outgoing)).await?;
+            outgoing.state.trace = outgoing.state.trace.or(self.0.trace.clone());
+            self.retrying(|| self.0.services.follow_ups.publish(&outgoing, &options)).await?;
             Ok(outgoing.id)
         }
     }

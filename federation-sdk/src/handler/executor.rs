@@ -16,10 +16,10 @@ use tokio::{runtime::Handle, task::JoinHandle, time::timeout};
 use tracing::Instrument;
 
 use super::{Context, Handler, Services, clock::Clock, context::RunState};
-use crate::stamp::Stamp;
+use crate::amqp::DeliveryState;
 
-/// How long a dropped handler gets to reach an `.await`.
-const UNWIND: Duration = Duration::from_secs(2);
+/// How long an aborted handler gets to reach an `.await`, where it can be dropped.
+const ABORT_TIMEOUT: Duration = Duration::from_secs(2);
 
 type Returned = Result<JobResult, DecodeError>;
 type Call = dyn Fn(Context) -> BoxFuture<'static, Returned> + Send + Sync;
@@ -52,15 +52,15 @@ impl Executor {
     pub(crate) fn start(
         &self,
         envelope: Envelope,
-        stamp: &Stamp,
+        state: &DeliveryState,
         services: Services,
         runtime: &Handle,
     ) -> Run {
         let state = Arc::new(RunState {
             envelope,
-            attempt: stamp.attempt,
+            attempt: state.attempt,
             max_attempts: self.policy.max_attempts(),
-            trace: stamp.trace.clone(),
+            trace: state.trace.clone(),
             services,
             clock: Clock::start(),
             used_checkpoint: false.into(),
@@ -72,7 +72,7 @@ impl Executor {
 
 /// A handler at work on one job.
 pub(crate) struct Run {
-    /// `None` once it has ended.
+    /// The handler's task, or `None` once it has ended.
     task: Option<JoinHandle<Returned>>,
     state: Arc<RunState>,
     policy: RetryPolicy,
@@ -96,7 +96,7 @@ impl Run {
     /// Drops the handler. If it has just finished, its own outcome counts.
     pub(crate) async fn abort(&mut self) -> Outcome {
         self.task.iter().for_each(JoinHandle::abort);
-        self.join(UNWIND).await.unwrap_or(Outcome::HandedBack)
+        self.join(ABORT_TIMEOUT).await.unwrap_or(Outcome::HandedBack)
     }
 
     /// Whether the handler has loaded or saved a checkpoint.

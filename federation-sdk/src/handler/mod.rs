@@ -40,3 +40,16 @@ pub trait Handler: Send + Sync + 'static {
         RetryPolicy::default()
     }
 }
+
+/// Lets several workers share one handler, or the application keep a reference to it.
+impl<H: Handler> Handler for std::sync::Arc<H> {
+    type Job = H::Job;
+
+    fn handle(&self, job: Self::Job, ctx: &Context) -> impl Future<Output = JobResult> + Send {
+        H::handle(self, job, ctx)
+    }
+
+    fn policy(&self) -> RetryPolicy {
+        H::policy(self)
+    }
+}

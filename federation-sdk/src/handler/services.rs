@@ -8,7 +8,10 @@ use futures_util::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use crate::{error::Error, publisher::Outgoing};
+use crate::{
+    error::Error,
+    publish::{Outgoing, PublishOptions},
+};
 
 pub(crate) type Reply<'a, T> = BoxFuture<'a, Result<T, Error>>;
 
@@ -21,7 +24,8 @@ pub(crate) struct Services {
 }
 
 pub(crate) trait FollowUps: Send + Sync {
-    fn publish<'a>(&'a self, job: &'a Outgoing) -> Reply<'a, ()>;
+    /// `options` are those that `job` was encoded with.
+    fn publish<'a>(&'a self, job: &'a Outgoing, options: &PublishOptions) -> Reply<'a, ()>;
 }
 
 /// It includes the payload, so that a job that comes again with another payload starts over.

@@ -1,3 +1,5 @@
+//! The public face of one batch.
+
 use std::{
     fmt,
     num::NonZeroU16,
@@ -17,12 +19,11 @@ use super::{
     store::is_batch_name,
 };
 use crate::{
-    amqp,
+    amqp::Counter,
     config::Config,
     error::{Error, ErrorKind},
     postgres::{Database, Statements},
-    publisher::Outbox,
-    runtime::lock,
+    publish::PublishConnection,
 };
 
 /// The least time between two looks at the length of a dead-letter queue.
@@ -52,9 +53,9 @@ pub struct Batch {
     pub(super) window: Option<u16>,
     pub(super) config: Config,
     pub(super) database: Database,
-    outbox: Outbox,
-    counter: Mutex<Option<amqp::Connection>>,
-    next_check: std::sync::Mutex<Instant>,
+    publishing: PublishConnection,
+    counter: Mutex<Option<Counter>>,
+    next_check: parking_lot::Mutex<Instant>,
 }
 
 impl Batch {
@@ -65,13 +66,13 @@ impl Batch {
                 "a batch's name is 1 to 200 bytes, with no control characters",
             ));
         }
-        let (database, outbox) = (Database::required(config)?, Outbox::new(config));
+        let (database, publishing) = (Database::required(config)?, PublishConnection::new(config));
         Ok(Self {
             name: name.into(),
             window: None,
             config: config.clone(),
             database,
-            outbox,
+            publishing,
             counter: <_>::default(),
             next_check: Instant::now().into(),
         })
@@ -189,14 +190,14 @@ impl Batch {
         for (queue,) in self.database.all::<(String,)>(queues.bind(batch.0)).await? {
             let place = BatchQueue { batch, queue: queue.parse()? };
             // One queue's trouble must not starve the others.
-            fed = fed.and(feed(&self.database, &self.outbox, &place, Refill::Always).await);
+            fed = fed.and(feed(&self.database, &self.publishing, &place, Refill::Always).await);
         }
         fed
     }
 
     /// Records the jobs that the broker itself has dead-lettered, and sends others in their place.
     pub(super) async fn check_dead_letters(&self, id: BatchId) {
-        if Instant::now() < *lock(&self.next_check) {
+        if Instant::now() < *self.next_check.lock() {
             return;
         }
         let checked = match dead_letters::find_unrecorded(self, id).await {
@@ -210,15 +211,15 @@ impl Batch {
             },
             |()| CHECK_INTERVAL,
         );
-        *lock(&self.next_check) = Instant::now() + interval;
+        *self.next_check.lock() = Instant::now() + interval;
     }
 
-    /// `None` if there is no such queue.
+    /// How many jobs wait in `queue`, or `None` if there is no such queue.
     pub(super) async fn ready_jobs(&self, queue: &str) -> Result<Option<u32>, Error> {
         let mut counter = self.counter.lock().await;
-        let connection = match counter.take().filter(amqp::Connection::is_open) {
+        let connection = match counter.take().filter(Counter::is_open) {
             Some(connection) => connection,
-            None => amqp::Dialer::new(&self.config, "counting").dial().await?,
+            None => Counter::connect(&self.config).await?,
         };
         Ok(counter.insert(connection).count(queue).await?.map(|(ready, _)| ready))
     }

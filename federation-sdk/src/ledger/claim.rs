@@ -14,12 +14,12 @@ use uuid::Uuid;
 
 use super::{BatchId, BatchQueue, Claim, Lease, Sending, canonical::same_payload, insert::NewJobs};
 use crate::{
+    amqp::DeliveryState,
     error::{Error, Refusal},
-    identity,
     postgres::{Database, Statements, ascii_only},
-    publisher::Outgoing,
-    runtime::Task,
-    stamp::Stamp,
+    process::identity,
+    publish::Outgoing,
+    runtime,
 };
 
 pub(super) const LEASE: Duration = Duration::from_secs(15);
@@ -58,10 +58,10 @@ pub(super) async fn claim(
     database: &Database,
     sending: &Sending,
     queue: &QueueName,
-    stamp: &Stamp,
+    state: &DeliveryState,
 ) -> Result<Claim, Error> {
     let claim = match sending.epoch {
-        Some(epoch) => claim_row(database, sending, epoch, queue, stamp).await,
+        Some(epoch) => claim_row(database, sending, epoch, queue, state).await,
         None => store_message(database, sending, queue).await,
     };
     match claim {
@@ -76,7 +76,7 @@ async fn claim_row(
     sending: &Sending,
     epoch: u32,
     queue: &QueueName,
-    stamp: &Stamp,
+    state: &DeliveryState,
 ) -> Result<Claim, Error> {
     let (job, run) = (sending.envelope.id(), Uuid::now_v7());
     let claim = query(CLAIM)
@@ -86,8 +86,8 @@ async fn claim_row(
         .bind(digest(&sending.envelope))
         .bind(LEASE.as_secs_f64())
         .bind(run)
-        .bind(i64::from(stamp.attempt))
-        .bind(i64::from(stamp.crashes))
+        .bind(i64::from(state.attempt))
+        .bind(i64::from(state.crashes))
         .bind(ascii_only(&identity::PROCESS));
     let found: Option<(i64, String, i32, bool, bool, bool)> = database.optional(claim).await?;
     let Some((batch, own_queue, epoch, is_superseded, is_same_body, is_leased)) = found else {
@@ -102,8 +102,8 @@ async fn claim_row(
         Ok(Claim::Leased)
     } else {
         let lease =
-            Lease { place, job, epoch, attempt: stamp.attempt, run, delivered_by: queue.clone() };
-        Ok(Claim::Granted(lease.clone(), Task::spawn(renew(database.clone(), lease))))
+            Lease { place, job, epoch, attempt: state.attempt, run, delivered_by: queue.clone() };
+        Ok(Claim::Granted(lease.clone(), runtime::spawn(renew(database.clone(), lease))))
     }
 }
 

@@ -5,18 +5,17 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
-    ops::ControlFlow,
     time::Duration,
 };
 
-use federation_core::{Domain, QueueName, Reason, internal::uuid_of};
+use federation_core::{Domain, Envelope, QueueName, internal::uuid_of};
 use sqlx::query;
 use tokio::time::{Instant, timeout};
 use uuid::Uuid;
 
 use super::{Batch, BatchId, Sending, claim::digest};
 use crate::{
-    DeadLetters,
+    amqp::{Browser, Delivery, Failure},
     error::{Error, ErrorKind},
     postgres::{Database, Statements},
 };
@@ -26,20 +25,17 @@ const BROKER_TIMEOUT: Duration = Duration::from_secs(3);
 /// Each search counts as a delivery of every dead job, and keeps a replay waiting.
 const SHORTEST_REST: Duration = Duration::from_secs(10);
 
-/// A dead letter of a job that the ledger has as queued.
+/// A dead letter of a batch job, without its body.
 struct Found {
-    sending: Sent,
-    reason: Reason,
-    error: String,
-    group: String,
-}
-
-/// A [`Sending`] without its body.
-struct Sent {
     batch: String,
     id: Uuid,
     epoch: Option<u32>,
     digest: Vec<u8>,
+    failure: Failure,
+}
+
+fn sending(message: &Delivery) -> Option<Sending> {
+    Sending::of(&Envelope::decode(message.body()).ok()?, &message.state())
 }
 
 /// Marks as dead the queued jobs that are in a dead-letter queue. It reads a
@@ -74,8 +70,7 @@ pub(super) async fn find_unrecorded(batch: &Batch, id: BatchId) -> Result<bool, 
             batch.database.optional(due.bind(domain.as_str()).bind(i64::from(length))).await?;
         let Some((surplus,)): Option<(i64,)> = due else { continue };
         // Another reader has the queue. A later status tries again.
-        let Ok(pass) = timeout(BROKER_TIMEOUT, DeadLetters::open(&batch.config, &domain)).await
-        else {
+        let Ok(pass) = timeout(BROKER_TIMEOUT, Browser::open(&batch.config, &domain)).await else {
             continue;
         };
         let began = Instant::now();
@@ -94,29 +89,23 @@ pub(super) async fn find_unrecorded(batch: &Batch, id: BatchId) -> Result<bool, 
 }
 
 /// Covers every batch, since one search serves them all. Returns how many jobs it marked.
-async fn scan(database: &Database, pass: DeadLetters<'_>, domain: &Domain) -> Result<i64, Error> {
+async fn scan(database: &Database, mut pass: Browser, domain: &Domain) -> Result<i64, Error> {
     let queued = query(
         "SELECT id FROM federation.jobs WHERE state = 'queued' AND split_part(queue, '.', 1) = $1",
     );
     let queued: BTreeSet<Uuid> =
         database.all(queued.bind(domain.as_str())).await?.into_iter().map(|(id,)| id).collect();
     let mut found = Vec::new();
-    let browsing = pass.browse(|job| {
-        let envelope = queued.contains(&uuid_of(job.id())).then(|| job.envelope()).flatten();
-        if let Some(Sending { batch, envelope, epoch }) =
-            envelope.and_then(|it| Sending::of(&it, &job.stamp))
-        {
-            let sending = Sent { batch, id: uuid_of(job.id()), epoch, digest: digest(&envelope) };
-            found.push(Found {
-                sending,
-                reason: job.reason(),
-                error: job.error().into(),
-                group: job.group(),
-            });
+    while let chunk @ [_, ..] = &pass.next_chunk().await?[..] {
+        for message in chunk {
+            let is_queued = |it: &Sending| queued.contains(&uuid_of(it.envelope.id()));
+            if let Some(Sending { batch, envelope, epoch }) = sending(message).filter(is_queued) {
+                let (id, digest) = (uuid_of(envelope.id()), digest(&envelope));
+                found.push(Found { batch, id, epoch, digest, failure: message.failure() });
+            }
         }
-        ControlFlow::Continue(())
-    });
-    browsing.await?;
+    }
+    pass.finish(0).await?;
     let mark = |text: fn(&str) -> String| {
         query(
             "WITH marked AS (
@@ -134,13 +123,13 @@ async fn scan(database: &Database, pass: DeadLetters<'_>, domain: &Domain) -> Re
              INSERT INTO federation.events (batch, id, what, error)
              SELECT batch, id, 'dead', error FROM marked RETURNING 1",
         )
-        .bind(found.iter().map(|it| it.sending.batch.as_bytes()).collect::<Vec<_>>())
-        .bind(found.iter().map(|it| it.sending.id).collect::<Vec<_>>())
-        .bind(found.iter().map(|it| it.sending.epoch.map(i64::from)).collect::<Vec<_>>())
-        .bind(found.iter().map(|it| &*it.sending.digest).collect::<Vec<_>>())
-        .bind(found.iter().map(|it| it.reason.name()).collect::<Vec<_>>())
-        .bind(found.iter().map(|it| text(&it.error)).collect::<Vec<_>>())
-        .bind(found.iter().map(|it| &*it.group).collect::<Vec<_>>())
+        .bind(found.iter().map(|it| it.batch.as_bytes()).collect::<Vec<_>>())
+        .bind(found.iter().map(|it| it.id).collect::<Vec<_>>())
+        .bind(found.iter().map(|it| it.epoch.map(i64::from)).collect::<Vec<_>>())
+        .bind(found.iter().map(|it| &*it.digest).collect::<Vec<_>>())
+        .bind(found.iter().map(|it| it.failure.reason_or_unknown().name()).collect::<Vec<_>>())
+        .bind(found.iter().map(|it| text(&it.failure.error)).collect::<Vec<_>>())
+        .bind(found.iter().map(|it| it.failure.group()).collect::<Vec<_>>())
     };
     Ok(database.all_with_text::<()>(mark).await?.len() as i64)
 }
@@ -152,16 +141,20 @@ pub(super) async fn purge_superseded(batch: &Batch, id: BatchId) -> Result<(), E
     let resent: Vec<(Uuid, i32, String)> = batch.database.all(resent.bind(id.0)).await?;
     let epochs: HashMap<Uuid, u32> =
         resent.iter().map(|(id, epoch, _)| (*id, epoch.unsigned_abs())).collect();
+    // A dead letter with no epoch may be an edit that the ledger has never seen.
+    let is_superseded = |sent: Sending| {
+        let epochs = sent.epoch.zip(epochs.get(&uuid_of(sent.envelope.id())));
+        sent.batch == batch.name && epochs.is_some_and(|(sent, now)| sent < *now)
+    };
     for domain in domains(resent.iter().map(|(.., queue)| queue)) {
-        let pass = DeadLetters::open(&batch.config, &domain).await?.with_filter(|job| {
-            // A dead letter with no epoch may be an edit that the ledger has never seen.
-            job.stamp
-                .epoch
-                .zip(epochs.get(&uuid_of(job.id())))
-                .is_some_and(|(sent, now)| sent < *now)
-                && job.envelope().is_some_and(|envelope| envelope.batch() == Some(&batch.name))
-        });
-        pass.purge().await?;
+        let (mut pass, mut purged) = (Browser::open(&batch.config, &domain).await?, 0);
+        while let chunk @ [_, ..] = &pass.next_chunk().await?[..] {
+            for message in chunk.iter().filter(|it| sending(it).is_some_and(is_superseded)) {
+                message.ack().await?;
+                purged += 1;
+            }
+        }
+        pass.finish(purged).await?;
     }
     Ok(())
 }

@@ -10,12 +10,11 @@ use uuid::Uuid;
 
 use super::BatchQueue;
 use crate::{
-    amqp::Properties,
+    amqp::{DeliveryState, Properties, Route},
     error::Error,
+    observe::TraceContext,
     postgres::{Database, Statements},
-    publisher::{Message, Origin, Outbox, WINDOW},
-    route::Route,
-    stamp::{Stamp, TraceContext},
+    publish::{Message, Origin, PublishConnection, WINDOW},
 };
 
 /// Bounds the bodies that are in memory at once.
@@ -59,7 +58,7 @@ const READ_HELD: &str = "
 
 pub(super) async fn feed(
     database: &Database,
-    outbox: &Outbox,
+    publishing: &PublishConnection,
     place: &BatchQueue,
     refill: Refill,
 ) -> Result<(), Error> {
@@ -78,7 +77,7 @@ pub(super) async fn feed(
         let held: Vec<HeldJob> = transaction.all(query(READ_HELD).bind(batch).bind(next)).await?;
 
         let sends: Vec<_> =
-            held.iter().map(|job| outbox.send_or_defer(message(job, &place.queue))).collect();
+            held.iter().map(|job| publishing.send_or_defer(message(job, &place.queue))).collect();
         let results: Vec<_> = stream::iter(sends).buffered(WINDOW).collect().await;
         let sent: Vec<Uuid> =
             held.iter().zip(&results).filter(|(_, it)| it.is_ok()).map(|(job, _)| job.0).collect();
@@ -125,13 +124,13 @@ async fn room(
 fn message<'a>(job: &'a HeldJob, queue: &QueueName) -> Message<'a> {
     let (id, body, epoch, attempt, crashes, delay_ms, traceparent, tracestate) = job;
     let id = id_from_uuid(*id);
-    let stamp = Stamp {
+    let state = DeliveryState {
         attempt: (*attempt).try_into().unwrap_or(u32::MAX),
         crashes: (*crashes).try_into().unwrap_or(u32::MAX),
         epoch: Some(epoch.unsigned_abs()),
         trace: traceparent.clone().map(|parent| TraceContext { parent, state: tracestate.clone() }),
-        ..Stamp::default()
+        ..DeliveryState::default()
     };
     let route = Route::to(queue, Duration::from_millis(delay_ms.unsigned_abs()));
-    Message { id, route, body, properties: Properties::fresh(id, &stamp), origin: Origin::Producer }
+    Message { id, route, body, properties: Properties::fresh(id, &state), origin: Origin::Producer }
 }

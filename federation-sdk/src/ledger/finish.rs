@@ -4,6 +4,7 @@
 use std::{num::NonZeroU16, time::Duration};
 
 use chrono::{DateTime, Utc};
+use serde::Serialize;
 use sqlx::query;
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
@@ -11,8 +12,8 @@ use uuid::Uuid;
 use super::{Batch, BatchId, Cause, claim::LEASE, dead_letters, status};
 use crate::{
     error::Error,
-    identity,
     postgres::{Database, Statements, ascii_only},
+    process::identity,
 };
 
 const POLL: Duration = Duration::from_millis(250);
@@ -20,7 +21,7 @@ const POLL: Duration = Duration::from_millis(250);
 const STEP: i64 = 20_000;
 
 /// What finishing a batch did.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Finished {
     /// Dead jobs that were sent again, canaries included.

@@ -7,7 +7,7 @@ use sqlx::query;
 use uuid::Uuid;
 
 use super::BatchId;
-use crate::{error::Error, postgres::Statements, publisher::Outgoing};
+use crate::{error::Error, postgres::Statements, publish::Outgoing};
 
 /// About 3,000 years, which a timestamp can still hold.
 const LONGEST_DELAY_MS: u128 = 100_000_000_000_000;
@@ -42,7 +42,7 @@ impl NewJobs {
         self.queues.push(job.queue.to_string());
         self.delays.push(milliseconds(job.delay));
         // A valid trace header is ASCII. Another might not fit the database's encoding.
-        let trace = job.stamp.trace.filter(|trace| trace.parent.is_ascii());
+        let trace = job.state.trace.filter(|trace| trace.parent.is_ascii());
         let (parent, state) = trace.map(|trace| (trace.parent, trace.state)).unzip();
         self.traceparents.push(parent);
         self.tracestates.push(state.flatten().filter(|state| state.is_ascii()));

@@ -7,6 +7,7 @@ use std::{
 };
 
 use federation_core::{Envelope, Job, JobId, QueueName};
+use serde::Serialize;
 use sqlx::query;
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -19,7 +20,7 @@ use super::{
 use crate::{
     error::{Error, ErrorKind, Refusal},
     postgres::{Statements, Transaction},
-    publisher::{Lineage, Outgoing, PublishError, PublishOptions},
+    publish::{Lineage, Outgoing, PublishError, PublishOptions},
 };
 
 const CHUNK_ROWS: usize = 2000;
@@ -46,7 +47,7 @@ pub struct Manifest<'a> {
 }
 
 /// What a submit did.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Submitted {
     /// Jobs that are new to the batch.

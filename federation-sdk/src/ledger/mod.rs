@@ -2,7 +2,7 @@
 //! `specs/ledger.md` has its states and invariants.
 //!
 //! A worker sees it only as a [`JobStore`], which needs no feature. The rest
-//! needs feature `postgres`. It may use `handler`, `publish`, `postgres` and `amqp`.
+//! needs feature `postgres`. It may use `handler`, `publish`, `amqp` and `postgres`.
 
 mod store;
 
@@ -47,18 +47,18 @@ pub use {
     status::{BatchStatus, Cause},
 };
 
-use crate::{config::Config, error::Error, publisher::Outbox};
+use crate::{config::Config, error::Error, publish::PublishConnection};
 
 /// The store that `config` names, if it names one. It connects on first use, so
 /// a worker can start while its database is down.
 #[cfg_attr(not(feature = "postgres"), allow(unused_variables))]
 pub(crate) fn open(
     config: &Config,
-    outbox: &Arc<Outbox>,
+    publishing: &Arc<PublishConnection>,
 ) -> Result<Option<Arc<dyn JobStore>>, Error> {
     let Some(url) = &config.database_url else { return Ok(None) };
     #[cfg(feature = "postgres")]
-    return Ok(Some(Arc::new(postgres_store::PostgresStore::new(url, outbox.clone())?)));
+    return Ok(Some(Arc::new(postgres_store::PostgresStore::new(url, publishing.clone())?)));
     #[cfg(not(feature = "postgres"))]
     {
         tracing::warn!(

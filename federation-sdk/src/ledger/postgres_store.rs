@@ -1,12 +1,10 @@
 //! The [`JobStore`] in Postgres. Each operation's SQL is in a file of its own.
 
-use std::{
-    collections::HashSet,
-    sync::{Arc, Mutex},
-};
+use std::{collections::HashSet, sync::Arc};
 
 use federation_core::{JobId, Outcome, QueueName};
 use futures_util::FutureExt;
+use parking_lot::Mutex;
 use secrecy::SecretString;
 use tokio::{sync::Semaphore, time::Instant};
 
@@ -17,19 +15,19 @@ use super::{
     record,
 };
 use crate::{
+    amqp::DeliveryState,
     error::Error,
     handler::{CheckpointKey, Checkpoints, Reply},
     postgres::Database,
-    publisher::{Outbox, Outgoing},
-    runtime::{self, lock},
-    stamp::Stamp,
+    publish::{Outgoing, PublishConnection},
+    runtime::{self},
 };
 
 const MAX_WARNINGS: usize = 100;
 
 pub(super) struct PostgresStore {
     database: Database,
-    outbox: Arc<Outbox>,
+    publishing: Arc<PublishConnection>,
     /// Allows one background deletion at a time.
     clearing: Arc<Semaphore>,
     /// The unknown batches that the log has named.
@@ -37,14 +35,17 @@ pub(super) struct PostgresStore {
 }
 
 impl PostgresStore {
-    pub(super) fn new(url: &SecretString, outbox: Arc<Outbox>) -> Result<Self, Error> {
+    pub(super) fn new(
+        url: &SecretString,
+        publishing: Arc<PublishConnection>,
+    ) -> Result<Self, Error> {
         let (database, clearing) = (Database::new(url)?, Semaphore::new(1).into());
-        Ok(Self { database, outbox, clearing, unknown: <_>::default() })
+        Ok(Self { database, publishing, clearing, unknown: <_>::default() })
     }
 
     /// A message with an epoch was sent by a ledger, so this one should know it.
     fn warn_if_sent_by_a_ledger(&self, sending: &Sending) {
-        let mut unknown = lock(&self.unknown);
+        let mut unknown = self.unknown.lock();
         if sending.epoch > Some(Sending::NO_EPOCH)
             && unknown.len() < MAX_WARNINGS
             && unknown.insert(sending.batch.clone())
@@ -64,10 +65,10 @@ impl JobStore for PostgresStore {
         &'a self,
         sending: &'a Sending,
         queue: &'a QueueName,
-        stamp: &'a Stamp,
+        state: &'a DeliveryState,
     ) -> Reply<'a, Claim> {
         Box::pin(async move {
-            let claim = claim::claim(&self.database, sending, queue, stamp).await?;
+            let claim = claim::claim(&self.database, sending, queue, state).await?;
             if matches!(claim, Claim::Outside) {
                 self.warn_if_sent_by_a_ledger(sending);
             }
@@ -87,12 +88,12 @@ impl JobStore for PostgresStore {
 
     fn feed<'a>(&'a self, place: &'a BatchQueue) -> Reply<'a, ()> {
         // Under a broker alarm a publish waits. Acks must not wait with it, since they end the alarm.
-        let refill = if self.outbox.is_blocked() { Refill::WhenEmpty } else { Refill::AtAQuarter };
+        let refill =
+            if self.publishing.is_blocked() { Refill::WhenEmpty } else { Refill::AtAQuarter };
         // A handler that blocks its thread must not stall the feed's transaction.
-        let (database, outbox, place) = (self.database.clone(), self.outbox.clone(), place.clone());
-        runtime::Task::spawn(async move { feed(&database, &outbox, &place, refill).await })
-            .join()
-            .boxed()
+        let (database, publishing, place) =
+            (self.database.clone(), self.publishing.clone(), place.clone());
+        runtime::run(async move { feed(&database, &publishing, &place, refill).await }).boxed()
     }
 
     fn replayed(&self, sendings: Vec<Sending>, began: Instant) -> Reply<'_, ()> {

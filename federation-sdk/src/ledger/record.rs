@@ -12,8 +12,8 @@ use tokio::time::Instant;
 use super::{Lease, Sending, claim::digest, insert::milliseconds};
 use crate::{
     error::Error,
-    identity,
     postgres::{Database, Statements, ascii_only},
+    process::identity,
 };
 
 /// Done is final, and counts from any run of the payload that the row holds.

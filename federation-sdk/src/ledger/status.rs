@@ -1,9 +1,12 @@
+//! Counts a batch's jobs, and groups the dead ones by cause.
+
 use std::time::Duration;
 
 use federation_core::{
     JobId, Reason,
     internal::{id_from_uuid, reason_named},
 };
+use serde::Serialize;
 use sqlx::query;
 use uuid::Uuid;
 
@@ -14,7 +17,7 @@ use crate::{
 };
 
 /// A batch's jobs, counted at one instant. `done + dead + pending` is `total`.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct BatchStatus {
     /// All its jobs, follow-ups included.
@@ -29,14 +32,14 @@ pub struct BatchStatus {
     pub running: u64,
     /// Pending jobs that only the ledger has so far.
     pub held: u64,
-    /// Jobs ended a second, lately. `None` if none has ended in the last day.
+    /// The recent rate, in jobs ended per second. `None` if none has ended in the last day.
     pub rate: Option<f64>,
     /// The dead jobs by cause, the largest group first.
     pub causes: Vec<Cause>,
 }
 
 impl BatchStatus {
-    /// At the present rate, for the jobs that are known so far.
+    /// The time that the jobs known so far need, at the present rate.
     pub fn time_left(&self) -> Option<Duration> {
         let seconds = if self.pending == 0 { 0.0 } else { self.pending as f64 / self.rate? };
         Duration::try_from_secs_f64(seconds).ok()
@@ -44,7 +47,7 @@ impl BatchStatus {
 }
 
 /// Dead jobs that failed alike.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Cause {
     /// The id that [`DeadJob::group`](crate::DeadJob::group) gives these jobs.
@@ -67,7 +70,7 @@ const ENOUGH_JOBS: i64 = 20;
 
 pub(super) async fn read(database: &Database, batch: BatchId) -> Result<BatchStatus, Error> {
     let snapshot = database.snapshot().await?;
-    // One pass. Each row falls in the group of its state and of how lately it ended.
+    // One scan groups the rows by state, and by how long ago they ended.
     let count = query(
         "SELECT state, width_bucket(date_part('epoch', now() - finished_at), $2), count(*),
                 count(*) FILTER (WHERE lease_until > now()), date_part('epoch', now() - min(finished_at))

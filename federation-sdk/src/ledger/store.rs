@@ -3,13 +3,13 @@
 
 use federation_core::{Envelope, JobId, Outcome, QueueName};
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
 use crate::{
+    amqp::DeliveryState,
     handler::{Checkpoints, Reply},
-    publisher::Outgoing,
-    runtime::Task,
-    stamp::Stamp,
+    publish::Outgoing,
 };
 
 /// A batch's row. Unlike its name, it is never given to another batch.
@@ -37,9 +37,9 @@ impl Sending {
     pub(crate) const NO_EPOCH: u32 = 0;
 
     /// `None` unless the envelope names a batch. Another producer may have put any text there.
-    pub(crate) fn of(envelope: &Envelope, stamp: &Stamp) -> Option<Self> {
+    pub(crate) fn of(envelope: &Envelope, state: &DeliveryState) -> Option<Self> {
         let batch = envelope.batch().filter(|name| is_batch_name(name))?.to_owned();
-        Some(Self { batch, envelope: envelope.clone(), epoch: stamp.epoch })
+        Some(Self { batch, envelope: envelope.clone(), epoch: state.epoch })
     }
 }
 
@@ -62,7 +62,7 @@ pub(crate) struct Lease {
 /// The ledger's answer to a worker that has a message of a batch.
 pub(crate) enum Claim {
     /// Run the job. The lease is renewed until the task is dropped.
-    Granted(Lease, Task<()>),
+    Granted(Lease, AbortOnDropHandle<()>),
     /// Another run holds the job's lease, so the message must wait.
     Leased,
     /// Ack it without a run: the job is done, or the ledger sends it in a later epoch.
@@ -77,7 +77,7 @@ pub(crate) trait JobStore: Checkpoints {
         &'a self,
         sending: &'a Sending,
         queue: &'a QueueName,
-        stamp: &'a Stamp,
+        state: &'a DeliveryState,
     ) -> Reply<'a, Claim>;
 
     /// Stores how a run ended, and ends its lease.

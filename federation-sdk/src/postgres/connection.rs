@@ -46,16 +46,19 @@ impl Connection {
         options: &PgConnectOptions,
         known: Option<SessionMode>,
     ) -> Result<Self, Error> {
-        let cause = match timeout(CONNECT_TIMEOUT, Self::handshake(options, known)).await {
-            Ok(Ok((connection, OLDEST_VERSION..))) => return Ok(connection),
-            Ok(Ok((_, version))) => {
-                format!("it is version {version}, and the oldest that works is {OLDEST_VERSION}")
-            }
-            Ok(Err(error)) => error::cause(&error),
-            Err(_) => format!("it did not answer within {CONNECT_TIMEOUT:?}"),
+        let failure = |cause: String| {
+            let text =
+                format!("cannot connect to Postgres at {}: {cause}", options::address(options));
+            Error::new(ErrorKind::Database, text)
         };
-        let text = format!("cannot connect to Postgres at {}: {cause}", options::address(options));
-        Err(Error::new(ErrorKind::Database, text))
+        match timeout(CONNECT_TIMEOUT, Self::handshake(options, known)).await {
+            Ok(Ok((connection, OLDEST_VERSION..))) => Ok(connection),
+            Ok(Ok((_, version))) => Err(failure(format!(
+                "it is version {version}, and the oldest that works is {OLDEST_VERSION}"
+            ))),
+            Ok(Err(error)) => Err(error::with_io_source(failure(error::cause(&error)), error)),
+            Err(_) => Err(failure(format!("it did not answer within {CONNECT_TIMEOUT:?}"))),
+        }
     }
 
     /// Returns the server's major version too.

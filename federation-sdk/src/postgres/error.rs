@@ -30,7 +30,15 @@ pub(super) fn failed(error: sqlx::Error) -> Error {
         code if code.starts_with("22") || code.starts_with("54") => {
             failure(format!("Postgres cannot store this: {cause}")).refused(Refusal::Permanent)
         }
-        _ => failure(format!("the database failed: {cause}")),
+        _ => with_io_source(failure(format!("the database failed: {cause}")), error),
+    }
+}
+
+/// Only the operating system's error becomes a source, since sqlx's types are not ours to keep.
+pub(super) fn with_io_source(ours: Error, error: sqlx::Error) -> Error {
+    match error {
+        sqlx::Error::Io(error) => ours.caused_by(error),
+        _ => ours,
     }
 }
 

@@ -1,7 +1,7 @@
 //! Connections to Postgres: the pool, the deadline of every statement, and the
 //! schema's migrations. It knows nothing of what the tables mean.
 //!
-//! It may use `config` and the crate's foundations.
+//! It may use `process` and `config`.
 
 mod connection;
 mod error;

@@ -7,7 +7,7 @@ use sqlx::{
 };
 use url::Url;
 
-use crate::{error::Error, identity};
+use crate::{config::parse_secret_url, error::Error, process::identity};
 
 pub(super) fn parse(url: &SecretString) -> Result<PgConnectOptions, Error> {
     let malformed = || {
@@ -17,10 +17,8 @@ pub(super) fn parse(url: &SecretString) -> Result<PgConnectOptions, Error> {
         )
     };
     // sqlx would take an unescaped password for a host or an option, and log it.
-    let url = Url::parse(url.expose_secret()).ok().filter(|url| {
-        url.scheme().starts_with("postgres")
-            && !url[url::Position::BeforePath..].contains(['@', '#'])
-    });
+    let url =
+        parse_secret_url(url.expose_secret()).filter(|url| url.scheme().starts_with("postgres"));
     let url = url.ok_or_else(malformed)?;
     let mut options = PgConnectOptions::from_url(&url).map_err(|_| malformed())?;
     // libpq verifies the server when it has a root certificate. sqlx would ignore the file.

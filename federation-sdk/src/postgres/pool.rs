@@ -1,11 +1,9 @@
 //! A small pool. A connection returns to it only after a request that succeeded.
 //! sqlx's own pool keeps a silent connection, and hides why it cannot connect.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use secrecy::SecretString;
 use sqlx::postgres::{PgConnectOptions, PgRow};
 use tokio::{
@@ -22,7 +20,7 @@ use super::{
 use crate::{
     config::Config,
     error::{Error, ErrorKind},
-    runtime::{Task, lock},
+    runtime,
 };
 
 const MAX_CONNECTIONS: usize = 2;
@@ -53,7 +51,7 @@ pub(super) struct Checkout {
 
 impl Checkout {
     pub(super) fn release(self) {
-        lock(&self.pool.idle).push((self.connection, Instant::now()));
+        self.pool.idle.lock().push((self.connection, Instant::now()));
     }
 }
 
@@ -94,8 +92,7 @@ impl Database {
 
     async fn begin_with(&self, statement: &'static str) -> Result<Transaction, Error> {
         let pool = self.0.clone();
-        Task::spawn(async move { Transaction::begin(pool.migrated().await?, statement).await })
-            .join()
+        runtime::run(async move { Transaction::begin(pool.migrated().await?, statement).await })
             .await
     }
 }
@@ -118,7 +115,7 @@ impl Statements for Database {
             checkout.release();
             Ok(rows)
         };
-        Task::spawn(request).join().await
+        runtime::run(request).await
     }
 }
 
@@ -142,21 +139,21 @@ impl Pool {
         let connection = match self.idle_connection().await {
             Some(connection) => connection,
             None => {
-                let known = *lock(&self.mode);
+                let known = *self.mode.lock();
                 Connection::open(&self.options, known).await?
             }
         };
-        *lock(&self.mode) = Some(connection.mode);
+        *self.mode.lock() = Some(connection.mode);
         Ok(Checkout { connection, pool: self.clone(), _permit })
     }
 
     async fn idle_connection(&self) -> Option<Connection> {
-        let (mut connection, used) = lock(&self.idle).pop()?;
+        let (mut connection, used) = self.idle.lock().pop()?;
         if used.elapsed() < TRUSTED_IDLE || connection.is_alive().await {
             return Some(connection);
         }
         // The others are older, so whatever broke this one has broken them too.
-        lock(&self.idle).clear();
+        self.idle.lock().clear();
         None
     }
 }

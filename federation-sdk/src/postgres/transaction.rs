@@ -4,11 +4,12 @@ use std::{sync::Arc, time::Duration};
 
 use sqlx::postgres::PgRow;
 use tokio::sync::Mutex;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Query, Statements, pool::Checkout};
 use crate::{
     error::{Error, ErrorKind},
-    runtime::Task,
+    runtime,
 };
 
 /// Well below the server's `idle_in_transaction_session_timeout`.
@@ -20,7 +21,7 @@ type State = Mutex<Result<Checkout, Error>>;
 /// Dropping it rolls it back. So does any statement that fails or is dropped halfway.
 pub(crate) struct Transaction {
     state: Arc<State>,
-    _keepalive: Task<()>,
+    _keepalive: AbortOnDropHandle<()>,
 }
 
 impl Transaction {
@@ -30,7 +31,7 @@ impl Transaction {
     ) -> Result<Self, Error> {
         checkout.connection.begin(statement).await?;
         let state = Arc::new(Mutex::new(Ok(checkout)));
-        Ok(Self { _keepalive: Task::spawn(keep_alive(state.clone())), state })
+        Ok(Self { _keepalive: runtime::spawn(keep_alive(state.clone())), state })
     }
 
     /// Runs statements that have no parameters.

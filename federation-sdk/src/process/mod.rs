@@ -1,11 +1,12 @@
 //! What a worker needs from the operating system: stop signals, child programs,
 //! standard streams that never block, and files that appear whole.
 //!
-//! Nothing here knows of the broker or the ledger.
+//! It uses no other module but `error` and `runtime`.
 
 mod atomic_file;
 mod child;
 mod group;
+pub(crate) mod identity;
 mod output_queue;
 mod pipes;
 mod program;

@@ -8,14 +8,13 @@ use std::{
     collections::VecDeque,
     fmt, io,
     os::fd::AsFd,
-    sync::{Arc, Condvar, LazyLock, Mutex},
+    sync::{Arc, LazyLock},
     thread,
     time::{Duration, Instant},
 };
 
+use parking_lot::{Condvar, Mutex};
 use rustix::io::Errno;
-
-use crate::runtime::lock;
 
 pub(crate) static STDOUT: LazyLock<Arc<OutputQueue>> =
     LazyLock::new(|| OutputQueue::new("standard output", io::stdout()));
@@ -85,7 +84,7 @@ impl OutputQueue {
     }
 
     fn push_within(self: &Arc<Self>, max_bytes: usize, text: &[u8]) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         if !state.has_thread {
             let queue = self.clone();
             let thread = thread::Builder::new().name("federation-out".into());
@@ -107,7 +106,7 @@ impl OutputQueue {
     /// the reader has stalled or `may_wait` says no.
     pub(crate) async fn push_paced(self: &Arc<Self>, text: &[u8], may_wait: impl Fn() -> bool) {
         let should_wait = || {
-            let state = lock(&self.state);
+            let state = self.state.lock();
             state.bytes >= BACKLOG_BYTES && state.blocked_for() < STALL && may_wait()
         };
         while should_wait() {
@@ -119,9 +118,9 @@ impl OutputQueue {
     /// Waits until what is queued has been written, for at most `limit`.
     /// It returns at once if a write has already been blocked for that long.
     pub(crate) async fn flush(&self, limit: Duration) {
-        let (began, target) = (Instant::now(), lock(&self.state).accepted);
+        let (began, target) = (Instant::now(), self.state.lock().accepted);
         let is_worth_waiting = || {
-            let state = lock(&self.state);
+            let state = self.state.lock();
             state.finished < target && state.blocked_for().max(began.elapsed()) < limit
         };
         while is_worth_waiting() {
@@ -145,12 +144,12 @@ impl OutputQueue {
 
     /// Whether earlier text is still waiting behind a write in progress.
     pub(crate) fn is_behind(&self) -> bool {
-        let state = lock(&self.state);
+        let state = self.state.lock();
         state.writing_since.is_some() && !state.entries.is_empty()
     }
 
     fn wait_until_written(&self, deadline: Instant, stall: Duration) -> bool {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         let target = state.accepted;
         while state.finished < target {
             let left = deadline.saturating_duration_since(Instant::now());
@@ -158,7 +157,7 @@ impl OutputQueue {
             if left.is_zero() {
                 return false;
             }
-            (state, _) = self.written.wait_timeout(state, left).unwrap_or_else(|e| e.into_inner());
+            self.written.wait_for(&mut state, left);
         }
         true
     }
@@ -167,7 +166,7 @@ impl OutputQueue {
         loop {
             let entry = self.next_entry();
             let unwritten = self.write(&entry);
-            let mut state = lock(&self.state);
+            let mut state = self.state.lock();
             state.bytes -= entry.len() + ENTRY_OVERHEAD;
             if !unwritten.is_empty() {
                 state.dropped_lines += count_lines(unwritten);
@@ -176,7 +175,7 @@ impl OutputQueue {
                 // Logging pushes to a queue, perhaps to this one.
                 drop(state);
                 tracing::error!(lines, "dropped lines while {} took no output", self.name);
-                state = lock(&self.state);
+                state = self.state.lock();
             }
             state.writing_since = None;
             state.finished += 1;
@@ -186,14 +185,14 @@ impl OutputQueue {
     }
 
     fn next_entry(&self) -> Vec<u8> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         loop {
             if let Some(entry) = state.entries.pop_front() {
                 state.writing_since = Some(Instant::now());
                 return entry;
             }
             state.entries.shrink_to(64);
-            state = self.queued.wait(state).unwrap_or_else(|error| error.into_inner());
+            self.queued.wait(&mut state);
         }
     }
 
@@ -231,7 +230,7 @@ mod tests {
         let line = format!("{:999}\n", "");
         (0..20_000).for_each(|_| queue.push(line.as_bytes()));
         assert!(!queue.flush_blocking(Duration::from_millis(50)));
-        let state = lock(&queue.state);
+        let state = queue.state.lock();
         assert!(state.bytes < MAX_BYTES + 2 * line.len());
         assert_eq!(state.accepted + state.dropped_lines as u64, 20_000);
     }

@@ -5,7 +5,7 @@ use tokio::{
     sync::watch,
 };
 
-use crate::Error;
+use crate::error::Error;
 
 static WAS_RECEIVED: LazyLock<watch::Sender<bool>> = LazyLock::new(watch::Sender::default);
 

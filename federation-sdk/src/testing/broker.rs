@@ -6,7 +6,7 @@ use super::{
     node::{Identity, Node, Setup},
     server::Lifetime,
 };
-use crate::{Config, Error};
+use crate::{config::Config, error::Error};
 
 /// A real RabbitMQ for integration tests, on loopback, in a temporary folder.
 ///

@@ -6,7 +6,7 @@ use super::{
     postgres::Postgres,
     server::{Lifetime, Server},
 };
-use crate::Error;
+use crate::error::Error;
 
 /// A real, empty Postgres for integration tests, on loopback, in a temporary
 /// folder. It runs the installed server, and ends when this is dropped or the

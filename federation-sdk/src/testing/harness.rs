@@ -1,21 +1,18 @@
-use std::{
-    collections::HashMap,
-    fmt,
-    marker::PhantomData,
-    sync::{Arc, Mutex},
-};
+//! Runs a handler with no servers.
+
+use std::{collections::HashMap, fmt, marker::PhantomData, sync::Arc};
 
 use federation_core::{Envelope, Job, Outcome};
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    amqp::DeliveryState,
     error::Error,
     handler::{
         CheckpointKey, Checkpoints, Executor, FollowUps, Handler, Reply, Services, undecodable,
     },
-    publisher::{Outgoing, PublishOptions},
-    runtime::lock,
-    stamp::Stamp,
+    publish::{Outgoing, PublishOptions},
 };
 
 /// Runs a handler through the worker's own executor, with no broker.
@@ -110,20 +107,22 @@ impl<J: Job> Harness<J> {
             stopping: self.stopping.clone(),
         };
         let runtime = tokio::runtime::Handle::current();
-        let stamp = Stamp { attempt: self.attempt, ..Stamp::default() };
+        let state = DeliveryState { attempt: self.attempt, ..DeliveryState::default() };
         let outcome = match Envelope::decode(body) {
             Ok(envelope) => {
                 let id = envelope.id();
                 let outcome =
-                    self.executor.start(envelope, &stamp, services, &runtime).outcome().await;
-                lock(&self.checkpoints.0)
+                    self.executor.start(envelope, &state, services, &runtime).outcome().await;
+                self.checkpoints
+                    .0
+                    .lock()
                     .retain(|key, _| key.job != id || outcome != Outcome::Done);
                 outcome
             }
             Err(error) => undecodable(&error),
         };
-        let follow_ups = std::mem::take(&mut *lock(&follow_ups.0));
-        Report { outcome, follow_ups }
+        let (follow_ups, follow_up_options) = follow_ups.0.lock().drain(..).unzip();
+        Report { outcome, follow_ups, follow_up_options }
     }
 }
 
@@ -138,6 +137,7 @@ impl<J> fmt::Debug for Harness<J> {
 pub struct Report {
     outcome: Outcome,
     follow_ups: Vec<Envelope>,
+    follow_up_options: Vec<PublishOptions>,
 }
 
 impl Report {
@@ -150,15 +150,21 @@ impl Report {
     pub fn follow_ups(&self) -> &[Envelope] {
         &self.follow_ups
     }
+
+    /// The key and the delay of each of the [`follow_ups`](Self::follow_ups), in the same order.
+    pub fn follow_up_options(&self) -> &[PublishOptions] {
+        &self.follow_up_options
+    }
 }
 
 #[derive(Default)]
-struct MemoryFollowUps(Mutex<Vec<Envelope>>);
+struct MemoryFollowUps(Mutex<Vec<(Envelope, PublishOptions)>>);
 
 impl FollowUps for MemoryFollowUps {
-    fn publish<'a>(&'a self, job: &'a Outgoing) -> Reply<'a, ()> {
+    fn publish<'a>(&'a self, job: &'a Outgoing, options: &PublishOptions) -> Reply<'a, ()> {
         let decoded = Envelope::decode(&job.body).map_err(|error| Error::config(error.to_string()));
-        Box::pin(async { decoded.map(|envelope| lock(&self.0).push(envelope)) })
+        let kept = decoded.map(|envelope| self.0.lock().push((envelope, options.clone())));
+        Box::pin(async { kept })
     }
 }
 
@@ -167,11 +173,11 @@ struct MemoryCheckpoints(Mutex<HashMap<CheckpointKey, String>>);
 
 impl Checkpoints for MemoryCheckpoints {
     fn load(&self, key: CheckpointKey) -> Reply<'_, Option<String>> {
-        Box::pin(async move { Ok(lock(&self.0).get(&key).cloned()) })
+        Box::pin(async move { Ok(self.0.lock().get(&key).cloned()) })
     }
 
     fn save<'a>(&'a self, key: CheckpointKey, json: &'a str) -> Reply<'a, ()> {
-        lock(&self.0).insert(key, json.to_owned());
+        self.0.lock().insert(key, json.to_owned());
         Box::pin(async { Ok(()) })
     }
 }

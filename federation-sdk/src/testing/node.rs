@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::server::{Lifetime, PidFile, Server, free_port, listens, output_of, secret};
-use crate::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
 const SERVER: &str = "rabbitmq";
 const EPMD: &str = "epmd";
@@ -34,8 +34,8 @@ pub struct Identity {
     pub management_port: u16,
     pub distribution_port: u16,
     pub epmd_port: u16,
-    pub password: String,
-    pub cookie: String,
+    password: String,
+    cookie: String,
 }
 
 impl Identity {
@@ -252,13 +252,12 @@ impl Node {
 }
 
 fn find_server() -> Result<PathBuf, Error> {
-    let on_path = env::var_os("PATH").unwrap_or_default();
-    let on_path = env::split_paths(&on_path).map(|folder| folder.join("rabbitmq-server"));
-    let candidates: Vec<PathBuf> =
-        match env::var_os(SERVER_VARIABLE).filter(|path| !path.is_empty()) {
-            Some(chosen) => std::path::absolute(chosen).into_iter().collect(),
-            None => [DEBIAN_SERVER.into()].into_iter().chain(on_path).collect(),
-        };
+    let candidates: Vec<PathBuf> = match env::var_os(SERVER_VARIABLE)
+        .filter(|path| !path.is_empty())
+    {
+        Some(chosen) => std::path::absolute(chosen).into_iter().collect(),
+        None => [DEBIAN_SERVER.into()].into_iter().chain(which::which("rabbitmq-server")).collect(),
+    };
     candidates.into_iter().find(|script| script.is_file()).ok_or_else(|| {
         let advice = format!(
             "install it (apt install rabbitmq-server), or set {SERVER_VARIABLE} to its path"

@@ -13,7 +13,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::server::{Lifetime, PidFile, Server, free_port, output_of, secret};
-use crate::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
 const SERVER: &str = "postgres";
 /// Postgres refuses to run as root.
@@ -110,8 +110,8 @@ fn find_tools() -> Result<PathBuf, Error> {
     let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let mut debian: Vec<_> = versions.map(|version| version.path().join("bin")).collect();
     debian.sort();
-    let path = env::var_os("PATH").unwrap_or_default();
-    let mut folders = debian.into_iter().rev().chain(env::split_paths(&path));
+    let on_path = which::which("initdb").ok().and_then(|it| Some(it.parent()?.to_owned()));
+    let mut folders = debian.into_iter().rev().chain(on_path);
     folders.find(|folder| folder.join("initdb").is_file()).ok_or_else(|| {
         let text =
             "Postgres was not found: install it (apt install postgresql), or put initdb on PATH";

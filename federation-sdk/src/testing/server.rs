@@ -14,7 +14,10 @@ use std::{
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use uuid::Uuid;
 
-use crate::{Error, ErrorKind, ProcessGroup};
+use crate::{
+    error::{Error, ErrorKind},
+    process::ProcessGroup,
+};
 
 const POLL: Duration = Duration::from_millis(50);
 const BOOT_TIMEOUT: Duration = Duration::from_secs(120);

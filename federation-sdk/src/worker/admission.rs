@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use federation_core::{Envelope, JobError, Outcome, internal::judge};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::settlement::Settlement;
 use crate::{
-    event::JobInfo,
+    amqp::DeliveryState,
     ledger::{Claim, JobStore, Lease, Sending},
-    runtime::Task,
-    stamp::Stamp,
+    observe::JobInfo,
 };
 
 /// How long a message waits while another run holds its job's lease.
@@ -19,7 +19,7 @@ pub(super) enum Admission {
     /// A job outside any batch.
     Plain,
     /// The lease is renewed until the task is dropped.
-    Claimed(Lease, Task<()>),
+    Claimed(Lease, AbortOnDropHandle<()>),
     /// The delivery is settled without a run.
     Refused(Box<Settlement>),
     /// The database is down, which is an outage like any other.
@@ -30,18 +30,18 @@ pub(super) async fn admit(
     store: Option<&dyn JobStore>,
     envelope: &Envelope,
     job: &JobInfo,
-    stamp: &Stamp,
+    state: &DeliveryState,
 ) -> Admission {
-    let Some(sending) = Sending::of(envelope, stamp) else { return Admission::Plain };
+    let Some(sending) = Sending::of(envelope, state) else { return Admission::Plain };
     let Some(store) = store else {
         warn_of_no_database(envelope);
         return Admission::Plain;
     };
-    match store.claim(&sending, &job.queue, stamp).await {
+    match store.claim(&sending, &job.queue, state).await {
         Ok(Claim::Granted(lease, renewal)) => Admission::Claimed(lease, renewal),
         Ok(Claim::Outside) => Admission::Plain,
         Ok(Claim::Leased) => {
-            Admission::Refused(Settlement::requeue(job.clone(), stamp.clone(), LEASED_WAIT).into())
+            Admission::Refused(Settlement::requeue(job.clone(), state.clone(), LEASED_WAIT).into())
         }
         Ok(Claim::Superseded(place)) => {
             tracing::info!("acking without a run: its batch has it as done, or sends it again");

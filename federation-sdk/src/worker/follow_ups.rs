@@ -9,7 +9,7 @@ use crate::{
     error::Error,
     handler::{FollowUps, Reply},
     ledger::{BatchId, BatchQueue, JobStore, Sending},
-    publisher::{Outbox, Outgoing, PublishError},
+    publish::{Outgoing, PublishConnection, PublishError, PublishOptions},
 };
 
 /// The follow-ups of one run.
@@ -18,7 +18,7 @@ pub(super) struct RunFollowUps {
     pub queue: QueueName,
     /// The batch whose row the run has claimed.
     pub batch: Option<BatchId>,
-    pub outbox: Arc<Outbox>,
+    pub publishing: Arc<PublishConnection>,
     pub store: Option<Arc<dyn JobStore>>,
 }
 
@@ -26,7 +26,7 @@ impl RunFollowUps {
     async fn send(&self, job: &Outgoing) -> Result<(), Error> {
         if let (Some(store), Some(batch)) = (&self.store, self.batch) {
             // A row for a queue that does not exist would stay pending for good.
-            self.outbox.expect_queue(&job.queue).await?;
+            self.publishing.expect_queue(&job.queue).await?;
             if store.add(batch, job).await? {
                 return store.feed(&BatchQueue { batch, queue: job.queue.clone() }).await;
             }
@@ -34,19 +34,19 @@ impl RunFollowUps {
         let mut job = job.clone();
         if job.batch.is_some() && self.store.is_some() {
             // The parent is in no batch, so its follow-up must not join a new batch of that name.
-            job.stamp.epoch = Some(Sending::NO_EPOCH);
+            job.state.epoch = Some(Sending::NO_EPOCH);
         }
         let sent = match job.queue == self.queue {
             // This worker drains that queue, so waiting for room there would never end.
-            true => self.outbox.send_or_defer(job.message()).await,
-            false => self.outbox.send(&job.message()).await,
+            true => self.publishing.send_or_defer(job.message()).await,
+            false => self.publishing.send(&job.message()).await,
         };
         sent.map_err(PublishError::into_error)
     }
 }
 
 impl FollowUps for RunFollowUps {
-    fn publish<'a>(&'a self, job: &'a Outgoing) -> Reply<'a, ()> {
+    fn publish<'a>(&'a self, job: &'a Outgoing, _: &PublishOptions) -> Reply<'a, ()> {
         self.send(job).boxed()
     }
 }

@@ -1,30 +1,11 @@
-use std::{fmt, sync::Arc};
+//! Steers a worker from outside, and shows its state.
+
+use std::sync::Arc;
 
 use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
-/// The state of a worker's connection to the broker.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
-#[non_exhaustive]
-pub enum ConnectionState {
-    /// The worker has not connected yet, or has ended.
-    #[default]
-    Disconnected,
-    /// Connected, and its queues exist.
-    Connected,
-    /// It lost its connection or its queue, and is trying to get them back.
-    Reconnecting,
-}
-
-impl fmt::Display for ConnectionState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Disconnected => "disconnected",
-            Self::Connected => "connected",
-            Self::Reconnecting => "reconnecting",
-        })
-    }
-}
+use crate::observe::ConnectionState;
 
 /// What the application has asked of a worker.
 #[derive(Debug, Clone, Copy, Default)]
@@ -91,11 +72,6 @@ impl WorkerHandle {
         self.connection_state() == ConnectionState::Connected && !self.0.stopping.is_cancelled()
     }
 
-    #[cfg(feature = "prometheus")]
-    pub(crate) fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-    }
-
     /// Cancelled once the worker has been asked to stop.
     pub(super) fn stopping(&self) -> &CancellationToken {
         &self.0.stopping
@@ -107,5 +83,16 @@ impl WorkerHandle {
 
     pub(super) fn set_state(&self, state: ConnectionState) {
         self.0.state.send_replace(state);
+    }
+}
+
+#[cfg(feature = "prometheus")]
+impl crate::observe::Health for WorkerHandle {
+    fn connection_state(&self) -> ConnectionState {
+        self.connection_state()
+    }
+
+    fn is_ready(&self) -> bool {
+        self.is_ready()
     }
 }

@@ -1,31 +1,43 @@
+//! The worker. A reconnector keeps it connected, flow control says when it may take
+//! a job, and a slot takes each delivery through redelivery checks, admission by the
+//! ledger, the run and settlement.
+//!
+//! It may use `ledger`, `handler`, `publish`, `amqp`, `observe`, `process` and `config`.
+
 mod admission;
+mod consumer;
+mod flow_control;
 mod follow_ups;
-mod gate;
 mod handle;
-mod intake;
-mod keeper;
 mod observer;
+mod reconnector;
+mod redelivery;
 mod settlement;
-mod supervisor;
-mod triage;
+mod slot;
 
 use std::{fmt, future::pending, pin::pin, sync::Arc, time::Duration};
 
 use federation_core::{Job, QueueName};
-pub use handle::{ConnectionState, WorkerHandle};
+pub use handle::WorkerHandle;
 use tokio::{runtime::Handle, sync::watch};
 
 use self::{
-    gate::Gate, intake::Intake, keeper::Keeper, observer::Observer, supervisor::Supervisor,
+    consumer::Consumer,
+    flow_control::FlowControl,
+    observer::{Callback, Observer},
+    reconnector::Reconnector,
+    slot::Slot,
 };
 use crate::{
-    Config, Error, Event, Handler,
     amqp::Dialer,
-    handler::Executor,
+    config::Config,
+    error::Error,
+    handler::{Executor, Handler},
     ledger,
+    observe::{ConnectionState, Event},
     process::StopSignals,
-    publisher::Outbox,
-    runtime::{self, Task},
+    publish::PublishConnection,
+    runtime,
 };
 
 /// Takes jobs from one queue and gives them to a [`Handler`], one at a time.
@@ -38,7 +50,8 @@ pub struct Worker {
     config: Config,
     queue: String,
     executor: Executor,
-    observer: Observer,
+    /// The observer that `with_observer` replaces, then the added ones.
+    observers: Vec<Callback>,
     handle: WorkerHandle,
 }
 
@@ -49,7 +62,7 @@ impl Worker {
             config,
             queue: H::Job::QUEUE.to_owned(),
             executor: Executor::new(handler),
-            observer: Observer(Arc::new(Event::log)),
+            observers: vec![Box::new(Event::log)],
             handle: WorkerHandle::new(),
         }
     }
@@ -71,8 +84,18 @@ impl Worker {
 
     /// Replaces the default observer, [`Event::log`]. It is called on the
     /// thread that sends heartbeats and acks, so it must not block.
-    pub fn with_observer(self, observer: impl Fn(&Event) + Send + Sync + 'static) -> Self {
-        Self { observer: Observer(Arc::new(observer)), ..self }
+    pub fn with_observer(mut self, observer: impl Fn(&Event) + Send + Sync + 'static) -> Self {
+        self.observers[0] = Box::new(observer);
+        self
+    }
+
+    /// Adds an observer, and keeps the log and any other. It must not block either.
+    pub fn with_extra_observer(
+        mut self,
+        observer: impl Fn(&Event) + Send + Sync + 'static,
+    ) -> Self {
+        self.observers.push(Box::new(observer));
+        self
     }
 
     /// A handle to pause, resume or stop the worker and to read its state.
@@ -84,7 +107,7 @@ impl Worker {
     /// signal hands that job back instead.
     pub async fn run(self) -> Result<(), Error> {
         let (mut signals, handle) = (StopSignals::listen()?, self.handle());
-        let _listening = Task::spawn(async move {
+        let _listening = runtime::spawn(async move {
             signals.next().await;
             handle.stop();
             signals.next().await;
@@ -110,27 +133,13 @@ impl Worker {
     }
 
     async fn work(self, runtime: Handle) -> Result<(), Error> {
-        let Self { config, queue, executor, observer, handle } = self;
+        let Self { config, queue, executor, observers, handle } = self;
         let queue: QueueName = queue.parse()?;
-        let outbox = Arc::new(Outbox::new(&config));
-        let store = ledger::open(&config, &outbox)?;
-        #[cfg(feature = "prometheus")]
-        let observer = match config.metrics_addr {
-            Some(address) => {
-                let served = crate::metrics::Served::start(address, &queue, &handle)?;
-                Observer(Arc::new(move |event| {
-                    served.observe(event);
-                    (observer.0)(event);
-                }))
-            }
-            None => observer,
-        };
-        #[cfg(not(feature = "prometheus"))]
-        if config.metrics_addr.is_some() {
-            tracing::warn!("FEDERATION_METRICS_ADDR needs the SDK's feature `prometheus`");
-        }
+        let publishing = Arc::new(PublishConnection::new(&config));
+        let store = ledger::open(&config, &publishing)?;
+        let observer = Observer::new(observers, &config, &queue, &handle)?;
         let (links, link) = watch::channel(None);
-        let keeper = Keeper {
+        let reconnector = Reconnector {
             dialer: Dialer::new(&config, &format!("working on {queue}")),
             queue: queue.clone(),
             handle: handle.clone(),
@@ -138,26 +147,26 @@ impl Worker {
             links,
         };
         let session = tokio::select! {
-            session = keeper.connect() => session?,
+            session = reconnector.connect() => session?,
             () = handle.stopping().cancelled() => return Ok(()),
         };
 
-        let intake = Intake::new(link, observer.clone());
-        let supervisor = Supervisor {
+        let consumer = Consumer::new(link, observer.clone());
+        let slot = Slot {
             queue,
             executor,
             runtime,
             stopping: handle.stopping().clone(),
-            outbox: outbox.clone(),
-            gate: Gate::new(intake, handle.orders(), config.grace, observer.clone()),
+            publishing: publishing.clone(),
+            flow: FlowControl::new(consumer, handle.orders(), config.grace, observer.clone()),
             observer,
             store,
-            triage: <_>::default(),
+            redeliveries: <_>::default(),
         };
-        let keeping = Task::spawn(keeper.keep(session));
-        let intake = supervisor.run().await;
-        drop(keeping);
-        tokio::join!(intake.hang_up(), outbox.close());
+        let reconnecting = runtime::spawn(reconnector.run(session));
+        let consumer = slot.run().await;
+        drop(reconnecting);
+        tokio::join!(consumer.close_connection(), publishing.close());
         handle.set_state(ConnectionState::Disconnected);
         Ok(())
     }

@@ -10,14 +10,12 @@ use federation_core::{
 
 use super::observer::Observer;
 use crate::{
-    amqp::Delivery,
+    amqp::{Delivery, DeliveryState, Failure, Route},
     error::Error,
-    event::{Event, JobInfo},
-    identity,
     ledger::{BatchQueue, JobStore, Lease},
-    publisher::{Message, Origin, Outbox, PublishError},
-    route::Route,
-    stamp::{Failure, Stamp},
+    observe::{Event, JobInfo},
+    process::identity,
+    publish::{Message, Origin, PublishConnection, PublishError},
 };
 
 /// What must happen to a delivery.
@@ -28,7 +26,7 @@ pub(super) struct Settlement {
     write: Option<Write>,
     /// The window that this delivery leaves room in.
     refill: Option<BatchQueue>,
-    copy: Option<(Route, Stamp)>,
+    copy: Option<(Route, DeliveryState)>,
     /// How long the handler ran. Taken when `JobFinished` is emitted, so that it is emitted once.
     elapsed: Option<Duration>,
 }
@@ -39,7 +37,12 @@ enum Write {
 }
 
 impl Settlement {
-    pub(super) fn new(job: JobInfo, outcome: Outcome, mut stamp: Stamp, elapsed: Duration) -> Self {
+    pub(super) fn new(
+        job: JobInfo,
+        outcome: Outcome,
+        mut state: DeliveryState,
+        elapsed: Duration,
+    ) -> Self {
         let failure = |error: &str| Failure {
             reason: outcome.reason(),
             error: error.to_owned(),
@@ -52,24 +55,24 @@ impl Settlement {
         let route = match &outcome {
             Outcome::Done => None,
             Outcome::Retry { wait, error, .. } => {
-                stamp.attempt = stamp.attempt.saturating_add(1);
-                stamp.failure = Some(failure(error));
+                state.attempt = state.attempt.saturating_add(1);
+                state.failure = Some(failure(error));
                 Some(Route::after(*wait, &job.queue))
             }
             Outcome::Dead { error, .. } => {
-                stamp.failure = Some(failure(error));
+                state.failure = Some(failure(error));
                 Some(Route::Dead(job.queue.domain()))
             }
             Outcome::Snoozed { wait, .. } => Some(Route::after(*wait, &job.queue)),
             _ => Some(Route::after(Duration::ZERO, &job.queue)),
         };
-        let copy = route.map(|route| (route, stamp));
+        let copy = route.map(|route| (route, state));
         Self { job, outcome, write: None, refill: None, copy, elapsed: Some(elapsed) }
     }
 
     /// For a job that goes back to its queue without a run.
-    pub(super) fn requeue(job: JobInfo, stamp: Stamp, wait: Duration) -> Self {
-        let copy = Some((Route::after(wait, &job.queue), stamp));
+    pub(super) fn requeue(job: JobInfo, state: DeliveryState, wait: Duration) -> Self {
+        let copy = Some((Route::after(wait, &job.queue), state));
         Self { job, outcome: Outcome::HandedBack, write: None, refill: None, copy, elapsed: None }
     }
 
@@ -93,12 +96,12 @@ impl Settlement {
     pub(super) async fn settle(
         &mut self,
         delivery: &Delivery,
-        outbox: &Outbox,
+        publishing: &PublishConnection,
         store: Option<&dyn JobStore>,
         observer: &Observer,
     ) {
         let mut failures = 0u32;
-        while let Err(error) = self.prepare(delivery, outbox, store).await {
+        while let Err(error) = self.prepare(delivery, publishing, store).await {
             self.report(observer, error.to_string());
             failures = failures.saturating_add(1);
             tokio::time::sleep(Backoff::RECOVERY.after(failures)).await;
@@ -117,7 +120,7 @@ impl Settlement {
     async fn prepare(
         &mut self,
         delivery: &Delivery,
-        outbox: &Outbox,
+        publishing: &PublishConnection,
         store: Option<&dyn JobStore>,
     ) -> Result<(), Error> {
         if let Some(store) = store {
@@ -131,22 +134,26 @@ impl Settlement {
                 store.feed(place).await?;
             }
         }
-        self.copy(delivery, outbox).await.map_err(PublishError::into_error)
+        self.copy(delivery, publishing).await.map_err(PublishError::into_error)
     }
 
-    async fn copy(&self, delivery: &Delivery, outbox: &Outbox) -> Result<(), PublishError> {
-        let Some((route, stamp)) = self.copy.as_ref().filter(|_| delivery.is_held()) else {
+    async fn copy(
+        &self,
+        delivery: &Delivery,
+        publishing: &PublishConnection,
+    ) -> Result<(), PublishError> {
+        let Some((route, state)) = self.copy.as_ref().filter(|_| delivery.is_held()) else {
             return Ok(());
         };
         let message = Message {
             id: self.job.id.unwrap_or_else(fresh_id),
             route: route.clone(),
             body: delivery.body(),
-            properties: delivery.copy_properties(stamp),
+            properties: delivery.copy_properties(state),
             origin: Origin::Worker,
         };
         // The send is boxed, so that a job that is done does not pay for its size.
-        Box::pin(outbox.send(&message)).await
+        Box::pin(publishing.send(&message)).await
     }
 
     pub(super) fn report(&self, observer: &Observer, error: String) {

@@ -143,6 +143,47 @@ fn observe(event: &Event) {
     };
 }
 
+/// What later releases have added. It need only compile.
+#[allow(dead_code)]
+async fn the_additions(
+    ctx: Context,
+    report: Report,
+    error: JobError,
+) -> Result<(), Box<dyn std::error::Error>> {
+    let config = Config::new("")?
+        .with_password("")
+        .with_management_url("")?
+        .with_ca_file("")
+        .with_client_certificate("", "")
+        .with_heartbeat(SECOND)?
+        .with_grace(SECOND)
+        .with_database_url("")
+        .with_metrics_addr("".parse()?);
+    let _ = Worker::new(config.clone(), std::sync::Arc::new(Renderer)).with_extra_observer(observe);
+    Publisher::new(&config).close().await;
+    let _: Option<&u64> = queue_lengths(&config).await?.get("");
+    let options: &PublishOptions = &report.follow_up_options()[0];
+    let _: (Option<&str>, Duration, Context) = (options.key(), options.delay(), ctx.clone());
+    let _: (JobErrorKind, Option<Duration>, JobId) =
+        (error.kind(), error.wait(), JobId::from_bytes(*ctx.id().as_bytes()));
+    let _ = [
+        JobErrorKind::Retry,
+        JobErrorKind::Snooze,
+        JobErrorKind::Unavailable,
+        JobErrorKind::DeadLetter,
+    ];
+    let Submitted { differing: _, .. } = Batch::new(&config, "")?.submit::<Render>([]).await?;
+
+    Program::init();
+    let program =
+        Program::new("").with_args([""]).with_env("", "").with_current_dir("").with_timeout(SECOND);
+    for output in [program.run(b"").await, program.capture(b"").await].into_iter().flatten() {
+        let _: String = output.cause();
+        let ProgramOutput { status: _, stdout: _, stderr: _, .. } = output;
+    }
+    Ok(())
+}
+
 /// The rest need only compile.
 #[allow(dead_code)]
 async fn the_rest(

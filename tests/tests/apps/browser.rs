@@ -7,7 +7,7 @@ use fantoccini::{
     actions::{InputSource, MOUSE_BUTTON_LEFT, MouseActions, PointerAction},
     elements::Element,
 };
-use federation_sdk::internal::{free_port, listens};
+use federation_sdk::internal::dev::{free_port, listens};
 use federation_tests::{Process, until};
 use hyper_util::client::legacy::connect::HttpConnector;
 use serde_json::{Value, json};

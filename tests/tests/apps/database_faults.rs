@@ -9,7 +9,7 @@ use std::{
 
 use federation_sdk::{
     RateLimit,
-    internal::{free_port, listens},
+    internal::dev::{free_port, listens},
     testing::TestDatabase,
 };
 use federation_tests::*;

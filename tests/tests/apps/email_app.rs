@@ -1,7 +1,7 @@
 //! Runs `vetrix-email` for a test, with its own database, vhost and SMTP server.
 
 use federation_sdk::{
-    internal::{free_port, listens},
+    internal::dev::{free_port, listens},
     testing::TestDatabase,
 };
 use federation_tests::*;
@@ -175,7 +175,7 @@ impl EmailApp {
     pub fn assert_no_secret(&self, text: &str) {
         let url = self.database.url();
         for secret in
-            [TOKEN, SMTP_PASSWORD, &self.site.node.password, url.split([':', '@']).nth(2).unwrap()]
+            [TOKEN, SMTP_PASSWORD, &self.site.password(), url.split([':', '@']).nth(2).unwrap()]
         {
             assert!(!text.contains(secret), "{text}");
         }

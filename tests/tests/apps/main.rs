@@ -2,6 +2,8 @@
 #![allow(clippy::unwrap_used)]
 
 mod api;
+mod architecture;
+mod authoring;
 mod batches;
 mod browser;
 mod database_faults;

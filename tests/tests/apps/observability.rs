@@ -4,7 +4,7 @@ use std::{
 };
 
 use axum::{Router, body::Bytes, http::HeaderMap, routing::post};
-use federation_sdk::internal::free_port;
+use federation_sdk::internal::dev::free_port;
 use federation_tests::*;
 use lapin::{
     BasicProperties,

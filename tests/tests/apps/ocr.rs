@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use federation_sdk::internal::{free_port, listens};
+use federation_sdk::internal::dev::{free_port, listens};
 use federation_tests::*;
 use serde_json::{Value, json};
 

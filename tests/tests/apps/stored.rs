@@ -3,7 +3,7 @@
 
 use federation_sdk::{
     Batch, Envelope, JobId, Reason,
-    internal::{Definitions, envelope_schema},
+    internal::{Definitions, dev::envelope_schema},
 };
 use federation_tests::*;
 use lapin::{

@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::LazyLock, time::Duration};
 
 use federation_sdk::{
     ConnectionState, ErrorKind, PublishError, Publisher,
-    internal::{Identity, Setup, free_port},
+    internal::dev::{Identity, Setup, free_port},
 };
 use federation_tests::*;
 use tempfile::TempDir;
@@ -215,7 +215,7 @@ async fn each_failure_to_connect_has_its_own_cause_and_shows_no_password() {
             tokio::join!(Publisher::connect(&config), traced.start("drill-worker").ended());
         assert_eq!(error.as_ref().unwrap_err().kind(), kind, "{error:?}");
         let shown = format!("{error:?} {config:?} {:?} ", ran.exits(1));
-        assert!(!shown.contains("hunter2") && !shown.contains(&site.node.password), "{shown}");
+        assert!(!shown.contains("hunter2") && !shown.contains(&site.password()), "{shown}");
     }
 }
 

@@ -1,6 +1,6 @@
 //! `fedctl doctor` judges the settings that are in effect, whatever their source.
 
-use federation_sdk::internal::{Identity, Setup};
+use federation_sdk::internal::dev::{Identity, Setup};
 use federation_tests::*;
 use reqwest::Method;
 use serde_json::{Value, json};

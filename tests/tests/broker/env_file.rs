@@ -27,7 +27,7 @@ async fn an_env_file_that_is_not_needed_stops_nothing() {
         site.write(".env", text);
         site.fedctl("replay-dlq drill").await.exits(0);
     }
-    site.write(".env", format!("OWNER=O'Neil\nRABBITMQ_PASSWORD='{}'\nA=b c", site.node.password));
+    site.write(".env", format!("OWNER=O'Neil\nRABBITMQ_PASSWORD='{}'\nA=b c", site.password()));
     without(&site, &["RABBITMQ_PASSWORD"], "status").await.exits(0);
 }
 

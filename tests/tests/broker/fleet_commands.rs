@@ -1,6 +1,6 @@
 //! `fedctl dev`, `status` and `doctor`.
 
-use federation_sdk::{PublishOptions, internal::free_port};
+use federation_sdk::{PublishOptions, internal::dev::free_port};
 use federation_tests::*;
 use reqwest::Method;
 use serde_json::{Value, json};

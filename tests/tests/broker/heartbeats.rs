@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use federation_sdk::{Event, Worker, internal::with_heartbeat};
+use federation_sdk::{Event, Worker, internal::dev::with_heartbeat};
 use federation_tests::*;
 
 /// Runs the jobs on this thread, and returns why the worker lost its connection, each time.

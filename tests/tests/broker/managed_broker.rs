@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 
-use federation_sdk::internal::{Identity, Setup, free_port};
+use federation_sdk::internal::dev::{Identity, Setup, free_port};
 use federation_tests::*;
 use lapin::BasicProperties;
 use reqwest::Method;
@@ -133,7 +133,7 @@ async fn apply_raises_the_consumer_timeout_where_it_can_and_doctor_reports_the_r
 
 #[tokio::test]
 async fn a_client_certificate_works_with_a_password_and_in_place_of_one() {
-    for (password, mechanism) in [(&*MANAGED.broker.identity.password, "PLAIN"), ("", "EXTERNAL")] {
+    for (password, mechanism) in [(tls_site().await.password(), "PLAIN"), ("", "EXTERNAL")] {
         let with_password = presenting(&tls_site().await, "client");
         let site = with_password.with("RABBITMQ_PASSWORD", password);
         site.write("job.jsonl", json!(Act::Succeed).to_string());

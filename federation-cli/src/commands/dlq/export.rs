@@ -1,10 +1,12 @@
 use anyhow::{Result, ensure};
-use federation_sdk::DeadJob;
+use federation_sdk::{Config, DeadJob};
 
+use super::selection::SelectionArgs;
 use crate::{
     input::Wrapped,
-    output::{self, counted, tell},
-    selection::Selection,
+    ops::dlq::{self, Selection},
+    output::{self, tell},
+    text::{counted, plain},
 };
 
 /// Print dead jobs' bodies, one a line, for `fedctl publish --envelopes`
@@ -16,15 +18,16 @@ use crate::{
 #[command(after_help = "Example:\n  fedctl dlq export ocr --reason rejected > rejected.jsonl")]
 pub struct Export {
     #[command(flatten)]
-    selection: Selection,
+    selection: SelectionArgs,
 }
 
 impl Export {
     pub async fn run(self) -> Result<()> {
+        let (config, selection) = (Config::from_env()?, Selection::from(self.selection));
         let mut count = 0u64;
-        let browsing = self.selection.browse(|job| {
+        let browsing = dlq::browse(&config, &selection, |job| {
             count += 1;
-            match stands_for_itself(job) {
+            match is_one_plain_line(job) {
                 true => output::raw(&[job.body(), b"\n"].concat()),
                 false => output::json(&Wrapped::of(job)),
             }?;
@@ -35,16 +38,16 @@ impl Export {
         tell(format!(
             "Exported {}. They are still in {}.",
             counted(count, "job"),
-            self.selection.domain.dlq()
+            selection.domain.dlq()
         ));
         Ok(())
     }
 }
 
-fn stands_for_itself(job: &DeadJob) -> bool {
+/// Whether the body can be printed as it is, and be published again from that line alone.
+fn is_one_plain_line(job: &DeadJob) -> bool {
     job.envelope().is_some_and(|envelope| {
         let text = envelope.as_json();
-        job.queue().is_none_or(|queue| queue == envelope.queue())
-            && output::plain(text.trim()) == text
+        job.queue().is_none_or(|queue| queue == envelope.queue()) && plain(text.trim()) == text
     })
 }

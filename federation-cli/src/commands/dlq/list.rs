@@ -1,11 +1,13 @@
 use anyhow::{Result, ensure};
-use federation_sdk::{DeadJob, JobId, Reason};
+use federation_sdk::{Config, DeadJob, JobId, Reason};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
+use super::selection::SelectionArgs;
 use crate::{
-    output::{self, Form, counted, known, plain, short, tell},
-    selection::Selection,
+    ops::dlq::{self, Selection},
+    output::{self, Form, tell},
+    text::{counted, known, plain, short, time},
 };
 
 #[derive(Serialize)]
@@ -28,7 +30,7 @@ impl<'a> Line<'a> {
             reason: job.reason(),
             error: job.error(),
             attempts: job.attempts(),
-            failed_at: job.failed_at().map(output::time),
+            failed_at: job.failed_at().map(time),
             worker: job.worker(),
             group: job.group(),
         }
@@ -40,17 +42,18 @@ impl<'a> Line<'a> {
 #[command(after_help = "Example:\n  fedctl dlq list ocr --reason exhausted --limit 20")]
 pub struct List {
     #[command(flatten)]
-    selection: Selection,
+    selection: SelectionArgs,
 }
 
 impl List {
     pub async fn run(self, form: Form) -> Result<()> {
-        // Fixed widths, so that each line can be printed as its job arrives.
+        let (config, selection) = (Config::from_env()?, Selection::from(self.selection));
+        // The columns have fixed widths, so that each line can be printed as its job arrives.
         let row = |[id, queue, reason, attempts, error]: [&str; 5]| {
             output::line(format!("{id:36}  {queue:16}  {reason:14}  {attempts:>8}  {error}"))
         };
         let mut count = 0u64;
-        let browsing = self.selection.browse(|job| {
+        let browsing = dlq::browse(&config, &selection, |job| {
             count += 1;
             if form == Form::Json {
                 return output::json(&Line::of(job)).map(|()| output::while_read());
@@ -80,11 +83,12 @@ impl List {
 #[command(after_help = "Example:\n  fedctl dlq show ocr --id 019b5635-6a00-7c1e-9f3a-2b8d4c6e0a11")]
 pub struct Show {
     #[command(flatten)]
-    selection: Selection,
+    selection: SelectionArgs,
 }
 
 impl Show {
     pub async fn run(self, form: Form) -> Result<()> {
+        let (config, selection) = (Config::from_env()?, Selection::from(self.selection));
         #[derive(Serialize)]
         struct Whole<'a> {
             #[serde(flatten)]
@@ -94,7 +98,7 @@ impl Show {
             body: &'a str,
         }
         let mut count = 0u64;
-        let browsing = self.selection.browse(|job| {
+        let browsing = dlq::browse(&config, &selection, |job| {
             count += 1;
             let (line, body) = (Line::of(job), String::from_utf8_lossy(job.body()));
             let error: Vec<_> = job.error().lines().collect();
@@ -119,7 +123,7 @@ impl Show {
         ensure!(
             count > 0,
             "no job in {} matches: `fedctl dlq list` shows what is there",
-            self.selection.domain.dlq()
+            selection.domain.dlq()
         );
         Ok(())
     }

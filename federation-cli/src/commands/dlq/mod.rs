@@ -1,7 +1,12 @@
+//! The commands for dead jobs, over `ops::dlq`.
+
 mod export;
 mod groups;
+mod interrupt;
 mod list;
-pub(super) mod purge;
+mod purge;
+pub(super) mod replay;
+mod selection;
 
 use std::process::ExitCode;
 

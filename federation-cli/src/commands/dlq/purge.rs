@@ -1,17 +1,12 @@
-use std::{
-    collections::HashSet,
-    io::{self, IsTerminal},
-    ops::ControlFlow,
-};
-
 use anyhow::{Result, ensure};
 use federation_sdk::Config;
 use serde_json::json;
 
+use super::{interrupt::Interrupt, selection::SelectionArgs};
 use crate::{
-    interrupt::Interrupt,
-    output::{Form, counted, tell},
-    selection::Selection,
+    ops::dlq::{self, Selection},
+    output::{Form, confirm},
+    text::counted,
 };
 
 /// Delete dead jobs for good. Asks first
@@ -19,7 +14,7 @@ use crate::{
 #[command(after_help = "Example:\n  fedctl dlq purge ocr --group 5f1c9a2e --yes")]
 pub struct Purge {
     #[command(flatten)]
-    selection: Selection,
+    selection: SelectionArgs,
     /// Do not ask
     #[arg(long, short)]
     yes: bool,
@@ -27,39 +22,17 @@ pub struct Purge {
 
 impl Purge {
     pub async fn run(self, form: Form) -> Result<()> {
-        let (config, dlq) = (Config::from_env()?, self.selection.domain.dlq());
-        let interrupt = Interrupt::default();
-        let pass = if self.yes {
-            self.selection.open(&config).await?
-        } else {
-            // Only what was counted in the question goes, whatever arrives meanwhile.
-            let (mut agreed, mut count) = (HashSet::new(), 0);
-            let browsing = self.selection.browse(|job| {
-                agreed.insert((job.id(), job.failed_at()));
-                count += 1;
-                Ok(ControlFlow::Continue(()))
-            });
-            browsing.await?;
-            if count > 0 {
-                confirm(&format!("{} from {dlq}", counted(count, "job")))?;
-            }
-            let pass = self.selection.open(&config).await?.with_limit(count);
-            pass.with_filter(move |job| agreed.contains(&(job.id(), job.failed_at())))
-        };
-        let purged = interrupt.run(interrupt.attach(pass).purge(), || {}).await?;
+        let (config, selection) = (Config::from_env()?, Selection::from(self.selection));
+        let (dlq, interrupt) = (selection.domain.dlq(), Interrupt::default());
+        let agreed = if self.yes { None } else { Some(dlq::count(&config, &selection).await?) };
+        if let Some(dlq::Counted { count: count @ 1.., .. }) = agreed {
+            confirm(&format!("{} from {dlq}", counted(count, "job")))?;
+        }
+        let purged =
+            interrupt.run(dlq::purge(&config, &selection, agreed, interrupt.stop()), || {}).await?;
         let text = format!("Deleted {} from {dlq}.", counted(purged, "job"));
         form.print(&json!({"purged": purged}), text)?;
         ensure!(!interrupt.cut_short(), "interrupted: the other jobs stay in {dlq}");
         Ok(())
     }
-}
-
-/// Fails unless the operator agrees to delete `what`.
-pub fn confirm(what: &str) -> Result<()> {
-    ensure!(io::stdin().is_terminal(), "this would delete {what} for good: give --yes to go ahead");
-    tell(format!("Delete {what} for good? [y/N]"));
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
-    ensure!(matches!(&*answer.trim().to_lowercase(), "y" | "yes"), "nothing was deleted");
-    Ok(())
 }

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use super::{date::DateColumn, number::NumberColumn, rows::Row};
 use crate::{
     input::{NOT_UTF8, schema::Field},
-    output::{short, tell},
+    output::{tell}, text::{short},
 };
 
 /// How many renamed columns are listed to the operator.

@@ -6,7 +6,7 @@
 use anyhow::{Result, bail};
 
 use super::{columns::KnownNames, rows::Row, sample::Sample, shape::Likeness};
-use crate::output::short;
+use crate::text::short;
 
 pub(super) fn find_line(sample: &Sample, known: &KnownNames<'_>) -> Result<u64> {
     if let Some(fence) = sample.rows.first().filter(|row| row.text(0).starts_with("```")) {

@@ -38,11 +38,13 @@ async fn play(seed: u64, database: &TestDatabase) -> Result<(), String> {
     let optional = [Forget, Purge, Duplicate, Edit, Replay, Fail, Kill, Poison, Drain];
     let mut operations = vec![Submit, Submit, Finish, Finish, Succeed, Reject];
     operations.extend(optional.into_iter().filter(|_| random.bool()).flat_map(|it| [it; 2]));
-    let steps: Vec<_> = (0..STEPS).map(|_| random.choice(&operations).copied().unwrap()).collect();
+    // Operations come in bursts, because some faults need the same one several times in a row.
+    let burst = || std::iter::repeat_n(*random.choice(&operations).unwrap(), random.usize(1..=3));
+    let steps: Vec<_> = std::iter::repeat_with(burst).flatten().take(STEPS).collect();
 
     let mut model = Model::start(database, random).await;
     let played = async {
-        for operation in [Submit].into_iter().chain(steps) {
+        for operation in [Submit; 3].into_iter().chain(steps) {
             model.step(operation).await?;
         }
         model.finish_everything().await

@@ -1,0 +1,90 @@
+use std::{num::NonZeroU32, process::ExitCode};
+
+use anyhow::{Result, ensure};
+use federation_sdk::{Config, Telemetry};
+use serde_json::json;
+
+use super::{interrupt::Interrupt, selection::SelectionArgs};
+use crate::{
+    ops::dlq::{self, ReplayProgress, Replayed, Selection},
+    output::{self, Form, tell},
+    text::{counted, known, plain},
+};
+
+/// Send dead jobs back to the queue where each failed, with fresh attempts
+///
+/// A run covers only the jobs that were there when it began. A job whose queue
+/// is unknown, missing or full stays, and is reported. Ctrl-C ends the run once
+/// the jobs in flight are settled.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  fedctl replay-dlq ocr --group 5f1c9a2e --rate 20")]
+pub struct Replay {
+    #[command(flatten)]
+    selection: SelectionArgs,
+    /// Show what would be replayed, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// At most this many jobs a second
+    #[arg(long, value_name = "N")]
+    rate: Option<NonZeroU32>,
+}
+
+impl Replay {
+    pub async fn run(self, form: Form) -> Result<ExitCode> {
+        let _telemetry = Telemetry::init()?;
+        let (config, selection) = (Config::from_env()?, Selection::from(self.selection));
+        let interrupt = Interrupt::default();
+        let summary = match self.dry_run {
+            true => dlq::rehearse(&config, &selection).await?,
+            false => replay(&config, &selection, self.rate, &interrupt).await?,
+        };
+        let replayed: u64 = summary.by_queue.values().sum();
+        let kept: u64 = summary.kept.values().map(|(count, _)| count).sum();
+        let verb = if self.dry_run { "Would replay" } else { "Replayed" };
+        let mut text =
+            format!("{verb} {} from {}.", counted(replayed, "job"), selection.domain.dlq());
+        for (queue, count) in &summary.by_queue {
+            text += &format!("\n  {count} to {queue}");
+        }
+        for (cause, (count, id)) in &summary.kept {
+            text += &format!(
+                "\nLeft {} in the DLQ, such as {id}: {}",
+                counted(count, "job"),
+                plain(cause)
+            );
+        }
+        let causes = summary
+            .kept
+            .iter()
+            .map(|(cause, (count, id))| json!({"cause": cause, "count": count, "sample": id}));
+        let value = json!({
+            "dry_run": self.dry_run, "replayed": replayed, "queues": summary.by_queue,
+            "kept": kept, "kept_causes": causes.collect::<Vec<_>>(),
+            "complete": summary.error.is_none() && !interrupt.cut_short(),
+        });
+        form.print(&value, text)?;
+        summary.error.map_or(Ok(()), Err)?;
+        ensure!(
+            !interrupt.cut_short(),
+            "interrupted: the other jobs stay, so run it again to go on"
+        );
+        let is_missing = replayed == 0 && !selection.ids.is_empty();
+        Ok(output::exit_status(kept == 0 && !is_missing))
+    }
+}
+
+async fn replay(
+    config: &Config,
+    selection: &Selection,
+    rate: Option<NonZeroU32>,
+    interrupt: &Interrupt,
+) -> Result<Replayed> {
+    let bar = output::progress("replaying", 0);
+    let replaying =
+        dlq::replay(config, selection, rate, interrupt.stop(), |progress| match progress {
+            ReplayProgress::Began(total) => bar.set_length(total as u64),
+            ReplayProgress::Advanced => bar.inc(1),
+        });
+    let on_signal = || bar.suspend(|| tell("Settling the jobs in flight. Ctrl-C again gives up."));
+    interrupt.run(replaying, on_signal).await
+}

@@ -1,0 +1,82 @@
+//! The checks behind `fedctl doctor` and `topology apply`: how the live broker departs
+//! from the definitions and the fleet's rules. Each check returns findings.
+//!
+//! It may use `management` and `text`.
+
+mod backlogs;
+mod clients;
+mod consumer_timeout;
+mod drift;
+mod hazards;
+mod settings;
+
+use serde::Serialize;
+
+pub use self::{
+    backlogs::backlogs,
+    clients::alarms_and_clients,
+    consumer_timeout::{ConsumerTimeouts, keep_live_timeouts},
+    drift::{Change, changes, mismatches},
+    hazards::{expiring_classic_dlqs, hazards},
+};
+
+const APPLY: &str = "run `fedctl topology apply`, with --file if you keep your own definitions";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    Problem,
+    /// Worth knowing, and not known to endanger any job.
+    Note,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Check {
+    Missing,
+    Drift,
+    ClassicQueue,
+    DeadLetterRoute,
+    DlqExpires,
+    DlqCapped,
+    DlqDeliveryLimit,
+    DropsOldest,
+    QueueExpires,
+    WaitQueue,
+    ConsumerTimeout,
+    ConsumerTimeoutUnknown,
+    Backlog,
+    NoWorker,
+    Alarm,
+    Heartbeat,
+    Prefetch,
+    Unchecked,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub severity: Severity,
+    check: Check,
+    pub object: String,
+    pub fault: String,
+    pub remedy: String,
+}
+
+impl Finding {
+    fn new(
+        check: Check,
+        object: impl Into<String>,
+        fault: impl Into<String>,
+        remedy: impl Into<String>,
+    ) -> Self {
+        let severity = match check {
+            Check::ClassicQueue | Check::ConsumerTimeoutUnknown => Severity::Note,
+            _ => Severity::Problem,
+        };
+        Self { severity, check, object: object.into(), fault: fault.into(), remedy: remedy.into() }
+    }
+
+    pub fn is_problem(&self) -> bool {
+        self.severity == Severity::Problem
+    }
+}

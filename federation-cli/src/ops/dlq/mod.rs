@@ -1,0 +1,14 @@
+//! A domain's dead jobs: select, browse, group, replay and purge them.
+//! Each of these is one pass over the dead-letter queue, by the SDK's [`DeadLetters`].
+
+mod groups;
+mod purge;
+mod replay;
+mod selection;
+
+#[cfg(doc)]
+use federation_sdk::DeadLetters;
+pub use groups::{Groups, MAX_GROUPS, group};
+pub use purge::{Counted, count, purge};
+pub use replay::{ReplayProgress, Replayed, rehearse, replay};
+pub use selection::{Selection, browse};

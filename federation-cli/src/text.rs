@@ -1,0 +1,76 @@
+//! Figures, times and other people's text, in the form that a person reads. It prints nothing.
+
+use std::{
+    fmt::Display,
+    time::{Duration, SystemTime},
+};
+
+pub fn steers_terminal(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// One line, with control characters as escapes.
+pub fn plain(text: &str) -> String {
+    let shown = |c: char| match steers_terminal(c) {
+        true => c.escape_default().to_string(),
+        false => c.to_string(),
+    };
+    text.chars().map(shown).collect()
+}
+
+/// [`plain`], cut to `width` characters.
+pub fn short(text: &str, width: usize) -> String {
+    match text.char_indices().nth(width) {
+        Some((end, _)) => plain(&text[..end]) + "…",
+        None => plain(text),
+    }
+}
+
+/// A figure that may be unknown, which is not the same as 0.
+pub fn known(value: Option<impl Display>) -> String {
+    value.map_or("unknown".into(), |value| value.to_string())
+}
+
+pub fn time(at: SystemTime) -> String {
+    let at = chrono::DateTime::<chrono::Utc>::from(at);
+    at.to_rfc3339_opts(chrono::SecondsFormat::Secs, true)
+}
+
+/// The two largest units, such as `3h 20m`.
+pub fn span(length: Duration) -> String {
+    match length.as_secs() {
+        s @ 86_400.. => format!("{}d {}h", s / 86_400, s % 86_400 / 3600),
+        s @ 3600.. => format!("{}h {}m", s / 3600, s % 3600 / 60),
+        s @ 60.. => format!("{}m {}s", s / 60, s % 60),
+        s => format!("{s}s"),
+    }
+}
+
+/// Jobs a second, in a unit that suits slow jobs too.
+pub fn rate(per_second: f64) -> String {
+    match per_second {
+        0.0 | 1.0.. => format!("{per_second:.1}/s"),
+        0.017.. => format!("{:.1}/min", per_second * 60.0),
+        _ => format!("{:.1}/h", per_second * 3600.0),
+    }
+}
+
+/// `1 job`, `2 jobs`.
+pub fn counted(count: impl Display, noun: &str) -> String {
+    let count = count.to_string();
+    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn no_control_character_is_shown(text in "[\\x00-\\xff\u{202e}]{0,40}", width in 0usize..50) {
+            prop_assert!(!short(&text, width).contains(steers_terminal));
+        }
+    }
+}

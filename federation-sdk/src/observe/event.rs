@@ -1,0 +1,147 @@
+//! What a worker tells its observers, and the log line for each event.
+
+use std::time::Duration;
+
+use federation_core::{JobId, Outcome, QueueName};
+use tracing::{debug, error, info, warn};
+
+/// Which job an [`Event`] is about.
+#[derive(Debug, Clone)]
+pub struct JobInfo {
+    pub(crate) id: Option<JobId>,
+    pub(crate) queue: QueueName,
+    pub(crate) attempt: u32,
+}
+
+impl JobInfo {
+    /// `None` if the body is not an envelope.
+    pub fn id(&self) -> Option<JobId> {
+        self.id
+    }
+
+    /// The queue that it came from.
+    pub fn queue(&self) -> &QueueName {
+        &self.queue
+    }
+
+    /// Which attempt this is, from 1.
+    pub fn attempt(&self) -> u32 {
+        self.attempt
+    }
+}
+
+/// Something that happened in a worker. See
+/// [`Worker::with_observer`](crate::Worker::with_observer).
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum Event {
+    /// The first connection is open and the queues exist.
+    #[non_exhaustive]
+    Connected {
+        /// The broker's host and port.
+        host: String,
+    },
+    /// The connection is gone, and the worker will reconnect.
+    #[non_exhaustive]
+    ConnectionLost {
+        /// The broker's host and port.
+        host: String,
+        /// What ended it.
+        error: String,
+    },
+    /// One try at reconnecting failed.
+    #[non_exhaustive]
+    ReconnectFailed {
+        /// The host and port of the connection that was lost.
+        host: String,
+        /// Why it failed.
+        error: String,
+        /// The time until the next try.
+        wait: Duration,
+    },
+    /// The worker is connected again.
+    #[non_exhaustive]
+    Reconnected {
+        /// The broker's host and port.
+        host: String,
+    },
+    /// The worker has stopped taking jobs, as its handle asked.
+    Paused,
+    /// The pause is over.
+    Resumed,
+    /// The broker did not confirm that it has stopped delivering. The worker
+    /// drops the connection instead, which has the same effect.
+    #[non_exhaustive]
+    CancelFailed {
+        /// Why it failed.
+        error: String,
+    },
+    /// A dependency is down, and the worker takes no job for a while.
+    #[non_exhaustive]
+    Holding {
+        /// The time until it probes with one job.
+        wait: Duration,
+    },
+    /// The worker takes no new job, and ends after the one in hand.
+    Stopping,
+    /// The handler was called.
+    #[non_exhaustive]
+    JobStarted {
+        /// The job.
+        job: JobInfo,
+        /// The time since it was made, by two machines' clocks.
+        age: Duration,
+    },
+    /// A run is over and the broker has its outcome.
+    #[non_exhaustive]
+    JobFinished {
+        /// The job.
+        job: JobInfo,
+        /// How it ended.
+        outcome: Outcome,
+        /// How long the handler ran.
+        elapsed: Duration,
+    },
+    /// The outcome did not reach the broker. The job stays unacked, so it is
+    /// not lost, and the worker tries again.
+    #[non_exhaustive]
+    SettleFailed {
+        /// The job.
+        job: JobInfo,
+        /// How its run ended.
+        outcome: Outcome,
+        /// What was in the way.
+        error: String,
+    },
+}
+
+impl Event {
+    /// Writes the event through `tracing`, as the default observer does. A job's
+    /// id, queue and attempt are fields of the span around it.
+    pub fn log(&self) {
+        match self {
+            Self::Connected { host } => info!(host, "connected"),
+            Self::ConnectionLost { host, error } => warn!(host, error, "connection lost"),
+            Self::ReconnectFailed { error, wait, .. } => warn!(error, ?wait, "cannot reconnect"),
+            Self::Reconnected { host } => info!(host, "reconnected"),
+            Self::Paused => info!("paused"),
+            Self::Resumed => info!("resumed"),
+            Self::CancelFailed { error } => warn!(error, "cannot cancel the consumer"),
+            Self::Holding { wait } => warn!(?wait, "holding until the next probe"),
+            Self::Stopping => info!("stopping"),
+            Self::JobStarted { .. } => debug!("job started"),
+            Self::JobFinished { outcome, elapsed, .. } => match outcome {
+                Outcome::Done => info!(?elapsed, "job done"),
+                Outcome::Retry { wait, error, .. } => {
+                    warn!(error, ?wait, "job failed and will retry")
+                }
+                Outcome::Snoozed { wait, .. } => info!(?wait, "job snoozed"),
+                Outcome::Dead { reason, error, .. } => error!(%reason, error, "job dead-lettered"),
+                other => warn!(error = other.error(), "job handed back"),
+            },
+            Self::SettleFailed { outcome, error, .. } => {
+                error!(outcome = outcome.name(), error, "cannot settle the job yet; it is kept");
+            }
+        }
+    }
+}

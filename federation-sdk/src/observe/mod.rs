@@ -1,0 +1,25 @@
+//! What a process shows of itself: a worker's events, logs, metrics and traces.
+//! The other modules report to it, and it never calls them back by name.
+//!
+//! It may use `process` and `config`.
+
+mod event;
+mod health;
+#[cfg(feature = "prometheus")]
+pub(crate) mod metrics;
+mod telemetry;
+#[cfg(feature = "otel")]
+pub(crate) mod traces;
+
+pub use event::{Event, JobInfo};
+pub use health::ConnectionState;
+#[cfg(feature = "prometheus")]
+pub(crate) use health::Health;
+pub use telemetry::Telemetry;
+
+/// The W3C Trace Context headers, `traceparent` and `tracestate`.
+#[derive(Debug, Clone)]
+pub(crate) struct TraceContext {
+    pub parent: String,
+    pub state: Option<String>,
+}

@@ -1,0 +1,93 @@
+//! Wraps a payload in its envelope, ready for sending.
+
+use std::time::Duration;
+
+use federation_core::{
+    Envelope, Job, JobId, QueueName,
+    internal::{Draft, fresh_id},
+};
+
+use tracing::Span;
+
+use super::{Message, Origin, PublishError, PublishOptions, Publisher};
+use crate::{
+    amqp::{DeliveryState, Properties, Route},
+    process::identity,
+};
+
+/// A job that is encoded and ready to be sent.
+#[derive(Debug, Clone)]
+pub struct Outgoing {
+    pub(crate) id: JobId,
+    pub(crate) queue: QueueName,
+    pub(crate) body: Vec<u8>,
+    pub(crate) delay: Duration,
+    pub(crate) state: DeliveryState,
+    pub(crate) batch: Option<String>,
+    /// The publish's span, which ends when this is dropped.
+    _span: Span,
+}
+
+/// What a job belongs to.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Lineage<'a> {
+    pub parent_id: Option<JobId>,
+    pub batch: Option<&'a str>,
+}
+
+impl Outgoing {
+    /// Wraps `job` in a new envelope.
+    pub fn new<J: Job>(job: &J, options: &PublishOptions) -> Result<Self, PublishError> {
+        Self::within(Lineage::default(), J::QUEUE, job, options)
+    }
+
+    pub(crate) fn within(
+        Lineage { parent_id, batch }: Lineage<'_>,
+        default_queue: &str,
+        job: &impl serde::Serialize,
+        options: &PublishOptions,
+    ) -> Result<Self, PublishError> {
+        let queue: QueueName = options.queue.as_deref().unwrap_or(default_queue).parse()?;
+        let id = options.key.as_ref().map_or_else(fresh_id, |key| JobId::for_key(&queue, key));
+        let draft = Draft { id, queue: &queue, source: Some(&identity::PROGRAM), parent_id, batch };
+        let body = draft.encode(job).map_err(PublishError::unencodable)?;
+        Ok(Self { batch: batch.map(str::to_owned), ..Self::traced(id, queue, body, options.delay) })
+    }
+
+    /// Sends an existing envelope, byte for byte, to `queue`.
+    pub fn resend(envelope: &Envelope, queue: QueueName, delay: Duration) -> Self {
+        let (id, body) = (envelope.id(), envelope.as_json().into());
+        Self::traced(id, queue, body, delay)
+    }
+
+    fn traced(id: JobId, queue: QueueName, body: Vec<u8>, delay: Duration) -> Self {
+        #[cfg(feature = "otel")]
+        let (span, trace) = crate::observe::traces::publishing(id, &queue);
+        #[cfg(not(feature = "otel"))]
+        let (span, trace) = (Span::none(), None);
+        Self {
+            id,
+            queue,
+            body,
+            delay,
+            state: DeliveryState { trace, ..DeliveryState::default() },
+            batch: None,
+            _span: span,
+        }
+    }
+
+    /// Publishes it and waits for the confirm. It can be sent again after a failure.
+    pub async fn send(&self, publisher: &Publisher) -> Result<JobId, PublishError> {
+        publisher.connection.publish(self).await
+    }
+
+    pub(crate) fn message(&self) -> Message<'_> {
+        Message {
+            id: self.id,
+            route: Route::to(&self.queue, self.delay),
+            body: &self.body,
+            properties: Properties::fresh(self.id, &self.state),
+            origin: Origin::Producer,
+        }
+    }
+}

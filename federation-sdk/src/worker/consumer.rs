@@ -1,0 +1,94 @@
+//! Consumes the queue on whichever session the reconnector has at the moment.
+
+use std::{future::pending, time::Duration};
+
+use tokio::{sync::watch, time::timeout};
+
+use super::{observer::Observer, reconnector::SessionLink};
+use crate::{
+    amqp::{Delivery, Subscription},
+    error::{Error, ErrorKind},
+    observe::Event,
+};
+
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(super) struct Consumer {
+    links: watch::Receiver<Option<SessionLink>>,
+    /// The current session, or `None` once this consumer has reported it broken.
+    link: Option<SessionLink>,
+    subscription: Option<Subscription>,
+    observer: Observer,
+    sessions: u64,
+}
+
+impl Consumer {
+    pub(super) fn new(links: watch::Receiver<Option<SessionLink>>, observer: Observer) -> Self {
+        Self { links, link: None, subscription: None, observer, sessions: 0 }
+    }
+
+    /// How many sessions there have been.
+    pub(super) fn sessions(&self) -> u64 {
+        self.sessions
+    }
+
+    /// Subscribes if there is a session. Call it only with no job in hand.
+    pub(super) async fn subscribe(&mut self) {
+        if let (Some(link), None) = (&self.link, &self.subscription) {
+            match link.session.subscribe().await {
+                Ok(subscription) => self.subscription = Some(subscription),
+                Err(error) => self.fail(error),
+            }
+        }
+    }
+
+    /// Unsubscribes, and returns the deliveries that were already on their way.
+    pub(super) async fn unsubscribe(&mut self) -> Vec<Delivery> {
+        let Some(subscription) = self.subscription.take() else { return Vec::new() };
+        let cancelled = timeout(CANCEL_TIMEOUT, subscription.cancel()).await;
+        let silent = |_| Err(Error::new(ErrorKind::Timeout, "no answer to a cancel within 5 s"));
+        match cancelled.unwrap_or_else(silent) {
+            Ok(late) => late,
+            Err(error) => {
+                self.observer.emit(Event::CancelFailed { error: error.to_string() });
+                self.fail(error);
+                Vec::new()
+            }
+        }
+    }
+
+    /// The next job, or `None` when the session has changed. Safe to drop.
+    pub(super) async fn next(&mut self) -> Option<Delivery> {
+        let delivered = async {
+            match &mut self.subscription {
+                Some(subscription) => subscription.next().await,
+                None => pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            Ok(()) = self.links.changed() => {
+                self.subscription = None;
+                self.link = self.links.borrow_and_update().clone();
+                self.sessions += u64::from(self.link.is_some());
+                None
+            }
+            delivered = delivered => delivered.map_err(|error| self.fail(error)).ok(),
+        }
+    }
+
+    fn fail(&mut self, error: Error) {
+        self.subscription = None;
+        if let Some(link) = self.link.take() {
+            link.fail(error);
+        }
+    }
+
+    /// Closes the connection, so that the last ack is on its way before we exit.
+    pub(super) async fn close_connection(self) {
+        let link = self.links.borrow().clone();
+        if let Some(link) = link {
+            link.session.connection.close().await;
+        }
+    }
+}

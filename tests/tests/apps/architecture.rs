@@ -1,0 +1,91 @@
+//! The source follows the map in `specs/architecture.md`.
+
+use std::{fs, path::Path};
+
+use federation_tests::project_file;
+
+/// Each module may use only those after it.
+const SDK: [&str; 16] = [
+    "internal",
+    "testing",
+    "worker",
+    "dlq",
+    "ledger",
+    "handler",
+    "fleet",
+    "management",
+    "publish",
+    "amqp",
+    "postgres",
+    "observe",
+    "process",
+    "config",
+    "error",
+    "runtime",
+];
+const FEDCTL: [&str; 7] = ["commands", "ops", "doctor", "management", "input", "output", "text"];
+
+/// The code of a module and of all under it, without comments, by file.
+fn sources(path: &Path) -> Vec<(String, String)> {
+    if let Ok(entries) = fs::read_dir(path) {
+        return entries.flat_map(|entry| sources(&entry.unwrap().path())).collect();
+    }
+    let file = if path.extension().is_none() { path.with_extension("rs") } else { path.to_owned() };
+    let text = fs::read_to_string(&file).unwrap();
+    let code = text.lines().filter(|line| !line.trim_start().starts_with("//"));
+    vec![(file.display().to_string(), code.collect::<Vec<_>>().join("\n"))]
+}
+
+/// The first segment of every path that follows `crate::`, in braces too.
+fn used_modules(code: &str) -> Vec<&str> {
+    fn first_word(text: &str) -> &str {
+        text.trim_start().split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap()
+    }
+    let mut modules = Vec::new();
+    for path in code.split("crate::").skip(1) {
+        modules.push(first_word(path));
+        let mut depth = 0;
+        for (at, c) in path.char_indices() {
+            depth += i32::from(c == '{') - i32::from(c == '}');
+            if depth == 0 {
+                break;
+            } else if depth == 1 && matches!(c, '{' | ',') {
+                modules.push(first_word(&path[at + 1..]));
+            }
+        }
+    }
+    // The property tests' seed and the parser of the command line are at the crates' roots.
+    modules.retain(|name| !["", "seeded", "Cli"].contains(name));
+    modules
+}
+
+#[test]
+fn imports_run_one_way_and_never_through_a_crates_root() {
+    assert_eq!(used_modules("use crate::{a::{b, c}, d}; crate::e::f(x, y)"), ["a", "d", "e"]);
+    for (root, order) in [("federation-sdk/src", &SDK[..]), ("federation-cli/src", &FEDCTL)] {
+        for (at, module) in order.iter().enumerate() {
+            for (file, code) in sources(&project_file(root).join(module)) {
+                for used in used_modules(&code) {
+                    assert!(order[at..].contains(&used), "{file} uses crate::{used}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn each_layer_keeps_to_its_own_means() {
+    let printing_or_environment = ["output::", "print", "env::", "from_env", "clap", "StopSignals"];
+    for (folder, forbidden) in [
+        ("federation-cli/src/ops", &printing_or_environment[..]),
+        ("federation-cli/src/doctor", &printing_or_environment),
+        ("federation-cli/src/commands", &["internal"]),
+    ] {
+        for (file, code) in sources(&project_file(folder)) {
+            forbidden.iter().for_each(|word| assert!(!code.contains(word), "{file} has {word}"));
+        }
+    }
+    for (file, code) in sources(&project_file("federation-sdk/src")) {
+        assert!(file.contains("/amqp/") || !code.contains("lapin::"), "{file} names lapin");
+    }
+}
