@@ -82,7 +82,10 @@ impl Broker {
         let found = format!("element(2, rabbit_amqqueue:lookup({name}))");
         writeln!(script, "Queue = amqqueue:get_pid({found}), {expression}.").unwrap();
         drop(script);
-        let Identity { distribution_port, cookie, .. } = &self.identity;
+        // `fedctl dev` saves a node's identity as JSON, which is the only way to its cookie.
+        let (distribution_port, saved) =
+            (self.identity.distribution_port, serde_json::json!(self.identity));
+        let cookie = saved["cookie"].as_str().unwrap();
         let mut call = Command::new("erl_call");
         call.args(["-address", &format!("127.0.0.1:{distribution_port}"), "-c", cookie]);
         let output = call.args(["-R", "-e", "-timeout", "60"]).stdin(input).output().unwrap();

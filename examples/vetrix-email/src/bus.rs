@@ -6,9 +6,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use federation_sdk::{
     Config, ConnectionState, Domain, Event, Job, Publisher, QueueName, Worker, WorkerHandle,
+    queue_lengths,
 };
 use tokio::{
     sync::{Mutex, watch},
@@ -20,16 +21,17 @@ use crate::{
     consumer::{Consumer, SendEmail},
     events,
     mailer::Mailer,
-    management::Management,
 };
 
 const PUBLISH_TIMEOUT: Duration = Duration::from_secs(5);
+const MANAGEMENT_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Bus {
     pub config: Config,
     pub domain: Domain,
     pub publisher: Publisher,
-    pub management: Option<Management>,
+    /// The same settings with the management API, if its URL was given.
+    management: Option<Config>,
     workers: Vec<WorkerHandle>,
     /// When each worker last lost its connection.
     lost_at: watch::Sender<Vec<Instant>>,
@@ -44,8 +46,9 @@ impl Bus {
         })?;
         let config = config.with_publish_timeout(PUBLISH_TIMEOUT);
         let management = optional_variable("EVENTS_AMQP_MANAGEMENT_URL")
-            .map(|api| Management::new(&api, url))
-            .transpose()?;
+            .map(|api| config.clone().with_management_url(&api))
+            .transpose()
+            .context("cannot use EVENTS_AMQP_MANAGEMENT_URL")?;
         let publisher = Publisher::connect(&config).await?;
         let count = usize::from(mailer.config.workers.get());
         tracing::info!(
@@ -107,6 +110,14 @@ impl Bus {
             .zip(&*lost_at)
             .filter(|(worker, _)| worker.connection_state() != ConnectionState::Connected);
         down.map(|(_, at)| at.elapsed()).max()
+    }
+
+    /// How many jobs the domain's wait queues hold. `None` if any queue's count is missing.
+    pub async fn wait_queue_depth(&self) -> Option<u64> {
+        let asking = queue_lengths(self.management.as_ref()?);
+        let lengths = tokio::time::timeout(MANAGEMENT_TIMEOUT, asking).await.ok()?.ok()?;
+        let queues = self.domain.wait_queues();
+        queues.iter().try_fold(0u64, |sum, name| sum.checked_add(*lengths.get(name)?))
     }
 
     pub fn pause(&self) {

@@ -8,7 +8,6 @@ mod deliveries;
 mod events;
 mod http;
 mod mailer;
-mod management;
 mod message;
 mod poller;
 mod reports;

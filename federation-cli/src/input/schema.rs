@@ -11,7 +11,7 @@ use jsonschema::error::ValidationErrorKind;
 use serde_json::Value;
 
 use super::read_text;
-use crate::{output::{tell}, text::{short}};
+use crate::{output::tell, text::short};
 
 /// How far references and combinations are followed, in case they form a loop.
 const MAX_DEPTH: usize = 8;

@@ -61,7 +61,7 @@ impl App {
         };
         let waiting = async {
             let bus = self.bus.as_ref()?;
-            bus.management.as_ref()?.wait_queue_depth(&bus.domain).await
+            bus.wait_queue_depth().await
         };
         let database = &self.mailer.database;
         let (counts, outage, parked, waiting) =

@@ -8,13 +8,13 @@ use super::{interrupt::Interrupt, selection::SelectionArgs};
 use crate::{
     ops::dlq::{self, ReplayProgress, Replayed, Selection},
     output::{self, Form, tell},
-    text::{counted, known, plain},
+    text::{counted, plain},
 };
 
 /// Send dead jobs back to the queue where each failed, with fresh attempts
 ///
 /// A run covers only the jobs that were there when it began. A job whose queue
-/// is unknown, missing or full stays, and is reported. Ctrl-C ends the run once
+/// is unmissing or full stays, and is reported. Ctrl-C ends the run once
 /// the jobs in flight are settled.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  fedctl replay-dlq ocr --group 5f1c9a2e --rate 20")]

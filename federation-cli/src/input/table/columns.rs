@@ -7,7 +7,8 @@ use anyhow::{Result, bail};
 use super::{date::DateColumn, number::NumberColumn, rows::Row};
 use crate::{
     input::{NOT_UTF8, schema::Field},
-    output::{tell}, text::{short},
+    output::tell,
+    text::short,
 };
 
 /// How many renamed columns are listed to the operator.

@@ -1,4 +1,5 @@
 //! What each operation does, and what must hold after it.
+#![allow(clippy::result_large_err, reason = "a violation ends the test, so its size costs nothing")]
 
 use std::collections::{HashMap, HashSet};
 
