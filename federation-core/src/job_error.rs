@@ -2,7 +2,10 @@
 
 use std::{error::Error, fmt, time::Duration};
 
-use crate::cause::describe;
+use crate::{
+    Reason,
+    cause::{bounded, describe},
+};
 
 type Cause = Box<dyn Error + Send + Sync>;
 
@@ -27,7 +30,7 @@ pub enum JobErrorKind {
     Snooze,
     /// [`JobError::unavailable`] or [`JobError::unavailable_for`].
     Unavailable,
-    /// [`JobError::dead_letter`].
+    /// [`JobError::dead_letter`], or a panic or an undecodable payload that middleware sees.
     DeadLetter,
 }
 
@@ -36,7 +39,7 @@ pub(crate) enum Verdict {
     Retry { wait: Option<Duration>, error: String },
     Snooze { wait: Duration },
     Unavailable { hold: Duration, error: String },
-    DeadLetter { error: String },
+    DeadLetter { reason: Reason, error: String },
 }
 
 fn text(cause: impl Into<Cause>) -> String {
@@ -69,7 +72,7 @@ impl JobError {
 
     /// No retry can help. The job goes to the dead-letter queue as `rejected`.
     pub fn dead_letter(cause: impl Into<Cause>) -> Self {
-        Self(Verdict::DeadLetter { error: text(cause) })
+        Self(Verdict::DeadLetter { reason: Reason::Rejected, error: text(cause) })
     }
 
     /// What it asks for. Its cause is its `Display` text.
@@ -82,6 +85,14 @@ impl JobError {
         }
     }
 
+    /// Why the job is dead, if this parks it at once: `Rejected`, `Panicked` or `Undecodable`.
+    pub fn reason(&self) -> Option<Reason> {
+        match self.0 {
+            Verdict::DeadLetter { reason, .. } => Some(reason),
+            _ => None,
+        }
+    }
+
     /// The wait or the hold that it asks for. `None` if it leaves that to the worker.
     pub fn wait(&self) -> Option<Duration> {
         match self.0 {
@@ -91,6 +102,11 @@ impl JobError {
             Verdict::DeadLetter { .. } => None,
         }
     }
+}
+
+/// An error that parks the job for a reason that no handler can give.
+pub fn fatal_error(reason: Reason, error: &str) -> JobError {
+    JobError(Verdict::DeadLetter { reason, error: bounded(error) })
 }
 
 // This conversion is why `JobError` cannot implement `Error` itself.
@@ -106,7 +122,7 @@ impl fmt::Display for JobError {
             Verdict::Snooze { wait } => write!(f, "snoozed for {wait:?}"),
             Verdict::Retry { error, .. }
             | Verdict::Unavailable { error, .. }
-            | Verdict::DeadLetter { error } => f.write_str(error),
+            | Verdict::DeadLetter { error, .. } => f.write_str(error),
         }
     }
 }

@@ -31,6 +31,7 @@ pub mod internal {
     pub use crate::envelope::{Draft, EncodeError, MAX_BODY_BYTES, envelope_schema};
     pub use crate::error_shape::{error_shape, group_id};
     pub use crate::job::{fresh_id, id_from_uuid, uuid_of};
+    pub use crate::job_error::fatal_error;
     pub use crate::outcome::{dead, judge, reason_named};
     pub use crate::topology::{
         Binding, CONSUMER_TIMEOUT_MS, DLQ_DELIVERY_LIMIT, Definitions, Exchange, ExchangeRole,

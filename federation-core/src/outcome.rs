@@ -91,7 +91,7 @@ pub fn judge(result: JobResult, attempt: u32, policy: &RetryPolicy) -> Outcome {
         }
         Verdict::Snooze { wait } => Outcome::Snoozed { wait },
         Verdict::Unavailable { hold, error } => Outcome::Unavailable { hold, error },
-        Verdict::DeadLetter { error } => Outcome::Dead { reason: Reason::Rejected, error },
+        Verdict::DeadLetter { reason, error } => Outcome::Dead { reason, error },
     }
 }
 
@@ -112,7 +112,7 @@ pub enum Reason {
     Panicked,
     /// The body is not an envelope, or its payload is not the handler's type.
     Undecodable,
-    /// Five workers died or lost their connection while they held it.
+    /// Five workers died or lost their connection while they held it, the last while it ran alone.
     Crashed,
     /// The broker moved it: it waited longer than the queue's TTL.
     Expired,

@@ -24,7 +24,7 @@ pub mod dev {
     pub use federation_core::internal::envelope_schema;
 
     pub use crate::{
-        config::{choose_tls_provider, with_heartbeat},
+        config::{choose_tls_provider, with_heartbeat, with_silence_probe},
         testing::{
             node::{Identity, Node, Setup},
             postgres::Postgres,

@@ -1,7 +1,7 @@
 //! Work queues on RabbitMQ for long, costly jobs. A confirmed job ends done, or
 //! in a dead-letter queue with its cause.
 //!
-//! - An author implements [`Handler`] and runs it in a [`Worker`].
+//! - An author implements [`Handler`] and runs it in a [`Worker`], or several in a [`WorkerGroup`].
 //! - A producer calls [`Publisher::publish_confirmed`].
 //! - An operator runs `fedctl`, or reads [`DeadLetters`] from code.
 //!
@@ -57,7 +57,7 @@ pub use federation_core::{
     NameError, Outcome, QueueName, Reason, RetryPolicy, json_schema,
 };
 pub use fleet::RateLimit;
-pub use handler::{Context, Handler};
+pub use handler::{Context, Handler, Middleware, Next, ParkedJob};
 #[cfg(feature = "postgres")]
 pub use ledger::{Batch, BatchStatus, Cause, Finished, Manifest, Submitted};
 #[cfg(feature = "management")]
@@ -65,7 +65,7 @@ pub use management::queue_lengths;
 pub use observe::{ConnectionState, Event, JobInfo, Telemetry};
 pub use process::{AtomicFile, ProcessGroup, Program, ProgramOutput, StopSignals};
 pub use publish::{PublishError, PublishOptions, Publisher};
-pub use worker::{Worker, WorkerHandle};
+pub use worker::{Worker, WorkerGroup, WorkerHandle};
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

@@ -72,9 +72,18 @@ impl Shared {
         }
     }
 
+    pub(super) async fn channel(&self) -> Result<Channel, Error> {
+        self.round_trip.measure(self.request(self.amqp.create_channel())).await
+    }
+
     fn give_up(&self, waited: Duration) -> Error {
         let text = format!("the broker at {} did not answer within {waited:?}", self.socket.host);
-        let error = self.missed_deadline.get_or_init(|| Error::new(ErrorKind::Timeout, text));
+        self.abandon(Error::new(ErrorKind::Timeout, text))
+    }
+
+    /// Closes the socket, and returns the first `cause` that it was closed for.
+    pub(super) fn abandon(&self, cause: Error) -> Error {
+        let error = self.missed_deadline.get_or_init(|| cause);
         self.socket.shut_down();
         error.clone()
     }
@@ -131,7 +140,12 @@ impl Connection {
     }
 
     pub(super) async fn channel(&self) -> Result<Channel, Error> {
-        self.round_trip().measure(self.request(self.0.amqp.create_channel())).await
+        self.0.channel().await
+    }
+
+    /// The most channels that the broker allows on it.
+    pub(crate) fn channel_max(&self) -> u16 {
+        self.0.amqp.configuration().channel_max()
     }
 
     /// Host and port.

@@ -23,6 +23,15 @@ pub(crate) struct Delivery {
     connection: Arc<Shared>,
 }
 
+/// Whether the channel that a delivery came on is still open.
+pub(crate) struct ChannelStatus(lapin::ChannelStatus);
+
+impl ChannelStatus {
+    pub(crate) fn is_open(&self) -> bool {
+        self.0.connected()
+    }
+}
+
 impl Delivery {
     pub(super) fn new(message: Message, channel: &Channel, connection: &Arc<Shared>) -> Self {
         Self { message, channel: channel.clone(), connection: connection.clone() }
@@ -58,6 +67,14 @@ impl Delivery {
     /// The properties for a copy that carries `state`.
     pub(crate) fn copy_properties(&self, state: &DeliveryState) -> Properties {
         Properties::copied(&self.message.properties, state)
+    }
+
+    pub(super) fn connection(&self) -> &Shared {
+        &self.connection
+    }
+
+    pub(crate) fn channel_status(&self) -> ChannelStatus {
+        ChannelStatus(self.channel.status().clone())
     }
 
     /// False once the channel is gone and the broker has taken the message back.

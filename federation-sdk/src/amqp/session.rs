@@ -1,29 +1,33 @@
-//! A worker's consuming connection.
+//! One slot's consuming channel.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use federation_core::{QueueName, internal::ExchangeRole};
 use futures_util::StreamExt;
 use lapin::{Channel, ExchangeKind, options::ExchangeDeclareOptions};
 use tokio::time::{sleep, timeout};
 
-use super::{Connection, Depth, Subscription, connection::broker_error};
+use super::{
+    Connection, Depth, Subscription,
+    connection::{REPLY_SUCCESS, broker_error},
+};
 use crate::error::{Error, ErrorKind};
 
 const PREFETCH: u16 = 1;
-/// After this long without a byte the broker is asked something. So silence is noticed within three times this.
-const QUIET: Duration = Duration::from_secs(20);
 
-/// A worker's connection, with its one consuming channel.
+/// A channel with prefetch 1, on a connection that other sessions share.
 pub(crate) struct Session {
-    pub connection: Connection,
+    pub connection: Arc<Connection>,
     channel: Channel,
     queue: QueueName,
 }
 
 impl Session {
     /// Fails unless `queue`, its dead-letter queue, its wait queues and the exchanges exist.
-    pub(crate) async fn open(connection: Connection, queue: &QueueName) -> Result<Self, Error> {
+    pub(crate) async fn check_topology(
+        connection: &Connection,
+        queue: &QueueName,
+    ) -> Result<(), Error> {
         let missing = |what: String| {
             Error::new(
                 ErrorKind::Topology,
@@ -54,6 +58,14 @@ impl Session {
                 _ => error,
             })?;
         }
+        connection.request(channel.close(REPLY_SUCCESS, "".into())).await
+    }
+
+    pub(crate) async fn open(
+        connection: Arc<Connection>,
+        queue: &QueueName,
+    ) -> Result<Self, Error> {
+        let channel = connection.channel().await?;
         connection.request(channel.basic_qos(PREFETCH, <_>::default())).await?;
         Ok(Self { connection, channel, queue: queue.clone() })
     }
@@ -62,14 +74,28 @@ impl Session {
         Subscription::start(&self.connection, &self.channel, self.queue.as_str(), None).await
     }
 
+    /// Gives back whatever the channel holds. If the broker does not answer, the connection is closed.
+    pub(crate) async fn close(&self) {
+        if self.is_open() {
+            let _ = self.connection.request(self.channel.close(REPLY_SUCCESS, "".into())).await;
+        }
+    }
+
+    fn is_open(&self) -> bool {
+        self.connection.is_open() && self.channel.status().connected()
+    }
+
     /// Resolves when the connection or the channel is of no more use.
-    pub(crate) async fn lost(&self) -> Error {
+    pub(crate) async fn lost(&self, quiet: Duration) -> Error {
         let closed = async {
             let mut events = self.connection.amqp().events_listener();
-            while self.channel.status().connected()
+            while self.is_open()
                 && let Some(event) = events.next().await
             {
-                if let lapin::Event::Error(error) = event {
+                // The errors of every channel on the connection arrive here.
+                if let lapin::Event::Error(error) = event
+                    && !self.is_open()
+                {
                     return broker_error(error);
                 }
             }
@@ -77,21 +103,22 @@ impl Session {
         };
         tokio::select! {
             error = closed => self.connection.shared().true_cause(error),
-            error = self.silence() => error,
+            error = self.silence(quiet) => error,
         }
     }
 
     /// Heartbeats would take 20 minutes to show a dead peer, and TCP keepalive
-    /// is answered by any proxy on the way. So a quiet broker is asked something.
-    async fn silence(&self) -> Error {
+    /// is answered by any proxy on the way. So a broker that has been `quiet` is asked something.
+    async fn silence(&self, quiet: Duration) -> Error {
         loop {
             let reads = self.connection.reads();
-            sleep(QUIET).await;
+            sleep(quiet).await;
             if self.connection.reads() == reads {
-                let _ = timeout(QUIET, self.channel.basic_qos(PREFETCH, <_>::default())).await;
+                let _ = timeout(quiet, self.channel.basic_qos(PREFETCH, <_>::default())).await;
             }
             if self.connection.reads() == reads {
-                return Error::new(ErrorKind::Timeout, "the broker has been silent for 40 s");
+                let text = format!("the broker has been silent for {:?}", 2 * quiet);
+                return self.connection.shared().abandon(Error::new(ErrorKind::Timeout, text));
             }
         }
     }

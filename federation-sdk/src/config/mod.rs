@@ -52,6 +52,9 @@ pub struct Config {
     pub(crate) management_url_hint: Option<String>,
     pub(crate) tls: TlsFiles,
     pub(crate) heartbeat_sec: u16,
+    /// How long a worker hears nothing before it asks the broker something. Silence
+    /// is noticed within three times this.
+    pub(crate) silence_probe: Duration,
     pub(crate) publish_timeout: Duration,
     pub(crate) grace: Option<Duration>,
     pub(crate) database_url: Option<SecretString>,
@@ -88,6 +91,7 @@ impl Config {
             management_url_hint: None,
             tls: TlsFiles::default(),
             heartbeat_sec: HEARTBEAT_SEC,
+            silence_probe: Duration::from_secs(20),
             publish_timeout: Duration::from_secs(30),
             grace: None,
             database_url: None,
@@ -157,6 +161,12 @@ impl Config {
 #[cfg(feature = "testing")]
 pub fn with_heartbeat(config: Config, heartbeat_sec: u16) -> Config {
     Config { heartbeat_sec, ..config }
+}
+
+/// For the project's own tests, which need not wait a minute for silence to be noticed.
+#[cfg(feature = "testing")]
+pub fn with_silence_probe(config: Config, silence_probe: Duration) -> Config {
+    Config { silence_probe, ..config }
 }
 
 /// Why `.env` may have given a wrong `FEDERATION_DATABASE_URL`.

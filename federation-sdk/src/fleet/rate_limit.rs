@@ -104,7 +104,7 @@ impl RateLimit {
             slack: (per / 20).max(Duration::from_millis(10)),
             usual_trip: Arc::new(u64::MAX.into()),
             #[cfg(feature = "postgres")]
-            database: config.database_url.as_ref().map(Database::new).transpose()?,
+            database: config.database_url.as_ref().map(Database::shared).transpose()?,
         })
     }
 

@@ -28,7 +28,24 @@ impl Clock {
         Self(Mutex::new(State { before_pause: Duration::ZERO, since: Instant::now(), pauses: 0 }))
     }
 
-    pub(crate) fn elapsed(&self) -> Duration {
+    /// Waits for `work`. `None` if this clock reaches `limit` first.
+    pub(super) async fn timeout<T>(
+        &self,
+        limit: Duration,
+        work: impl Future<Output = T>,
+    ) -> Option<T> {
+        let mut work = std::pin::pin!(work);
+        while let Some(left) = limit.checked_sub(self.elapsed()) {
+            if let Ok(value) =
+                tokio::time::timeout(left.max(Duration::from_millis(10)), &mut work).await
+            {
+                return Some(value);
+            }
+        }
+        None
+    }
+
+    fn elapsed(&self) -> Duration {
         self.0.lock().elapsed()
     }
 

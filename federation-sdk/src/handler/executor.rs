@@ -1,32 +1,40 @@
-//! Running a job: from its bytes to its outcome. It knows nothing of the
+//! Runs a job, from its envelope to its outcome. It knows nothing of the
 //! broker, so the worker and the test harness share it.
 
 use std::{
     any::Any,
+    panic::AssertUnwindSafe,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
 use federation_core::{
-    DecodeError, Envelope, JobResult, Outcome, Reason, RetryPolicy,
-    internal::{dead, judge},
+    DecodeError, Envelope, JobError, JobResult, Outcome, Reason, RetryPolicy,
+    internal::{dead, fatal_error, judge},
 };
-use futures_util::future::BoxFuture;
-use tokio::{runtime::Handle, task::JoinHandle, time::timeout};
+use futures_util::{FutureExt, future::BoxFuture};
+use tokio::{runtime::Handle, time::timeout};
+use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::{Context, Handler, Services, clock::Clock, context::RunState};
-use crate::amqp::DeliveryState;
+use super::{
+    Context, DynMiddleware, Handler, Next, ParkedJob, Services, clock::Clock, context::RunState,
+};
+use crate::{amqp::DeliveryState, observe::JobInfo};
 
 /// How long an aborted handler gets to reach an `.await`, where it can be dropped.
 const ABORT_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long middleware may go on after its handler has timed out.
+const MIDDLEWARE_MARGIN: Duration = Duration::from_secs(10);
+const PARK_HOOKS_TIMEOUT: Duration = Duration::from_secs(30);
 
-type Returned = Result<JobResult, DecodeError>;
-type Call = dyn Fn(Context) -> BoxFuture<'static, Returned> + Send + Sync;
+type Call = dyn Fn(Context) -> BoxFuture<'static, JobResult> + Send + Sync;
 
 pub(crate) struct Executor {
     call: Box<Call>,
     policy: RetryPolicy,
+    /// The outermost first.
+    middleware: Arc<[Arc<dyn DynMiddleware>]>,
 }
 
 pub(crate) fn undecodable(error: &DecodeError) -> Outcome {
@@ -37,66 +45,123 @@ impl Executor {
     pub(crate) fn new<H: Handler>(handler: H) -> Self {
         let policy = handler.policy();
         let handler = Arc::new(handler);
-        let call = move |ctx: Context| -> BoxFuture<'static, Returned> {
+        let call = move |ctx: Context| -> BoxFuture<'static, JobResult> {
             let handler = handler.clone();
             // Decoding is inside the task, because a `Deserialize` can panic too.
             Box::pin(async move {
-                let job = ctx.envelope().payload()?;
-                Ok(handler.handle(job, &ctx).await)
+                let job = ctx.envelope().payload();
+                let job =
+                    job.map_err(|error| fatal_error(Reason::Undecodable, &error.to_string()))?;
+                handler.handle(job, &ctx).await
             })
         };
-        Self { call: Box::new(call), policy }
+        Self { call: Box::new(call), policy, middleware: Arc::default() }
     }
 
-    /// Spawns the handler on `runtime`, which is the application's.
+    /// Adds it inside the middleware that is there.
+    pub(crate) fn add_middleware(&mut self, middleware: Arc<dyn DynMiddleware>) {
+        self.middleware = self.middleware.iter().cloned().chain([middleware]).collect();
+    }
+
+    /// Spawns the run on `runtime`, which is the application's.
     pub(crate) fn start(
         &self,
         envelope: Envelope,
-        state: &DeliveryState,
+        delivery: &DeliveryState,
         services: Services,
         runtime: &Handle,
     ) -> Run {
         let state = Arc::new(RunState {
             envelope,
-            attempt: state.attempt,
+            attempt: delivery.attempt,
             max_attempts: self.policy.max_attempts(),
-            trace: state.trace.clone(),
+            trace: delivery.trace.clone(),
             services,
             clock: Clock::start(),
             used_checkpoint: false.into(),
         });
-        let task = runtime.spawn((self.call)(Context(state.clone())).in_current_span());
-        Run { task: Some(task), state, policy: self.policy.clone() }
+        let (mut work, mut limit) = ((self.call)(Context(state.clone())), self.policy.timeout());
+        if !self.middleware.is_empty() {
+            work = wrapped(work, Context(state.clone()), self.middleware.clone(), limit).boxed();
+            limit = limit.saturating_add(MIDDLEWARE_MARGIN);
+        }
+        let task = AbortOnDropHandle::new(runtime.spawn(work.in_current_span()));
+        Run { task: Some(task), state, policy: self.policy.clone(), limit }
+    }
+
+    /// Starts the middleware's hooks on `runtime`, if `outcome` parks the job and there are any.
+    pub(crate) fn before_park(
+        &self,
+        body: &[u8],
+        job: &JobInfo,
+        outcome: &Outcome,
+        runtime: &Handle,
+    ) -> Option<BoxFuture<'static, ()>> {
+        let reason = outcome.reason().filter(|_| !self.middleware.is_empty())?;
+        let (envelope, error) =
+            (Envelope::decode(body).ok(), outcome.error().unwrap_or_default().to_owned());
+        let parked =
+            ParkedJob { envelope, queue: job.queue.clone(), attempt: job.attempt, reason, error };
+        let middleware = self.middleware.clone();
+        let hooks = async move {
+            for middleware in middleware.iter() {
+                // A faulty hook must not keep the others from running. The panic hook reports it.
+                let hook = async { middleware.before_park(&parked).await };
+                let _ = AssertUnwindSafe(hook).catch_unwind().await;
+            }
+        };
+        let task = AbortOnDropHandle::new(runtime.spawn(hooks.in_current_span()));
+        Some(Box::pin(async {
+            if timeout(PARK_HOOKS_TIMEOUT, task).await.is_err() {
+                tracing::warn!("parking the job, though a `before_park` hook has not returned");
+            }
+        }))
     }
 }
 
-/// A handler at work on one job.
+/// Runs the handler inside its middleware, which gets a panic or a timeout as an error.
+async fn wrapped(
+    handler: BoxFuture<'static, JobResult>,
+    ctx: Context,
+    middleware: Arc<[Arc<dyn DynMiddleware>]>,
+    limit: Duration,
+) -> JobResult {
+    let handler = async {
+        match ctx.0.clock.timeout(limit, AssertUnwindSafe(handler).catch_unwind()).await {
+            Some(result) => result.unwrap_or_else(|panic| Err(panicked(&*panic))),
+            None => Err(timed_out(limit)),
+        }
+    };
+    Next { ctx: &ctx, inner: &middleware, handler: handler.boxed() }.run().await
+}
+
+/// A handler at work on one job. Dropping it aborts the handler.
 pub(crate) struct Run {
     /// The handler's task, or `None` once it has ended.
-    task: Option<JoinHandle<Returned>>,
+    task: Option<AbortOnDropHandle<JobResult>>,
     state: Arc<RunState>,
     policy: RetryPolicy,
+    /// When the task is aborted, by the run's clock.
+    limit: Duration,
 }
 
 impl Run {
     /// Waits for the handler or its timeout.
     pub(crate) async fn outcome(&mut self) -> Outcome {
-        let limit = self.policy.timeout();
-        while let Some(left) = limit.checked_sub(self.state.clock.elapsed()) {
-            if let Some(outcome) = self.join(left.max(Duration::from_millis(10))).await {
-                return outcome;
-            }
+        let state = self.state.clone();
+        if let Some(outcome) = state.clock.timeout(self.limit, self.ended()).await {
+            return outcome;
         }
         match self.abort().await {
-            Outcome::HandedBack => self.judge(Err(format!("timed out after {limit:?}").into())),
+            Outcome::HandedBack => self.judge(Err(timed_out(self.policy.timeout()))),
             outcome => outcome,
         }
     }
 
     /// Drops the handler. If it has just finished, its own outcome counts.
     pub(crate) async fn abort(&mut self) -> Outcome {
-        self.task.iter().for_each(JoinHandle::abort);
-        self.join(ABORT_TIMEOUT).await.unwrap_or(Outcome::HandedBack)
+        self.task.iter().for_each(AbortOnDropHandle::abort);
+        timeout(ABORT_TIMEOUT, self.ended()).await.unwrap_or(Outcome::HandedBack)
     }
 
     /// Whether the handler has loaded or saved a checkpoint.
@@ -109,20 +174,16 @@ impl Run {
         self.task.is_some()
     }
 
-    /// Waits for a handler that [lingers](Self::lingers).
-    pub(crate) async fn ended(&mut self) {
-        self.join(Duration::MAX).await;
-    }
-
-    async fn join(&mut self, wait: Duration) -> Option<Outcome> {
-        let joined = timeout(wait, self.task.as_mut()?).await.ok()?;
+    /// Waits for the handler's task, however long it takes.
+    pub(crate) async fn ended(&mut self) -> Outcome {
+        let Some(task) = &mut self.task else { return Outcome::HandedBack };
+        let joined = task.await;
         self.task = None;
-        Some(match joined.map_err(|error| error.try_into_panic()) {
-            Ok(Ok(result)) => self.judge(result),
-            Ok(Err(error)) => undecodable(&error),
-            Err(Ok(panic)) => dead(Reason::Panicked, panic_text(&*panic)),
+        match joined.map_err(|error| error.try_into_panic()) {
+            Ok(result) => self.judge(result),
+            Err(Ok(panic)) => self.judge(Err(panicked(&*panic))),
             Err(Err(_cancelled)) => Outcome::HandedBack,
-        })
+        }
     }
 
     fn judge(&self, result: JobResult) -> Outcome {
@@ -130,13 +191,12 @@ impl Run {
     }
 }
 
-impl Drop for Run {
-    fn drop(&mut self) {
-        self.task.iter().for_each(JoinHandle::abort);
-    }
+fn timed_out(limit: Duration) -> JobError {
+    format!("timed out after {limit:?}").into()
 }
 
-fn panic_text(panic: &(dyn Any + Send)) -> &str {
+fn panicked(panic: &(dyn Any + Send)) -> JobError {
     let owned = panic.downcast_ref::<String>().map(String::as_str);
-    owned.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic with no message")
+    let text = owned.or(panic.downcast_ref::<&str>().copied());
+    fatal_error(Reason::Panicked, text.unwrap_or("a panic with no message"))
 }

@@ -1,4 +1,4 @@
-//! What an author writes against: [`Handler`] and [`Context`]. The executor here
+//! What an author writes against: [`Handler`], [`Context`] and [`Middleware`]. The executor here
 //! turns a job's bytes into an outcome, for the worker and the test harness alike.
 //!
 //! It reaches servers only through [`Services`]. It may use `publish` to encode a follow-up.
@@ -6,11 +6,14 @@
 mod clock;
 mod context;
 mod executor;
+mod middleware;
 mod services;
 
 pub use context::Context;
 pub(crate) use executor::{Executor, Run, undecodable};
 use federation_core::{Job, JobResult, RetryPolicy};
+pub(crate) use middleware::DynMiddleware;
+pub use middleware::{Middleware, Next, ParkedJob};
 pub(crate) use services::{CheckpointKey, Checkpoints, FollowUps, Reply, Services};
 
 /// Does the work of one queue.
@@ -26,13 +29,13 @@ pub(crate) use services::{CheckpointKey, Checkpoints, FollowUps, Reply, Services
 /// | returns [`unavailable`](crate::JobError::unavailable) | goes back, and the worker holds | no |
 /// | returns [`dead_letter`](crate::JobError::dead_letter) | is dead as `rejected` | |
 /// | panics | is dead as `panicked`; the worker goes on | |
-/// | kills its process five times | is dead as `crashed` | |
+/// | kills its process five times, the last time while it runs alone | is dead as `crashed` | |
 pub trait Handler: Send + Sync + 'static {
     /// The payload. A job that does not decode into it is dead as `undecodable`.
     type Job: Job;
 
     /// Runs one job, on the runtime that runs the worker. It may block its
-    /// thread, but a timeout or a shutdown can drop it only at an `.await`.
+    /// thread, which the worker's other slots may need, but a timeout or a shutdown can drop it only at an `.await`.
     fn handle(&self, job: Self::Job, ctx: &Context) -> impl Future<Output = JobResult> + Send;
 
     /// Attempts, backoff and timeout. Read once, when the worker starts.

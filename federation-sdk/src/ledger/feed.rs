@@ -64,8 +64,9 @@ pub(super) async fn feed(
 ) -> Result<(), Error> {
     let (batch, queue) = (place.batch.0, place.queue.as_str());
     while room(database, place, refill).await?.is_some() {
+        let _turn = database.long_transaction_turn().await?;
         let transaction = database.begin().await?;
-        // Feeders take turns, or together they would overfill the window.
+        // The feeders of all processes take turns too, or together they would overfill the window.
         let turn = query("SELECT pg_advisory_xact_lock(hashtextextended('federation:' || $2, $1))");
         transaction.execute(turn.bind(batch).bind(queue)).await?;
         let Some(room) = room(&transaction, place, refill).await? else {

@@ -39,7 +39,7 @@ impl PostgresStore {
         url: &SecretString,
         publishing: Arc<PublishConnection>,
     ) -> Result<Self, Error> {
-        let (database, clearing) = (Database::new(url)?, Semaphore::new(1).into());
+        let (database, clearing) = (Database::shared(url)?, Semaphore::new(1).into());
         Ok(Self { database, publishing, clearing, unknown: <_>::default() })
     }
 

@@ -35,17 +35,22 @@ impl JobInfo {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub enum Event {
-    /// The first connection is open and the queues exist.
+    /// The first connection is open and the queue exists. A group has this and the
+    /// next three events once for each of its queues.
     #[non_exhaustive]
     Connected {
         /// The broker's host and port.
         host: String,
+        /// The queue whose slots this is about.
+        queue: QueueName,
     },
-    /// The connection is gone, and the worker will reconnect.
+    /// The connection or the queue's last channel is gone, and the worker will reconnect.
     #[non_exhaustive]
     ConnectionLost {
         /// The broker's host and port.
         host: String,
+        /// The queue whose slots this is about.
+        queue: QueueName,
         /// What ended it.
         error: String,
     },
@@ -54,6 +59,8 @@ pub enum Event {
     ReconnectFailed {
         /// The host and port of the connection that was lost.
         host: String,
+        /// The queue whose slots this is about.
+        queue: QueueName,
         /// Why it failed.
         error: String,
         /// The time until the next try.
@@ -64,25 +71,37 @@ pub enum Event {
     Reconnected {
         /// The broker's host and port.
         host: String,
+        /// The queue whose slots this is about.
+        queue: QueueName,
+    },
+    /// One slot has lost its channel, and will open another. The other slots go on.
+    #[non_exhaustive]
+    ChannelLost {
+        /// The slot's queue.
+        queue: QueueName,
+        /// What ended it.
+        error: String,
     },
     /// The worker has stopped taking jobs, as its handle asked.
     Paused,
     /// The pause is over.
     Resumed,
     /// The broker did not confirm that it has stopped delivering. The worker
-    /// drops the connection instead, which has the same effect.
+    /// closes the slot's channel instead, which has the same effect.
     #[non_exhaustive]
     CancelFailed {
         /// Why it failed.
         error: String,
     },
-    /// A dependency is down, and the worker takes no job for a while.
+    /// A dependency is down, and the worker takes no job from this queue for a while.
     #[non_exhaustive]
     Holding {
+        /// The queue whose slots this is about.
+        queue: QueueName,
         /// The time until it probes with one job.
         wait: Duration,
     },
-    /// The worker takes no new job, and ends after the one in hand.
+    /// The worker takes no new job, and ends after those in hand.
     Stopping,
     /// The handler was called.
     #[non_exhaustive]
@@ -120,14 +139,19 @@ impl Event {
     /// id, queue and attempt are fields of the span around it.
     pub fn log(&self) {
         match self {
-            Self::Connected { host } => info!(host, "connected"),
-            Self::ConnectionLost { host, error } => warn!(host, error, "connection lost"),
-            Self::ReconnectFailed { error, wait, .. } => warn!(error, ?wait, "cannot reconnect"),
-            Self::Reconnected { host } => info!(host, "reconnected"),
+            Self::Connected { host, queue } => info!(host, %queue, "connected"),
+            Self::ConnectionLost { host, queue, error } => {
+                warn!(host, %queue, error, "connection lost")
+            }
+            Self::ChannelLost { queue, error } => warn!(%queue, error, "a slot lost its channel"),
+            Self::ReconnectFailed { queue, error, wait, .. } => {
+                warn!(%queue, error, ?wait, "cannot reconnect")
+            }
+            Self::Reconnected { host, queue } => info!(host, %queue, "reconnected"),
             Self::Paused => info!("paused"),
             Self::Resumed => info!("resumed"),
             Self::CancelFailed { error } => warn!(error, "cannot cancel the consumer"),
-            Self::Holding { wait } => warn!(?wait, "holding until the next probe"),
+            Self::Holding { queue, wait } => warn!(%queue, ?wait, "holding until the next probe"),
             Self::Stopping => info!("stopping"),
             Self::JobStarted { .. } => debug!("job started"),
             Self::JobFinished { outcome, elapsed, .. } => match outcome {

@@ -1,13 +1,16 @@
 //! A small pool. A connection returns to it only after a request that succeeded.
 //! sqlx's own pool keeps a silent connection, and hides why it cannot connect.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use parking_lot::Mutex;
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use sqlx::postgres::{PgConnectOptions, PgRow};
 use tokio::{
-    sync::{OnceCell, OwnedSemaphorePermit, Semaphore},
+    sync::{OnceCell, OwnedSemaphorePermit, Semaphore, SemaphorePermit},
     time::{Instant, timeout},
 };
 
@@ -23,7 +26,9 @@ use crate::{
     runtime,
 };
 
-const MAX_CONNECTIONS: usize = 2;
+const MAX_CONNECTIONS: usize = 4;
+/// How many of them may be in transactions that wait for the broker.
+const MAX_LONG_TRANSACTIONS: usize = 1;
 const CHECKOUT_TIMEOUT: Duration = Duration::from_secs(25);
 /// A connection that was idle for longer is tested before it is used.
 const TRUSTED_IDLE: Duration = Duration::from_secs(1);
@@ -33,8 +38,10 @@ const TRUSTED_IDLE: Duration = Duration::from_secs(1);
 pub(crate) struct Database(Arc<Pool>);
 
 struct Pool {
+    url: SecretString,
     options: PgConnectOptions,
     permits: Arc<Semaphore>,
+    long_transactions: Semaphore,
     /// Each with the time of its last use, the latest last.
     idle: Mutex<Vec<(Connection, Instant)>>,
     mode: Mutex<Option<SessionMode>>,
@@ -56,10 +63,24 @@ impl Checkout {
 }
 
 impl Database {
-    /// Connects on first use.
-    pub(crate) fn new(url: &SecretString) -> Result<Self, Error> {
+    /// The pool that all workers and rate limits of this process share for `url`.
+    pub(crate) fn shared(url: &SecretString) -> Result<Self, Error> {
+        static POOLS: Mutex<Vec<Weak<Pool>>> = Mutex::new(Vec::new());
+        let mut pools = POOLS.lock();
+        pools.retain(|pool| pool.strong_count() > 0);
+        let mut open = pools.iter().filter_map(Weak::upgrade);
+        if let Some(pool) = open.find(|pool| pool.url.expose_secret() == url.expose_secret()) {
+            return Ok(Self(pool));
+        }
+        Self::new(url).inspect(|database| pools.push(Arc::downgrade(&database.0)))
+    }
+
+    /// A pool of its own, which connects on first use.
+    fn new(url: &SecretString) -> Result<Self, Error> {
         Ok(Self(Arc::new(Pool {
+            url: url.clone(),
             options: options::parse(url)?,
+            long_transactions: Semaphore::new(MAX_LONG_TRANSACTIONS),
             permits: Semaphore::new(MAX_CONNECTIONS).into(),
             idle: <_>::default(),
             mode: <_>::default(),
@@ -67,7 +88,8 @@ impl Database {
         })))
     }
 
-    /// For an operation that cannot do without a database.
+    /// For an operation that cannot do without a database. It gets a pool of its own,
+    /// since a submit keeps a connection for as long as its input lasts.
     pub(crate) fn required(config: &Config) -> Result<Self, Error> {
         Self::new(config.database_url.as_ref().ok_or_else(|| {
             Error::config(
@@ -83,6 +105,18 @@ impl Database {
 
     pub(crate) async fn begin(&self) -> Result<Transaction, Error> {
         self.begin_with("BEGIN").await
+    }
+
+    /// Waits for a turn at a transaction that may last long, so that such transactions
+    /// leave connections for the short statements that acks wait for.
+    pub(crate) async fn long_transaction_turn(&self) -> Result<SemaphorePermit<'_>, Error> {
+        let turn = timeout(CHECKOUT_TIMEOUT, self.0.long_transactions.acquire()).await;
+        turn.ok().and_then(Result::ok).ok_or_else(|| {
+            let text = format!(
+                "another job of this process has been feeding a queue for {CHECKOUT_TIMEOUT:?}"
+            );
+            Error::new(ErrorKind::Database, text)
+        })
     }
 
     /// Begins a transaction whose statements all see the same instant.

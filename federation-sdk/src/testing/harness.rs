@@ -10,8 +10,10 @@ use crate::{
     amqp::DeliveryState,
     error::Error,
     handler::{
-        CheckpointKey, Checkpoints, Executor, FollowUps, Handler, Reply, Services, undecodable,
+        CheckpointKey, Checkpoints, Executor, FollowUps, Handler, Middleware, Reply, Services,
+        undecodable,
     },
+    observe::JobInfo,
     publish::{Outgoing, PublishOptions},
 };
 
@@ -57,6 +59,12 @@ impl<J: Job> Harness<J> {
             checkpoints: <_>::default(),
             job: PhantomData,
         }
+    }
+
+    /// Wraps every run, and gets every dead job, as in a worker. The first one added is the outermost.
+    pub fn with_middleware(mut self, middleware: impl Middleware) -> Self {
+        self.executor.add_middleware(Arc::new(middleware));
+        self
     }
 
     /// Runs jobs as this attempt, counted from 1.
@@ -121,6 +129,16 @@ impl<J: Job> Harness<J> {
             }
             Err(error) => undecodable(&error),
         };
+        if let Ok(queue) = J::QUEUE.parse()
+            && let Some(hooks) = self.executor.before_park(
+                body,
+                &JobInfo { id: None, queue, attempt: self.attempt },
+                &outcome,
+                &runtime,
+            )
+        {
+            hooks.await;
+        }
         let (follow_ups, follow_up_options) = follow_ups.0.lock().drain(..).unzip();
         Report { outcome, follow_ups, follow_up_options }
     }

@@ -1,4 +1,4 @@
-//! Consumes the queue on whichever session the reconnector has at the moment.
+//! Consumes the queue for one slot, on whichever session the reconnector has at the moment.
 
 use std::{future::pending, time::Duration};
 
@@ -81,14 +81,6 @@ impl Consumer {
         self.subscription = None;
         if let Some(link) = self.link.take() {
             link.fail(error);
-        }
-    }
-
-    /// Closes the connection, so that the last ack is on its way before we exit.
-    pub(super) async fn close_connection(self) {
-        let link = self.links.borrow().clone();
-        if let Some(link) = link {
-            link.session.connection.close().await;
         }
     }
 }

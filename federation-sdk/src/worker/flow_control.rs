@@ -1,23 +1,29 @@
-//! Applies pauses, holds and stops, by subscribing and unsubscribing the consumer.
+//! Says when a slot may take a job. It applies pauses, stops, holds and crash
+//! isolation by subscribing and unsubscribing the slot's consumer.
 
-use std::{collections::VecDeque, future::pending, pin::pin, time::Duration};
+use std::{collections::VecDeque, future::pending, pin::pin, sync::Arc, time::Duration};
 
-use federation_core::{Outcome, internal::Backoff};
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until},
 };
 
-use super::{consumer::Consumer, handle::Orders, observer::Observer};
-use crate::{amqp::Delivery, observe::Event};
+use super::{
+    consumer::Consumer,
+    handle::Orders,
+    hold::Hold,
+    isolation::{self, Occupancy},
+    shared::QueueShared,
+};
+use crate::amqp::Delivery;
 
-const PROBE_BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
-const LONGEST_HOLD: Duration = Duration::from_secs(24 * 3600);
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// When a stopping worker gives up waiting for a step.
 #[derive(Clone, Copy)]
 pub(super) enum StopDeadline {
+    /// At once, for a step before the run.
+    Immediate,
     /// When its grace is over, or it is told to stop at once.
     Grace,
     /// A few seconds after the stop or the step's start, even if it was told to stop at once.
@@ -26,44 +32,45 @@ pub(super) enum StopDeadline {
 
 pub(super) struct FlowControl {
     pub consumer: Consumer,
+    /// The slot's number among those of its queue.
+    slot: usize,
+    shared: Arc<QueueShared>,
     orders: watch::Receiver<Orders>,
-    /// The last orders that were applied. A change from these causes an event.
+    /// The last orders that this slot applied.
     applied: Orders,
-    grace: Option<Duration>,
-    hold_until: Option<Instant>,
-    /// Probes in a row that found the dependency down.
-    outages: u32,
+    hold: watch::Receiver<Option<Hold>>,
+    occupancy: watch::Receiver<Occupancy>,
     /// Deliveries that came while the last job was being settled, or while the consumer unsubscribed.
     early: VecDeque<Delivery>,
-    observer: Observer,
 }
 
 impl FlowControl {
-    pub(super) fn new(
-        consumer: Consumer,
-        orders: watch::Receiver<Orders>,
-        grace: Option<Duration>,
-        observer: Observer,
-    ) -> Self {
-        let applied = Orders::default();
+    pub(super) fn new(consumer: Consumer, slot: usize, shared: Arc<QueueShared>) -> Self {
         Self {
             consumer,
-            orders,
-            applied,
-            grace,
-            hold_until: None,
-            outages: 0,
+            slot,
+            orders: shared.group.handle.orders(),
+            applied: Orders::default(),
+            hold: shared.holds.watch(),
+            occupancy: isolation::of_this_process().watch(),
             early: VecDeque::new(),
-            observer,
+            shared,
         }
     }
 
-    pub(super) fn wants_jobs(&self) -> bool {
-        let orders = self.orders.borrow();
-        !orders.paused && orders.stop.is_none() && self.hold_until.is_none()
+    /// Whether the orders and any hold let this slot start a job.
+    pub(super) fn may_start(&self) -> bool {
+        let Orders { paused, stop, .. } = *self.orders.borrow();
+        !paused
+            && stop.is_none()
+            && self.hold.borrow().is_none_or(|hold| hold.prober == Some(self.slot))
     }
 
-    /// Waits for a delivery. Returns `None` when the worker should end.
+    fn wants_jobs(&self) -> bool {
+        self.may_start() && self.occupancy.borrow().has_room()
+    }
+
+    /// Waits for a delivery. Returns `None` when the slot should end.
     pub(super) async fn next_job(&mut self) -> Option<Delivery> {
         loop {
             self.apply_orders().await;
@@ -74,10 +81,13 @@ impl FlowControl {
             } else if self.wants_jobs() {
                 self.consumer.subscribe().await;
             }
+            let next_probe = self.hold.borrow().map(|hold| hold.next_probe);
             tokio::select! {
                 biased;
                 _ = self.orders.changed() => {}
-                () = until(self.hold_until) => self.hold_until = None,
+                _ = self.hold.changed() => {}
+                _ = self.occupancy.changed() => {}
+                () = until(next_probe) => self.shared.holds.offer_to_probe(self.slot),
                 delivery = self.consumer.next() => if delivery.is_some() { return delivery },
             }
         }
@@ -93,10 +103,12 @@ impl FlowControl {
         let began = Instant::now();
         let mut step = pin!(step);
         loop {
+            // A hold or a lack of room is applied when the next step begins, which is before the ack.
             self.apply_orders().await;
             let deadline = self.applied.stop.and_then(|asked| match on_stop {
+                StopDeadline::Immediate => Some(asked),
                 StopDeadline::Grace if self.applied.at_once => Some(asked),
-                StopDeadline::Grace => asked.checked_add(self.grace?),
+                StopDeadline::Grace => asked.checked_add(self.shared.group.grace?),
                 StopDeadline::Settling => Some(asked.max(began) + SETTLE_TIMEOUT),
             });
             tokio::select! {
@@ -118,27 +130,10 @@ impl FlowControl {
     async fn apply_orders(&mut self) {
         let orders = *self.orders.borrow_and_update();
         if !self.wants_jobs() {
-            self.unsubscribe().await;
+            Box::pin(self.unsubscribe()).await;
         }
         let before = std::mem::replace(&mut self.applied, orders);
-        if orders.paused != before.paused {
-            self.observer.emit(if orders.paused { Event::Paused } else { Event::Resumed });
-        }
-        if orders.stop.is_some() && before.stop.is_none() {
-            self.observer.emit(Event::Stopping);
-        }
-    }
-
-    /// Starts a hold if the run found a dependency down.
-    pub(super) fn hold_if_unavailable(&mut self, outcome: &Outcome) {
-        let Outcome::Unavailable { hold, .. } = outcome else {
-            self.outages = 0;
-            return;
-        };
-        self.outages = self.outages.saturating_add(1);
-        let wait = PROBE_BACKOFF.after(self.outages).max(*hold).min(LONGEST_HOLD);
-        self.hold_until = Some(Instant::now() + wait);
-        self.observer.emit(Event::Holding { wait });
+        self.shared.group.slot_applied(before, orders);
     }
 }
 

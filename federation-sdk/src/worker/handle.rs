@@ -17,7 +17,7 @@ pub(super) struct Orders {
     pub at_once: bool,
 }
 
-/// Steers a [`Worker`](crate::Worker) from elsewhere. Every call returns at
+/// Steers a [`Worker`](crate::Worker) or a [`WorkerGroup`](crate::WorkerGroup) from elsewhere. Every call returns at
 /// once, with no round trip to the broker.
 #[derive(Debug, Clone)]
 pub struct WorkerHandle(Arc<Shared>);
@@ -25,7 +25,8 @@ pub struct WorkerHandle(Arc<Shared>);
 #[derive(Debug, Default)]
 struct Shared {
     orders: watch::Sender<Orders>,
-    state: watch::Sender<ConnectionState>,
+    /// One for each queue.
+    states: watch::Sender<Vec<ConnectionState>>,
     stopping: CancellationToken,
 }
 
@@ -34,8 +35,8 @@ impl WorkerHandle {
         Self(Arc::default())
     }
 
-    /// Takes no new job until [`resume`](Self::resume). The job in hand
-    /// finishes. A pause holds across reconnects.
+    /// Takes no new job until [`resume`](Self::resume). The jobs in hand
+    /// finish. A pause holds across reconnects.
     pub fn pause(&self) {
         self.0.orders.send_modify(|orders| orders.paused = true);
     }
@@ -50,21 +51,23 @@ impl WorkerHandle {
         self.0.orders.borrow().paused
     }
 
-    /// Takes no new job, and ends the worker after the job in hand or its grace.
+    /// Takes no new job, and ends the worker after the jobs in hand or its grace.
     pub fn stop(&self) {
         self.0.orders.send_modify(|orders| _ = orders.stop.get_or_insert_with(Instant::now));
         self.0.stopping.cancel();
     }
 
-    /// Ends the worker now. The job in hand goes back with no attempt spent.
+    /// Ends the worker now. The jobs in hand go back with no attempt spent.
     pub fn stop_now(&self) {
         self.stop();
         self.0.orders.send_modify(|orders| orders.at_once = true);
     }
 
-    /// The state of the connection.
+    /// The state of the connection. A group is connected only if each of its queues is.
     pub fn connection_state(&self) -> ConnectionState {
-        *self.0.state.borrow()
+        let states = self.0.states.borrow();
+        let worst = states.iter().find(|state| **state != ConnectionState::Connected);
+        worst.or(states.first()).copied().unwrap_or_default()
     }
 
     /// Connected and not stopping. A paused or holding worker is still ready.
@@ -81,18 +84,42 @@ impl WorkerHandle {
         self.0.orders.subscribe()
     }
 
-    pub(super) fn set_state(&self, state: ConnectionState) {
-        self.0.state.send_replace(state);
+    pub(super) fn add_queue(&self) -> QueueState {
+        let index = self.0.states.borrow().len();
+        self.0.states.send_modify(|states| states.push(ConnectionState::Disconnected));
+        QueueState { handle: self.clone(), index }
+    }
+
+    pub(super) fn set_disconnected(&self) {
+        self.0.states.send_modify(|states| states.fill(ConnectionState::Disconnected));
+    }
+}
+
+/// One queue's part of a handle's state.
+#[derive(Clone)]
+pub(super) struct QueueState {
+    handle: WorkerHandle,
+    index: usize,
+}
+
+impl QueueState {
+    /// Returns the state that it had.
+    pub(super) fn replace(&self, mut state: ConnectionState) -> ConnectionState {
+        self.handle
+            .0
+            .states
+            .send_modify(|states| std::mem::swap(&mut states[self.index], &mut state));
+        state
     }
 }
 
 #[cfg(feature = "prometheus")]
-impl crate::observe::Health for WorkerHandle {
+impl crate::observe::Health for QueueState {
     fn connection_state(&self) -> ConnectionState {
-        self.connection_state()
+        self.handle.0.states.borrow()[self.index]
     }
 
     fn is_ready(&self) -> bool {
-        self.is_ready()
+        self.handle.is_ready()
     }
 }

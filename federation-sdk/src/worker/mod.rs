@@ -1,6 +1,7 @@
-//! The worker. A reconnector keeps it connected, flow control says when it may take
-//! a job, and a slot takes each delivery through redelivery checks, admission by the
-//! ledger, the run and settlement.
+//! Workers. A [`Worker`] is a [`WorkerGroup`] with one handler, and a group runs slots.
+//! A reconnector gives each slot a channel, and flow control says when it may take a
+//! job. The slot then takes the delivery through redelivery checks, crash isolation,
+//! admission by the ledger, the run and settlement.
 //!
 //! It may use `ledger`, `handler`, `publish`, `amqp`, `observe`, `process` and `config`.
 
@@ -8,180 +9,102 @@ mod admission;
 mod consumer;
 mod flow_control;
 mod follow_ups;
+mod group;
 mod handle;
+mod hold;
+mod isolation;
 mod observer;
 mod reconnector;
 mod redelivery;
 mod settlement;
+mod shared;
 mod slot;
+mod startup;
 
-use std::{fmt, future::pending, pin::pin, sync::Arc, time::Duration};
+use std::{fmt, time::Duration};
 
-use federation_core::{Job, QueueName};
+pub use group::WorkerGroup;
 pub use handle::WorkerHandle;
-use tokio::{runtime::Handle, sync::watch};
 
-use self::{
-    consumer::Consumer,
-    flow_control::FlowControl,
-    observer::{Callback, Observer},
-    reconnector::Reconnector,
-    slot::Slot,
-};
 use crate::{
-    amqp::Dialer,
     config::Config,
     error::Error,
-    handler::{Executor, Handler},
-    ledger,
-    observe::{ConnectionState, Event},
-    process::StopSignals,
-    publish::PublishConnection,
-    runtime,
+    handler::{Handler, Middleware},
+    observe::Event,
 };
 
-/// Takes jobs from one queue and gives them to a [`Handler`], one at a time.
-/// For more at once, run more workers.
+/// Takes jobs from one queue and gives them to a [`Handler`], one at a time unless
+/// it has [more slots](Self::with_slots). For several queues, see [`WorkerGroup`].
 ///
 /// The first connect fails fast, and fails too if the queue, its dead-letter
 /// queue or a wait queue is missing. After that the worker reconnects for good.
 #[must_use = "a worker does nothing until it is run"]
-pub struct Worker {
-    config: Config,
-    queue: String,
-    executor: Executor,
-    /// The observer that `with_observer` replaces, then the added ones.
-    observers: Vec<Callback>,
-    handle: WorkerHandle,
-}
+pub struct Worker(WorkerGroup);
 
 impl Worker {
     /// A worker on the queue of the handler's job type.
     pub fn new<H: Handler>(config: Config, handler: H) -> Self {
-        Self {
-            config,
-            queue: H::Job::QUEUE.to_owned(),
-            executor: Executor::new(handler),
-            observers: vec![Box::new(Event::log)],
-            handle: WorkerHandle::new(),
-        }
+        Self(WorkerGroup::new(config).with(handler))
     }
 
-    /// Takes jobs from `queue` instead of [`Job::QUEUE`].
-    pub fn with_queue(self, queue: impl Into<String>) -> Self {
-        Self { queue: queue.into(), ..self }
+    /// Takes jobs from `queue` instead of [`Job::QUEUE`](crate::Job::QUEUE).
+    pub fn with_queue(mut self, queue: impl Into<String>) -> Self {
+        self.0.members[0].queue = queue.into();
+        self
     }
 
-    /// How long a stopping worker waits for the job in hand before it hands
+    /// Runs up to `slots` jobs at once, with no more connections than for one.
+    /// The worker fails to start with none, or with more than the broker's channels allow.
+    pub fn with_slots(mut self, slots: usize) -> Self {
+        self.0.members[0].slots = slots;
+        self
+    }
+
+    /// Wraps every run. The first one added is the outermost.
+    pub fn with_middleware(self, middleware: impl Middleware) -> Self {
+        Self(self.0.with_middleware(middleware))
+    }
+
+    /// How long a stopping worker waits for a job in hand before it hands
     /// the job back, with no attempt spent. By default it waits to the end.
     ///
     /// Keep it some seconds below the time after which your supervisor kills
     /// the process, because a kill counts against the job as a crash.
-    pub fn with_grace(mut self, grace: Duration) -> Self {
-        self.config.grace = Some(grace);
-        self
+    pub fn with_grace(self, grace: Duration) -> Self {
+        Self(self.0.with_grace(grace))
     }
 
     /// Replaces the default observer, [`Event::log`]. It is called on the
     /// thread that sends heartbeats and acks, so it must not block.
-    pub fn with_observer(mut self, observer: impl Fn(&Event) + Send + Sync + 'static) -> Self {
-        self.observers[0] = Box::new(observer);
-        self
+    pub fn with_observer(self, observer: impl Fn(&Event) + Send + Sync + 'static) -> Self {
+        Self(self.0.with_observer(observer))
     }
 
     /// Adds an observer, and keeps the log and any other. It must not block either.
-    pub fn with_extra_observer(
-        mut self,
-        observer: impl Fn(&Event) + Send + Sync + 'static,
-    ) -> Self {
-        self.observers.push(Box::new(observer));
-        self
+    pub fn with_extra_observer(self, observer: impl Fn(&Event) + Send + Sync + 'static) -> Self {
+        Self(self.0.with_extra_observer(observer))
     }
 
     /// A handle to pause, resume or stop the worker and to read its state.
     pub fn handle(&self) -> WorkerHandle {
-        self.handle.clone()
+        self.0.handle()
     }
 
-    /// Works until SIGTERM or SIGINT, then finishes the job in hand. A second
-    /// signal hands that job back instead.
+    /// Works until SIGTERM or SIGINT, then finishes the jobs in hand. A second
+    /// signal hands them back instead.
     pub async fn run(self) -> Result<(), Error> {
-        let (mut signals, handle) = (StopSignals::listen()?, self.handle());
-        let _listening = runtime::spawn(async move {
-            signals.next().await;
-            handle.stop();
-            signals.next().await;
-            handle.stop_now();
-        });
-        self.run_until(pending::<()>()).await
+        self.0.run().await
     }
 
-    /// Works until `stop` resolves, then finishes the job in hand. It listens
-    /// for no signal. Dropping this future hands the job in hand back.
+    /// Works until `stop` resolves, then finishes the jobs in hand. It listens
+    /// for no signal. Dropping this future hands the jobs in hand back.
     pub async fn run_until(self, stop: impl Future) -> Result<(), Error> {
-        let guard = StopOnDrop(self.handle());
-        let mut working = runtime::handle().spawn(self.work(Handle::current()));
-        let mut stop = pin!(async { drop(stop.await) });
-        let ended = tokio::select! {
-            ended = &mut working => ended,
-            () = &mut stop => {
-                guard.0.stop();
-                working.await
-            }
-        };
-        ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
-    }
-
-    async fn work(self, runtime: Handle) -> Result<(), Error> {
-        let Self { config, queue, executor, observers, handle } = self;
-        let queue: QueueName = queue.parse()?;
-        let publishing = Arc::new(PublishConnection::new(&config));
-        let store = ledger::open(&config, &publishing)?;
-        let observer = Observer::new(observers, &config, &queue, &handle)?;
-        let (links, link) = watch::channel(None);
-        let reconnector = Reconnector {
-            dialer: Dialer::new(&config, &format!("working on {queue}")),
-            queue: queue.clone(),
-            handle: handle.clone(),
-            observer: observer.clone(),
-            links,
-        };
-        let session = tokio::select! {
-            session = reconnector.connect() => session?,
-            () = handle.stopping().cancelled() => return Ok(()),
-        };
-
-        let consumer = Consumer::new(link, observer.clone());
-        let slot = Slot {
-            queue,
-            executor,
-            runtime,
-            stopping: handle.stopping().clone(),
-            publishing: publishing.clone(),
-            flow: FlowControl::new(consumer, handle.orders(), config.grace, observer.clone()),
-            observer,
-            store,
-            redeliveries: <_>::default(),
-        };
-        let reconnecting = runtime::spawn(reconnector.run(session));
-        let consumer = slot.run().await;
-        drop(reconnecting);
-        tokio::join!(consumer.close_connection(), publishing.close());
-        handle.set_state(ConnectionState::Disconnected);
-        Ok(())
-    }
-}
-
-struct StopOnDrop(WorkerHandle);
-
-impl Drop for StopOnDrop {
-    fn drop(&mut self) {
-        self.0.stop_now();
+        self.0.run_until(stop).await
     }
 }
 
 impl fmt::Debug for Worker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Worker").field("queue", &self.queue).finish_non_exhaustive()
+        f.debug_struct("Worker").field("queue", &self.0.members[0].queue).finish_non_exhaustive()
     }
 }

@@ -4,37 +4,42 @@ use std::{panic::AssertUnwindSafe, sync::Arc};
 
 use federation_core::QueueName;
 
-use super::WorkerHandle;
+use super::handle::QueueState;
 use crate::{config::Config, error::Error, observe::Event};
 
-pub(super) type Callback = Box<dyn Fn(&Event) + Send + Sync>;
+pub(super) type Callback = Arc<dyn Fn(&Event) + Send + Sync>;
 
 #[derive(Clone)]
 pub(super) struct Observer(Arc<[Callback]>);
 
 impl Observer {
-    /// Adds the metrics to `callbacks`, if `config` asks for them.
+    pub(super) fn new(callbacks: Vec<Callback>) -> Self {
+        Self(callbacks.into())
+    }
+
+    /// An observer that also keeps one queue's metrics, if `config` asks for them.
     #[cfg_attr(not(feature = "prometheus"), allow(unused))]
-    pub(super) fn new(
-        mut callbacks: Vec<Callback>,
+    pub(super) fn with_metrics(
+        &self,
         config: &Config,
         queue: &QueueName,
-        worker: &WorkerHandle,
+        state: &QueueState,
     ) -> Result<Self, Error> {
+        let mut callbacks = self.0.to_vec();
         if let Some(address) = config.metrics_addr {
             #[cfg(feature = "prometheus")]
             {
                 let metrics = crate::observe::metrics::Registration::start(
                     address,
                     queue,
-                    Arc::new(worker.clone()),
+                    Arc::new(state.clone()),
                 )?;
-                callbacks.insert(0, Box::new(move |event| metrics.observe(event)));
+                callbacks.insert(0, Arc::new(move |event| metrics.observe(event)));
             }
             #[cfg(not(feature = "prometheus"))]
             tracing::warn!("FEDERATION_METRICS_ADDR needs the SDK's feature `prometheus`");
         }
-        Ok(Self(callbacks.into()))
+        Ok(Self::new(callbacks))
     }
 
     pub(super) fn emit(&self, event: Event) {

@@ -1,102 +1,168 @@
-//! Decides from a delivery's history whether it may run. It counts crashes, and
-//! recognises a job that this worker ran just before it lost its connection.
+//! Reads a delivery's history. It counts crashes, and recognises a job that a slot
+//! of this worker has run, or still runs, after the broker took it back.
 
 use std::{
     collections::VecDeque,
     hash::{BuildHasher, RandomState},
+    pin::pin,
     time::Duration,
 };
 
-use federation_core::{Outcome, Reason, internal::dead};
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::timeout};
 
-use super::settlement::Settlement;
-use crate::amqp::{Delivery, DeliveryState};
+use super::{isolation::MAX_CRASHES, settlement::Settlement};
+use crate::amqp::{ChannelStatus, Delivery, DeliveryState};
 
-const MAX_CRASHES: u32 = 5;
+/// How many unconfirmed settlements are kept, beyond one for each slot.
 const MAX_REMEMBERED: usize = 64;
+/// How often a slot that waits for another's run checks that it still has its delivery.
+const POLL: Duration = Duration::from_secs(1);
 
 pub(super) enum Decision {
     Run,
-    /// This worker ran it, and lost the connection before the ack arrived.
-    AlreadyRun(Box<Settlement>),
     /// Publish a copy without running the job, so that the copy's headers store its state.
     Requeue(Duration),
-    Dead(Outcome),
 }
 
-#[derive(Default)]
-pub(super) struct Redeliveries {
+/// The latest deliveries of one queue's slots.
+pub(super) struct RecentDeliveries {
     hasher: RandomState,
+    records: Mutex<Records>,
+    ended: Notify,
+}
+
+struct Records {
+    /// One for each slot. Only the slot's next delivery shows that the ack arrived.
+    latest: Vec<Option<Record>>,
+    /// Those whose channel was lost, perhaps with the ack.
+    unconfirmed: VecDeque<Record>,
+}
+
+struct Record {
+    fingerprint: u64,
+    channel: ChannelStatus,
+    /// `None` while the slot is still at work on it.
+    settlement: Option<Settlement>,
+}
+
+impl RecentDeliveries {
+    pub(super) fn new(slots: usize) -> Self {
+        let records =
+            Records { latest: (0..slots).map(|_| None).collect(), unconfirmed: <_>::default() };
+        Self { hasher: <_>::default(), records: records.into(), ended: Notify::new() }
+    }
+
+    /// Notes that `slot` has this delivery. If the job has been run here, returns how
+    /// to settle it. If another slot is running it, waits for that.
+    pub(super) async fn begin(
+        &self,
+        slot: usize,
+        delivery: &Delivery,
+        state: &DeliveryState,
+    ) -> Option<Settlement> {
+        let fingerprint = self.hasher.hash_one((delivery.body(), state.attempt, state.epoch));
+        self.records.lock().retire(slot);
+        let known = match delivery.redelivered() {
+            true => Box::pin(self.await_settlement(fingerprint, delivery)).await,
+            false => None,
+        };
+        let record = Record { fingerprint, channel: delivery.channel_status(), settlement: None };
+        self.records.lock().latest[slot] = Some(record);
+        known
+    }
+
+    pub(super) fn end(&self, slot: usize, settlement: Settlement) {
+        if let Some(record) = &mut self.records.lock().latest[slot] {
+            record.settlement = Some(settlement);
+        }
+        self.ended.notify_waiters();
+    }
+
+    async fn await_settlement(&self, fingerprint: u64, delivery: &Delivery) -> Option<Settlement> {
+        loop {
+            let ended = pin!(self.ended.notified());
+            {
+                let mut records = self.records.lock();
+                let settlement = records.take_unconfirmed(fingerprint);
+                if settlement.is_some() || !records.is_running(fingerprint) || !delivery.is_held() {
+                    return settlement;
+                }
+            }
+            let _ = timeout(POLL, ended).await;
+        }
+    }
+}
+
+impl Records {
+    /// Forgets the slot's latest delivery, unless its ack may have been lost.
+    fn retire(&mut self, slot: usize) {
+        let record = self.latest[slot].take();
+        self.unconfirmed
+            .extend(record.filter(|it| !it.channel.is_open() && it.settlement.is_some()));
+        if self.unconfirmed.len() > MAX_REMEMBERED + self.latest.len() {
+            self.unconfirmed.pop_front();
+        }
+    }
+
+    fn is_running(&self, fingerprint: u64) -> bool {
+        self.latest
+            .iter()
+            .flatten()
+            .any(|it| it.fingerprint == fingerprint && it.settlement.is_none())
+    }
+
+    fn take_unconfirmed(&mut self, fingerprint: u64) -> Option<Settlement> {
+        for slot in 0..self.latest.len() {
+            if self.latest[slot]
+                .as_ref()
+                .is_some_and(|it| !it.channel.is_open() && it.settlement.is_some())
+            {
+                self.retire(slot);
+            }
+        }
+        let at = self.unconfirmed.iter().position(|it| it.fingerprint == fingerprint)?;
+        self.unconfirmed.remove(at)?.settlement
+    }
+}
+
+/// Counts crashes for one slot.
+#[derive(Default)]
+pub(super) struct CrashCounter {
     session: u64,
-    /// The last settlement, by its delivery's fingerprint. Only the next delivery shows that its ack arrived.
-    last: Option<(u64, Settlement)>,
-    /// Settlements whose acks may have been lost with a connection.
-    unsettled: VecDeque<(u64, Settlement)>,
     /// A classic queue flags all its jobs as redelivered after a broker crash.
     /// A worker that lived through a lost connection does not blame them.
     after_reconnect: bool,
 }
 
-impl Redeliveries {
-    fn fingerprint(&self, delivery: &Delivery) -> u64 {
-        let DeliveryState { attempt, epoch, .. } = delivery.state();
-        self.hasher.hash_one((delivery.body(), attempt, epoch))
-    }
-
-    /// Adds the crashes that this delivery shows to `state`.
+impl CrashCounter {
+    /// Adds the crashes that this delivery shows to `state`. `session` counts the slot's channels.
     pub(super) fn decide(
         &mut self,
         delivery: &Delivery,
         state: &mut DeliveryState,
         session: u64,
     ) -> Decision {
-        let last = self.last.take();
         if std::mem::replace(&mut self.session, session) != session {
             self.after_reconnect = session > 1;
-            self.unsettled.extend(last);
-            self.unsettled.drain(..self.unsettled.len().saturating_sub(MAX_REMEMBERED));
         }
         let counted = delivery.delivery_count();
-        if !delivery.redelivered() {
-            self.after_reconnect = false;
-            // A count on a first delivery is another client's. Left on the
-            // message, it would later pass for the broker's.
-            return match state.remaining {
-                None if counted == 0 => run_or_park(state),
-                wait => Decision::Requeue(wait.unwrap_or_default()),
-            };
-        }
-
-        let fingerprint = self.fingerprint(delivery);
-        let known = self.unsettled.iter().position(|(known, _)| *known == fingerprint);
-        if let Some((_, settlement)) = known.and_then(|at| self.unsettled.remove(at)) {
-            return Decision::AlreadyRun(settlement.into());
-        }
+        self.after_reconnect &= delivery.redelivered();
         if let Some(wait) = state.remaining {
             return Decision::Requeue(wait);
-        }
-        if counted == 0 && self.after_reconnect {
-            return run_or_park(state);
+        } else if !delivery.redelivered() {
+            // A count on a first delivery is another client's. Left on the
+            // message, it would later pass for the broker's.
+            return if counted == 0 { Decision::Run } else { Decision::Requeue(Duration::ZERO) };
+        } else if counted == 0 && self.after_reconnect {
+            return Decision::Run;
         }
         state.crashes = state.crashes.saturating_add(counted.max(1));
-        match run_or_park(state) {
-            // A classic queue keeps no count, so ours must be stored before the run.
-            Decision::Run if counted == 0 => Decision::Requeue(Duration::ZERO),
-            decision => decision,
+        // A classic queue keeps no count, so ours must be stored before the run. A quorum
+        // queue's must not grow towards its delivery limit while the job waits to be alone.
+        match counted == 0 || state.crashes >= MAX_CRASHES {
+            true => Decision::Requeue(Duration::ZERO),
+            false => Decision::Run,
         }
     }
-
-    pub(super) fn remember(&mut self, delivery: &Delivery, settlement: Settlement) {
-        self.last = Some((self.fingerprint(delivery), settlement));
-    }
-}
-
-/// Every path to a run comes through here. A first delivery can carry the fifth
-/// crash too, if the job had to wait for a lease or a database before it was parked.
-fn run_or_park(state: &DeliveryState) -> Decision {
-    if state.crashes < MAX_CRASHES {
-        return Decision::Run;
-    }
-    let error = "five workers died or lost their connection while they held this job";
-    Decision::Dead(dead(Reason::Crashed, error))
 }

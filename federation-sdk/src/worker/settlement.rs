@@ -91,6 +91,10 @@ impl Settlement {
         Self { write: Some(Write::ClearCheckpoint(job)), ..self }
     }
 
+    pub(super) fn outcome(&self) -> &Outcome {
+        &self.outcome
+    }
+
     /// Returns when the job is acked, or when the broker has taken it back.
     /// Until then it stays unacked, which costs no delivery.
     pub(super) async fn settle(

@@ -1,20 +1,19 @@
 //! Takes one delivery at a time through its steps:
 //!
 //! ```text
-//!   wait for a job ──▶ check redelivery ──▶ admit ──▶ run ──▶ settle ──┐
-//!     ▲   │ stop                                                       │
-//!     │   └──▶ end                                                     │
-//!     └────────────────────────────────────────────────────────────────┘
+//!   wait for a job ──▶ check its history ──▶ isolate ──▶ admit ──▶ run ──▶ settle ──┐
+//!     ▲   │ stop                                                                    │
+//!     │   └──▶ end                                                                  │
+//!     └─────────────────────────────────────────────────────────────────────────────┘
 //! ```
 //!
-//! The consumer is subscribed only while no pause, hold or stop forbids a new job. It
-//! unsubscribes before the ack, so the broker sends nothing that would not be run.
+//! The consumer is subscribed only while nothing forbids a new job. It unsubscribes
+//! before the ack, so the broker sends nothing that would not be run.
 
 use std::{sync::Arc, time::Duration};
 
-use federation_core::{Envelope, Outcome, QueueName};
-use tokio::{runtime::Handle, time::Instant};
-use tokio_util::sync::CancellationToken;
+use federation_core::{Envelope, JobId, Outcome, Reason, internal::dead};
+use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
@@ -23,48 +22,73 @@ use super::{
     consumer::Consumer,
     flow_control::{FlowControl, StopDeadline},
     follow_ups::RunFollowUps,
-    observer::Observer,
-    redelivery::{Decision, Redeliveries},
+    isolation::{self, ALONE_FROM, MAX_CRASHES, Permit, SUSPECT_FROM},
+    redelivery::{CrashCounter, Decision},
     settlement::Settlement,
+    shared::QueueShared,
 };
 use crate::{
-    amqp::{Delivery, DeliveryState},
-    handler::{Executor, Run, Services, undecodable},
-    ledger::{JobStore, Lease},
+    amqp::{Delivery, DeliveryState, SoloMarker},
+    handler::{Run, Services, undecodable},
+    ledger::BatchId,
     observe::{Event, JobInfo},
-    publish::PublishConnection,
 };
 
+const CRASHED_ALONE: &str =
+    "it was present at five crashes, and crashed the process while it ran alone";
+const CRASHED: &str = "five workers died or lost their connection while they held this job";
+/// How long a job waits after the broker could not say whether it crashed alone.
+const MARKER_RETRY: Duration = Duration::from_secs(5);
+/// How long a suspect waits for other slots to send their deliveries back. If it
+/// crashed the process sooner, the crash would count against those too.
+const CLEARING_TIME: Duration = Duration::from_secs(1);
+
 pub(super) struct Slot {
-    pub queue: QueueName,
-    pub executor: Executor,
-    /// The application's runtime, where the handler runs.
-    pub runtime: Handle,
-    pub stopping: CancellationToken,
-    pub publishing: Arc<PublishConnection>,
-    pub store: Option<Arc<dyn JobStore>>,
-    pub observer: Observer,
-    pub flow: FlowControl,
-    pub redeliveries: Redeliveries,
+    number: usize,
+    shared: Arc<QueueShared>,
+    flow: FlowControl,
+    crashes: CrashCounter,
 }
 
-/// What must outlive a run until its delivery is settled.
-#[derive(Default)]
-struct Remains {
+/// A delivery, and what it takes up until it is settled.
+struct InHand {
+    delivery: Delivery,
+    job: JobInfo,
+    state: DeliveryState,
+    permit: Option<Permit<'static>>,
     /// Renews the job's lease.
     renewal: Option<AbortOnDropHandle<()>>,
     /// A handler that was dropped, but still blocks its thread.
     lingering: Option<Run>,
 }
 
+impl InHand {
+    fn ended(&self, outcome: Outcome, elapsed: Duration) -> Settlement {
+        Settlement::new(self.job.clone(), outcome, self.state.clone(), elapsed)
+    }
+
+    fn requeue(&self, wait: Duration) -> Settlement {
+        Settlement::requeue(self.job.clone(), self.state.clone(), wait)
+    }
+
+    fn marker(&self, id: JobId) -> SoloMarker<'_> {
+        SoloMarker::of(&self.delivery, &self.job.queue, id)
+    }
+}
+
 impl Slot {
+    pub(super) fn new(number: usize, consumer: Consumer, shared: Arc<QueueShared>) -> Self {
+        let flow = FlowControl::new(consumer, number, shared.clone());
+        Self { number, shared, flow, crashes: CrashCounter::default() }
+    }
+
     pub(super) async fn run(mut self) -> Consumer {
         while let Some(delivery) = self.flow.next_job().await {
             #[cfg_attr(not(feature = "otel"), allow(unused_mut))]
             let mut state = delivery.state();
             let envelope = Envelope::decode(delivery.body()).map_err(|error| undecodable(&error));
             let id = envelope.as_ref().ok().map(Envelope::id);
-            let job = JobInfo { id, queue: self.queue.clone(), attempt: state.attempt };
+            let job = JobInfo { id, queue: self.shared.queue.clone(), attempt: state.attempt };
             // The span has the error level, so that a log line keeps its job's fields under any filter.
             let span = tracing::error_span!(
                 "job",
@@ -74,123 +98,208 @@ impl Slot {
             );
             #[cfg(feature = "otel")]
             crate::observe::traces::running(&span, &mut state.trace);
-            self.process(delivery, job, state, envelope).instrument(span).await;
+            let hand =
+                InHand { delivery, job, state, permit: None, renewal: None, lingering: None };
+            self.process(hand, envelope).instrument(span).await;
         }
         self.flow.consumer
     }
 
-    async fn process(
-        &mut self,
-        delivery: Delivery,
-        job: JobInfo,
-        mut state: DeliveryState,
-        envelope: Result<Envelope, Outcome>,
-    ) {
-        let decision =
-            self.redeliveries.decide(&delivery, &mut state, self.flow.consumer.sessions());
-        let mut remains = Remains::default();
-        let mut settlement = match (decision, envelope) {
-            (Decision::AlreadyRun(settlement), _) => *settlement,
-            (Decision::Requeue(wait), _) => Settlement::requeue(job, state, wait),
-            (Decision::Dead(outcome), Err(_)) | (Decision::Run, Err(outcome)) => {
-                Settlement::new(job, outcome, state, Duration::ZERO)
-            }
-            // The delivery was on its way when the consumer unsubscribed.
-            (Decision::Run, _) if !self.flow.wants_jobs() => {
-                Settlement::requeue(job, state, Duration::ZERO)
-            }
-            (decision, Ok(envelope)) => {
-                self.admit_and_run(decision, envelope, job, state, &mut remains).await
-            }
+    async fn process(&mut self, mut hand: InHand, envelope: Result<Envelope, Outcome>) {
+        let shared = self.shared.clone();
+        let known = shared.recent.begin(self.number, &hand.delivery, &hand.state);
+        // On a stop, the other slot's run still ends within the grace.
+        let mut settlement = match self.flow.await_step(known, StopDeadline::Grace).await {
+            Some(Some(settlement)) => settlement,
+            Some(None) => self.decide(&mut hand, envelope).await,
+            None => hand.requeue(Duration::ZERO),
         };
 
-        if remains.lingering.is_some() {
+        if hand.lingering.is_some() {
             self.flow.unsubscribe().await;
         }
-        let settling =
-            settlement.settle(&delivery, &self.publishing, self.store.as_deref(), &self.observer);
+        let (group, observer) = (&shared.group, &shared.observer);
+        let settling = async {
+            settlement
+                .settle(&hand.delivery, &group.publishing, group.store.as_deref(), observer)
+                .await;
+            if let (Some(Reason::Crashed), Some(id)) = (settlement.outcome().reason(), hand.job.id)
+            {
+                // A marker that stays expires by itself.
+                let _ = Box::pin(hand.marker(id).clear()).await;
+            }
+        };
         if self.flow.await_step(settling, StopDeadline::Settling).await.is_none() {
-            let error = "the worker stopped; the broker will deliver it again";
-            settlement.report(&self.observer, error.into());
+            settlement
+                .report(observer, "the worker stopped; the broker will deliver it again".into());
         }
-        self.redeliveries.remember(&delivery, settlement);
-        drop(remains.renewal);
-        if let Some(mut run) = remains.lingering {
+        shared.recent.end(self.number, settlement);
+        drop(hand.renewal);
+        if let Some(mut run) = hand.lingering {
             tracing::warn!("the handler still blocks its thread: taking no job until it returns");
             self.flow.await_step(run.ended(), StopDeadline::Settling).await;
         }
     }
 
-    /// Runs or parks the job, if the ledger admits it.
-    async fn admit_and_run(
+    /// Works out how to settle a delivery that this worker has not run before.
+    async fn decide(
         &mut self,
-        decision: Decision,
-        envelope: Envelope,
-        job: JobInfo,
-        state: DeliveryState,
-        remains: &mut Remains,
+        hand: &mut InHand,
+        envelope: Result<Envelope, Outcome>,
     ) -> Settlement {
-        let admitting = admit(self.store.as_deref(), &envelope, &job, &state);
+        let decision =
+            self.crashes.decide(&hand.delivery, &mut hand.state, self.flow.consumer.sessions());
+        let settlement = match (envelope, decision) {
+            (Ok(envelope), decision) => self.decide_job(hand, envelope, decision).await,
+            (Err(_), Decision::Requeue(wait)) => hand.requeue(wait),
+            (Err(outcome), Decision::Run) => hand.ended(outcome, Duration::ZERO),
+        };
+        let (executor, runtime) = (&self.shared.executor, &self.shared.group.runtime);
+        if let Some(hooks) =
+            executor.before_park(hand.delivery.body(), &hand.job, settlement.outcome(), runtime)
+        {
+            self.flow.await_step(hooks, StopDeadline::Settling).await;
+        }
+        settlement
+    }
+
+    async fn decide_job(
+        &mut self,
+        hand: &mut InHand,
+        envelope: Envelope,
+        decision: Decision,
+    ) -> Settlement {
+        let mut verdict = None;
+        if hand.state.crashes >= MAX_CRASHES {
+            let marker = hand.marker(envelope.id());
+            match self.flow.await_step(Box::pin(marker.exists()), StopDeadline::Settling).await {
+                Some(Ok(is_guilty)) => {
+                    verdict = is_guilty.then(|| dead(Reason::Crashed, CRASHED_ALONE))
+                }
+                _ => return hand.requeue(MARKER_RETRY),
+            }
+        }
+        match decision {
+            _ if verdict.is_some() => {}
+            Decision::Requeue(wait) => return hand.requeue(wait),
+            Decision::Run if self.enter(hand).await => {}
+            Decision::Run => return hand.requeue(Duration::ZERO),
+        }
+
+        let began = Instant::now();
+        let admitting =
+            admit(self.shared.group.store.as_deref(), &envelope, &hand.job, &hand.state);
         let lease = match self.flow.await_step(admitting, StopDeadline::Settling).await {
             Some(Admission::Plain) => None,
             Some(Admission::Claimed(lease, renewal)) => {
-                remains.renewal = Some(renewal);
+                hand.renewal = Some(renewal);
                 Some(lease)
             }
             Some(Admission::Refused(settlement)) => return *settlement,
             Some(Admission::Unavailable(outcome)) => {
-                self.flow.hold_if_unavailable(&outcome);
-                return Settlement::new(job, outcome, state, Duration::ZERO);
+                self.hold_if_unavailable(&outcome, began);
+                return hand.ended(outcome, Duration::ZERO);
             }
-            None => return Settlement::requeue(job, state, Duration::ZERO),
+            None => return hand.requeue(Duration::ZERO),
         };
-        let settlement = match decision {
-            Decision::Dead(outcome) => Settlement::new(job, outcome, state, Duration::ZERO),
-            _ => self.run_handler(envelope, job, state, lease.as_ref(), remains).await,
+        let batch = lease.as_ref().map(|lease| lease.place.batch);
+        let settlement = match verdict {
+            Some(outcome) => hand.ended(outcome, Duration::ZERO),
+            None if hand.state.crashes < SUSPECT_FROM => {
+                self.run_handler(hand, envelope, batch).await
+            }
+            None => Box::pin(self.run_suspect(hand, envelope, batch)).await,
         };
         lease.into_iter().fold(settlement, Settlement::with_lease)
     }
 
+    /// Takes a place among the process's running jobs. False if the job must go back,
+    /// as when it was on its way while the consumer unsubscribed.
+    async fn enter(&mut self, hand: &mut InHand) -> bool {
+        if self.flow.may_start() {
+            let entering = isolation::of_this_process().enter(hand.state.crashes);
+            hand.permit = self.flow.await_step(entering, StopDeadline::Immediate).await.flatten();
+        }
+        // A suspect may have waited long, so the orders and its channel are checked again.
+        hand.permit.is_some() && self.flow.may_start() && hand.delivery.is_held()
+    }
+
+    /// Runs a job that has been present at several crashes.
+    async fn run_suspect(
+        &mut self,
+        hand: &mut InHand,
+        envelope: Envelope,
+        batch: Option<BatchId>,
+    ) -> Settlement {
+        let (id, crashes) = (envelope.id(), hand.state.crashes);
+        if hand.permit.as_ref().is_some_and(Permit::displaces_others) {
+            tracing::warn!(
+                crashes,
+                "this job was present at several crashes, so fewer jobs run beside it"
+            );
+            self.flow.await_step(sleep(CLEARING_TIME), StopDeadline::Settling).await;
+        }
+        if crashes < ALONE_FROM {
+            return self.run_handler(hand, envelope, batch).await;
+        }
+        match self.flow.await_step(hand.marker(id).set(), StopDeadline::Settling).await {
+            Some(Ok(None)) => {}
+            // Without markers the count alone must decide, or the job would kill workers for ever.
+            Some(Ok(Some(_))) if crashes >= MAX_CRASHES => {
+                return hand.ended(dead(Reason::Crashed, CRASHED), Duration::ZERO);
+            }
+            Some(Ok(Some(error))) => {
+                tracing::warn!(%error, "cannot record that the job runs alone")
+            }
+            _ => return hand.ended(Outcome::HandedBack, Duration::ZERO),
+        }
+        let settlement = self.run_handler(hand, envelope, batch).await;
+        // If this fails, the connection is lost, which counts as a crash anyway.
+        self.flow.await_step(hand.marker(id).clear(), StopDeadline::Settling).await;
+        settlement
+    }
+
     async fn run_handler(
         &mut self,
+        hand: &mut InHand,
         envelope: Envelope,
-        job: JobInfo,
-        state: DeliveryState,
-        lease: Option<&Lease>,
-        remains: &mut Remains,
+        batch: Option<BatchId>,
     ) -> Settlement {
-        let (id, began) = (envelope.id(), Instant::now());
-        let age = envelope.created_at().elapsed().unwrap_or_default();
-        self.observer.emit(Event::JobStarted { job: job.clone(), age });
+        let (QueueShared { group, queue, executor, observer, .. }, began) =
+            (&*self.shared, Instant::now());
+        let (id, age) = (envelope.id(), envelope.created_at().elapsed().unwrap_or_default());
+        observer.emit(Event::JobStarted { job: hand.job.clone(), age });
+        let (publishing, store) = (group.publishing.clone(), group.store.clone());
         let services = Services {
-            follow_ups: Arc::new(RunFollowUps {
-                queue: self.queue.clone(),
-                batch: lease.map(|lease| lease.place.batch),
-                publishing: self.publishing.clone(),
-                store: self.store.clone(),
-            }),
-            checkpoints: self.store.clone().map(|store| store as _),
-            stopping: self.stopping.clone(),
+            follow_ups: Arc::new(RunFollowUps { queue: queue.clone(), batch, publishing, store }),
+            checkpoints: group.store.clone().map(|store| store as _),
+            stopping: group.handle.stopping().clone(),
         };
-        let mut run = self.executor.start(envelope, &state, services, &self.runtime);
+        let mut run = executor.start(envelope, &hand.state, services, &group.runtime);
         let outcome = match self.flow.await_step(run.outcome(), StopDeadline::Grace).await {
             Some(outcome) => outcome,
             None => run.abort().await,
         };
         #[cfg(feature = "otel")]
         crate::observe::traces::ended(&outcome);
-        self.flow.hold_if_unavailable(&outcome);
+        self.hold_if_unavailable(&outcome, began);
 
         // A batch job's checkpoint is cleared by the statement that records it as done.
-        let is_plain_and_done = lease.is_none() && outcome == Outcome::Done;
-        let mut settlement = Settlement::new(job, outcome, state, began.elapsed());
+        let is_plain_and_done = batch.is_none() && outcome == Outcome::Done;
+        let mut settlement = hand.ended(outcome, began.elapsed());
         if is_plain_and_done && run.used_checkpoint() {
             settlement = settlement.with_checkpoint_cleared(id);
-        } else if is_plain_and_done && let Some(store) = &self.store {
+        } else if is_plain_and_done && let Some(store) = &group.store {
             // An earlier run may have left one. This run needed no database, so no outage may hold it up.
             store.clear_checkpoint_later(id);
         }
-        remains.lingering = Some(run).filter(Run::lingers);
+        hand.lingering = Some(run).filter(Run::lingers);
         settlement
+    }
+
+    fn hold_if_unavailable(&self, outcome: &Outcome, began: Instant) {
+        if let Some(wait) = self.shared.holds.record(outcome, began) {
+            self.shared.observer.emit(Event::Holding { queue: self.shared.queue.clone(), wait });
+        }
     }
 }

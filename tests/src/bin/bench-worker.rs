@@ -1,4 +1,5 @@
-//! The benchmark's worker. An argument makes each job take so many milliseconds.
+//! The benchmark's worker. Its arguments are how many milliseconds each job takes,
+//! and the number of slots.
 
 use std::time::Duration;
 
@@ -28,5 +29,6 @@ impl Handler for Idler {
 async fn main() -> anyhow::Result<()> {
     let _telemetry = Telemetry::init()?;
     let time = std::env::args().nth(1).map(|ms| ms.parse()).transpose()?.map(Duration::from_millis);
-    Ok(Worker::new(Config::from_env()?, Idler(time)).run().await?)
+    let slots = std::env::args().nth(2).map_or(Ok(1), |slots| slots.parse())?;
+    Ok(Worker::new(Config::from_env()?, Idler(time)).with_slots(slots).run().await?)
 }

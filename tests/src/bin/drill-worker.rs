@@ -1,5 +1,5 @@
-//! Runs the drill handler, with its journal in the current folder. An argument
-//! gives the number of workers.
+//! Runs the drill handler, with its journal in the current folder. Its arguments
+//! are the number of workers and the number of each one's slots.
 
 use federation_sdk::{Config, Telemetry, Worker};
 use federation_tests::{Drill, Journal};
@@ -8,9 +8,10 @@ use federation_tests::{Drill, Journal};
 async fn main() -> anyhow::Result<()> {
     let _telemetry = Telemetry::init()?;
     let (config, journal) = (Config::from_env()?, Journal::in_folder(&std::env::current_dir()?));
-    let count: usize = std::env::args().nth(1).map_or(Ok(1), |count| count.parse())?;
-    let workers =
-        (0..count).map(|_| Worker::new(config.clone(), Drill::new(journal.clone())).run());
+    let argument = |at| std::env::args().nth(at).map_or(Ok(1), |number| number.parse::<usize>());
+    let (count, slots) = (argument(1)?, argument(2)?);
+    let workers = (0..count)
+        .map(|_| Worker::new(config.clone(), Drill::new(journal.clone())).with_slots(slots).run());
     futures_util::future::try_join_all(workers).await?;
     Ok(())
 }

@@ -77,3 +77,26 @@ pub async fn replicas(rounds: u8) {
     }
     results.print("Jobs of 50 ms a minute, quorum queue", "16 replicas");
 }
+
+pub async fn slots(rounds: u8) {
+    let (site, mut results) = (site(Queues::Quorum).await, Results::default());
+    let start = async |slots: u32| {
+        let worker = site.start(&format!("bench-worker 200 {slots}"));
+        until("all consume", async || site.count(QUEUE).await.1 == slots).await;
+        worker
+    };
+    for _ in 0..rounds {
+        let worker = start(20).await;
+        fill(&site, 1000).await;
+        results.add("20 slots", 60.0 * drain_rate(&site, 1000).await);
+        drop(worker);
+        clear(&site).await;
+    }
+    results.print("Jobs of 200 ms a minute, quorum queue", "20 slots");
+    let mut memory = Vec::new();
+    for slots in [1, 64] {
+        memory.push(start(slots).await.figure("VmRSS") as f64);
+        clear(&site).await;
+    }
+    println!("  an idle slot: {:.0} KiB", (memory[1] - memory[0]) / 63.0);
+}

@@ -19,6 +19,8 @@ enum Part {
     Footprint,
     /// From 1 to 16 replicas
     Replicas,
+    /// Many slots in one process: their pace and their memory
+    Slots,
     /// The ledger's cost, with 10,000 and 1,000,000 rows
     Ledger,
     /// fedctl with 10,000 and 100,000 jobs
@@ -47,6 +49,7 @@ async fn main() {
             Part::Publish => publish::against_peers(rounds).await,
             Part::Footprint => consume::footprint().await,
             Part::Replicas => consume::replicas(rounds).await,
+            Part::Slots => consume::slots(rounds).await,
             Part::Ledger => large::ledger(rounds).await,
             Part::Operator => large::operator().await,
             Part::Ordeal => large::ordeal().await,

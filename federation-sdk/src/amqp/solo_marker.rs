@@ -1,0 +1,80 @@
+//! Evidence, kept by the broker, that a job was running alone in its process.
+//!
+//! A redelivery shows that a process died holding a job, but not whether the job
+//! was running or only waiting for its turn. So an empty queue exists for as long
+//! as the job runs alone. If the next worker finds it, that run never ended.
+
+use federation_core::{JobId, QueueName};
+use lapin::{
+    Channel,
+    options::QueueDeclareOptions,
+    types::{AMQPValue, FieldTable, ShortString},
+};
+
+use super::{Delivery, connection::REPLY_SUCCESS};
+use crate::error::{Error, ErrorKind};
+
+/// A marker that nobody comes back for goes when its job would have expired.
+const EXPIRES_MS: i64 = 7 * 24 * 3600 * 1000;
+
+pub(crate) struct SoloMarker<'a> {
+    delivery: &'a Delivery,
+    name: ShortString,
+}
+
+impl<'a> SoloMarker<'a> {
+    pub(crate) fn of(delivery: &'a Delivery, queue: &QueueName, job: JobId) -> Self {
+        // No work queue's name can start with a tilde.
+        let name = format!("~alone.{}", JobId::for_key(queue, &job.to_string()));
+        Self { delivery, name: name.into() }
+    }
+
+    pub(crate) async fn exists(&self) -> Result<bool, Error> {
+        match self.declare(QueueDeclareOptions { passive: true, ..<_>::default() }).await {
+            Err(error) if error.kind() == ErrorKind::Topology || self.is_refusal(&error) => {
+                Ok(false)
+            }
+            found => found.map(|()| true),
+        }
+    }
+
+    /// Returns the broker's refusal, if it does not let this user make the queue.
+    pub(crate) async fn set(&self) -> Result<Option<Error>, Error> {
+        match self.declare(QueueDeclareOptions::durable()).await {
+            Err(error) if self.is_refusal(&error) => Ok(Some(error)),
+            set => set.map(|()| None),
+        }
+    }
+
+    pub(crate) async fn clear(&self) -> Result<(), Error> {
+        let channel = self.channel().await?;
+        self.finish(&channel, channel.queue_delete(self.name.clone(), <_>::default())).await
+    }
+
+    async fn declare(&self, options: QueueDeclareOptions) -> Result<(), Error> {
+        let mut arguments = FieldTable::default();
+        arguments.insert("x-queue-type".into(), AMQPValue::LongString("quorum".into()));
+        arguments.insert("x-expires".into(), AMQPValue::LongLongInt(EXPIRES_MS));
+        let channel = self.channel().await?;
+        self.finish(&channel, channel.queue_declare(self.name.clone(), options, arguments)).await
+    }
+
+    /// Each request has a channel of its own, because a refusal closes the channel.
+    async fn channel(&self) -> Result<Channel, Error> {
+        self.delivery.connection().channel().await
+    }
+
+    async fn finish<T>(
+        &self,
+        channel: &Channel,
+        request: impl Future<Output = lapin::Result<T>>,
+    ) -> Result<(), Error> {
+        let connection = self.delivery.connection();
+        connection.request(request).await?;
+        connection.request(channel.close(REPLY_SUCCESS, "".into())).await
+    }
+
+    fn is_refusal(&self, error: &Error) -> bool {
+        error.kind() == ErrorKind::Broker && self.delivery.is_held()
+    }
+}

@@ -1,0 +1,139 @@
+//! Connects a group, runs its slots until they have all ended, and closes its connections.
+
+use std::{collections::HashSet, sync::Arc};
+
+use federation_core::QueueName;
+use tokio::{runtime::Handle, sync::watch, task::JoinSet};
+
+use super::{
+    WorkerHandle,
+    consumer::Consumer,
+    isolation,
+    observer::Observer,
+    reconnector::{Reconnector, SharedConnection},
+    redelivery::RecentDeliveries,
+    shared::{GroupShared, QueueShared},
+    slot::Slot,
+};
+use crate::{
+    amqp::Session, config::Config, error::Error, handler::Executor, ledger,
+    publish::PublishConnection,
+};
+
+/// Channels beyond one for each slot and one for each queue, for the markers of crash isolation.
+const SPARE_CHANNELS: usize = 2;
+
+/// One handler of a group.
+pub(super) struct Member {
+    pub queue: String,
+    pub executor: Executor,
+    pub slots: usize,
+}
+
+/// Runs on the SDK's thread. `runtime` is the application's.
+pub(super) async fn run(
+    config: Config,
+    members: Vec<Member>,
+    observer: Observer,
+    handle: WorkerHandle,
+    runtime: Handle,
+) -> Result<(), Error> {
+    let queues = validate(&members)?;
+    let slots = members.iter().fold(0usize, |sum, member| sum.saturating_add(member.slots));
+    let publishing = Arc::new(PublishConnection::new(&config));
+    let group = Arc::new(GroupShared {
+        handle: handle.clone(),
+        grace: config.grace,
+        runtime,
+        store: ledger::open(&config, &publishing)?,
+        publishing,
+        observer,
+        slots,
+        paused_slots: 0.into(),
+        stopping_slots: 0.into(),
+    });
+    let names: Vec<_> = queues.iter().map(QueueName::as_str).collect();
+    let purpose = format!("working on {}", names.join(", "));
+    let connection = Arc::new(SharedConnection::new(&config, &purpose));
+    let mut prepared = Vec::new();
+    for (queue, member) in queues.into_iter().zip(members) {
+        let state = handle.add_queue();
+        let observer = group.observer.with_metrics(&config, &queue, &state)?;
+        let reconnector =
+            Reconnector::new(connection.clone(), queue.clone(), state, observer.clone());
+        prepared.push((queue, member, observer, Arc::new(reconnector)));
+    }
+
+    let connecting = async {
+        check_channel_limit(&connection, slots, prepared.len()).await?;
+        let mut sessions: Vec<Vec<Session>> = Vec::new();
+        for (_, member, _, reconnector) in &prepared {
+            sessions.push(reconnector.connect(member.slots).await?);
+        }
+        Ok::<_, Error>(sessions)
+    };
+    let Some(sessions) = handle.stopping().run_until_cancelled(connecting).await.transpose()?
+    else {
+        return Ok(());
+    };
+
+    let _counted = isolation::of_this_process().add_slots(slots);
+    let (mut working, mut reconnecting) = (JoinSet::new(), JoinSet::new());
+    for ((queue, member, observer, reconnector), sessions) in prepared.into_iter().zip(sessions) {
+        let (executor, recent) = (member.executor, RecentDeliveries::new(member.slots));
+        let shared = QueueShared {
+            group: group.clone(),
+            queue,
+            executor,
+            observer,
+            holds: <_>::default(),
+            recent,
+        };
+        let shared = Arc::new(shared);
+        for (number, session) in sessions.into_iter().enumerate() {
+            let (links, link) = watch::channel(None);
+            reconnecting.spawn(reconnector.clone().supply(session, links));
+            working.spawn(
+                Slot::new(number, Consumer::new(link, shared.observer.clone()), shared.clone())
+                    .run(),
+            );
+        }
+    }
+    // The consumers keep their channels open until the connection closes behind the last ack.
+    let _consumers = working.join_all().await;
+    reconnecting.shutdown().await;
+    tokio::join!(connection.close(), group.publishing.close());
+    handle.set_disconnected();
+    Ok(())
+}
+
+fn validate(members: &[Member]) -> Result<Vec<QueueName>, Error> {
+    let mut seen = HashSet::new();
+    if members.is_empty() {
+        return Err(Error::config("the group has no handler: add one with `with` or `with_slots`"));
+    }
+    let check = |Member { queue, slots, .. }: &Member| match queue.parse()? {
+        _ if *slots == 0 => Err(Error::config(format!("queue {queue} needs at least one slot"))),
+        _ if !seen.insert(queue.clone()) => Err(Error::config(format!(
+            "the group has two handlers for queue {queue}: give one handler more slots instead"
+        ))),
+        name => Ok(name),
+    };
+    members.iter().map(check).collect()
+}
+
+async fn check_channel_limit(
+    connection: &SharedConnection,
+    slots: usize,
+    queues: usize,
+) -> Result<(), Error> {
+    let channels = usize::from(connection.get().await?.channel_max());
+    let most = channels.saturating_sub(queues + SPARE_CHANNELS).max(1);
+    if slots <= most {
+        return Ok(());
+    }
+    Err(Error::config(format!(
+        "{slots} slots are more than the broker allows: its channel_max of {channels} leaves room \
+         for {most}. Use fewer slots and more processes, or raise channel_max in rabbitmq.conf"
+    )))
+}
