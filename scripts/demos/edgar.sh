@@ -9,8 +9,7 @@ port=$(free_port)
 start python3 -m http.server --bind 127.0.0.1 --directory "$folder" "$port"
 export EDGAR_DATA_URL=http://127.0.0.1:$port EDGAR_ARCHIVES_URL=http://127.0.0.1:$port
 export EDGAR_USER_AGENT="Federation demo demo@example.org" NO_PROXY=127.0.0.1
-start cik-worker ciks
-for _ in 1 2 3 4; do start cik-worker filings; done
+start cik-worker all --slots 4
 
 step "One batch of companies, which their filings join"
 printf '%s\n' cik "${ciks[@]}" >ciks.csv

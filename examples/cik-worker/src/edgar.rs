@@ -16,7 +16,7 @@ const BLOCK_DURATION: Duration = Duration::from_secs(610);
 const MAX_LISTING_BYTES: usize = 64 * 1024 * 1024;
 const MAX_ERROR_PAGE_BYTES: usize = 256 * 1024;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Settings {
     /// Your name and contact address, which SEC requires with every request
     #[arg(long, env = "EDGAR_USER_AGENT")]
@@ -29,6 +29,7 @@ pub struct Settings {
     pub archives_url: Url,
 }
 
+#[derive(Clone)]
 pub struct Edgar {
     client: Client,
     limit: RateLimit,

@@ -1,4 +1,4 @@
-//! The event bus: one publisher and the consumers, connected to the broker.
+//! The event bus: one publisher and the consumer, connected to the broker.
 
 use std::{
     future::pending,
@@ -6,14 +6,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use federation_sdk::{
     Config, ConnectionState, Domain, Event, Job, Publisher, QueueName, Worker, WorkerHandle,
     queue_lengths,
 };
 use tokio::{
     sync::{Mutex, watch},
-    task::JoinSet,
+    task::JoinHandle,
 };
 
 use crate::{
@@ -32,14 +32,14 @@ pub struct Bus {
     pub publisher: Publisher,
     /// The same settings with the management API, if its URL was given.
     management: Option<Config>,
-    workers: Vec<WorkerHandle>,
-    /// When each worker last lost its connection.
-    lost_at: watch::Sender<Vec<Instant>>,
-    running: Mutex<JoinSet<Result<(), federation_sdk::Error>>>,
+    worker: WorkerHandle,
+    /// When the worker last lost its connection.
+    lost_at: watch::Receiver<Instant>,
+    running: Mutex<Option<JoinHandle<Result<(), federation_sdk::Error>>>>,
 }
 
 impl Bus {
-    /// Returns once every consumer is connected.
+    /// Returns once the consumer is connected.
     pub async fn connect(url: &str, mailer: &Arc<Mailer>) -> Result<Self> {
         let config = Config::from_lookup(|name| {
             if name == "AMQP_URL" { Some(url.into()) } else { optional_variable(name) }
@@ -58,58 +58,36 @@ impl Bus {
             "vetrix: email queue consumer starting"
         );
 
-        let lost_at = watch::Sender::new(vec![Instant::now(); count]);
-        let (mut workers, mut running) = (Vec::new(), JoinSet::new());
-        for number in 0..count {
-            let (consumer, lost_at) = (
-                Consumer { mailer: mailer.clone(), publisher: publisher.clone() },
-                lost_at.clone(),
-            );
-            let worker = Worker::new(config.clone(), consumer).with_observer(move |event| {
+        let (note_loss, lost_at) = watch::channel(Instant::now());
+        let consumer = Consumer { mailer: mailer.clone(), publisher: publisher.clone() };
+        let worker =
+            Worker::new(config.clone(), consumer).with_slots(count).with_observer(move |event| {
                 if let Event::ConnectionLost { .. } = event {
-                    lost_at.send_modify(|times| times[number] = Instant::now());
+                    note_loss.send_replace(Instant::now());
                 }
                 events::log(SendEmail::QUEUE, event);
             });
-            workers.push(worker.handle());
-            running.spawn(worker.run_until(pending::<()>()));
-        }
-        while !workers.iter().all(WorkerHandle::is_ready) {
-            if let Ok(Some(ended)) =
-                tokio::time::timeout(Duration::from_millis(20), running.join_next()).await
-            {
+        let (handle, mut running) =
+            (worker.handle(), tokio::spawn(worker.run_until(pending::<()>())));
+        while !handle.is_ready() {
+            if let Ok(ended) = tokio::time::timeout(Duration::from_millis(20), &mut running).await {
                 ended??;
+                bail!("the consumer ended before it had connected");
             }
         }
-        let domain = SendEmail::QUEUE.parse::<QueueName>()?.domain();
-        Ok(Self {
-            config,
-            domain,
-            publisher,
-            management,
-            workers,
-            lost_at,
-            running: running.into(),
-        })
+        let (domain, running) =
+            (SendEmail::QUEUE.parse::<QueueName>()?.domain(), Some(running).into());
+        Ok(Self { config, domain, publisher, management, worker: handle, lost_at, running })
     }
 
-    /// The bus is connected only if every consumer is. This makes no request to the broker.
+    /// This makes no request to the broker.
     pub fn state(&self) -> ConnectionState {
-        let mut states = self.workers.iter().map(WorkerHandle::connection_state);
-        states
-            .find(|state| *state != ConnectionState::Connected)
-            .unwrap_or(ConnectionState::Connected)
+        self.worker.connection_state()
     }
 
-    /// The longest time that any consumer has been disconnected, or `None` if all are connected.
+    /// How long the consumer has been disconnected, or `None` if it is connected.
     pub fn down_for(&self) -> Option<Duration> {
-        let lost_at = self.lost_at.borrow();
-        let down = self
-            .workers
-            .iter()
-            .zip(&*lost_at)
-            .filter(|(worker, _)| worker.connection_state() != ConnectionState::Connected);
-        down.map(|(_, at)| at.elapsed()).max()
+        (self.state() != ConnectionState::Connected).then(|| self.lost_at.borrow().elapsed())
     }
 
     /// How many jobs the domain's wait queues hold. `None` if any queue's count is missing.
@@ -121,24 +99,26 @@ impl Bus {
     }
 
     pub fn pause(&self) {
-        self.workers.iter().for_each(WorkerHandle::pause);
+        self.worker.pause();
     }
 
     pub fn resume(&self) {
-        self.workers.iter().for_each(WorkerHandle::resume);
+        self.worker.resume();
     }
 
     pub fn is_paused(&self) -> bool {
-        self.workers.iter().all(WorkerHandle::is_paused)
+        self.worker.is_paused()
     }
 
-    /// Tells the consumers to end after their current jobs.
+    /// Tells the consumer to end after its current jobs.
     pub fn stop(&self) {
-        self.workers.iter().for_each(WorkerHandle::stop);
+        self.worker.stop();
     }
 
     pub async fn stopped(&self) {
-        let mut running = self.running.lock().await;
-        while running.join_next().await.is_some() {}
+        if let Some(running) = self.running.lock().await.take() {
+            // Only the first connect can fail, and that has succeeded.
+            let _ = running.await;
+        }
     }
 }
