@@ -5,6 +5,7 @@
 mod broker;
 mod certificates;
 pub mod chaos;
+mod database;
 mod drill;
 pub mod ordeal;
 mod process;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 
 pub use broker::{Broker, http};
 pub use certificates::Certificates;
+pub use database::Database;
 pub use drill::{Act, Drill, Journal, Line, Mark, QUEUE};
 pub use process::{Process, Ran, binary, project_file};
 pub use proxy::{Flow, Proxy};

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::ControlFlow, path::PathBuf, process::Command, sync::Arc};
 
 use federation_sdk::{
-    Config, DeadJob, DeadLetters, Handler, JobId, Publisher,
+    Config, DeadJob, DeadLetters, Handler, JobId, Publisher, Worker,
     internal::{Counter, Definitions, Role, dev::Identity},
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -236,7 +236,7 @@ impl Site {
 
     /// A worker in this process.
     pub fn work(&self, handler: impl Handler) -> Running {
-        Running::start(self.config(), handler)
+        Running::start(Worker::new(self.config(), handler))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use federation_sdk::{Config, Event, Handler, Outcome, Worker, WorkerHandle};
+use federation_sdk::{Event, Outcome, Worker, WorkerHandle};
 use tokio::task::JoinHandle;
 
 use crate::until;
@@ -71,11 +71,10 @@ pub struct Running {
 }
 
 impl Running {
-    pub fn start(config: Config, handler: impl Handler) -> Self {
+    pub fn start(worker: Worker) -> Self {
         let events = Arc::new(Mutex::new(Vec::new()));
         let seen = events.clone();
-        let worker = Worker::new(config, handler)
-            .with_observer(move |event| seen.lock().unwrap().push(event.clone()));
+        let worker = worker.with_observer(move |event| seen.lock().unwrap().push(event.clone()));
         let handle = worker.handle();
         let task =
             tokio::spawn(async { worker.run_until(std::future::pending::<()>()).await.unwrap() });

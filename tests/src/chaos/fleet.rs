@@ -8,8 +8,9 @@ use tokio::time::sleep;
 use crate::{Broker, Mark, Process, Proxy, QUEUE, Queues, Site, until, until_within};
 
 const WORKERS: usize = 4;
-/// A worker can have one job whose ack is on its way, and the next in hand.
-const IN_DOUBT: usize = 2;
+const SLOTS: usize = 4;
+/// Each slot of a worker can have one job whose ack is on its way, and the next in hand.
+const IN_DOUBT: usize = 2 * SLOTS;
 /// The copies that a replay has open.
 const REPLAY_WINDOW: usize = 64;
 
@@ -51,6 +52,10 @@ pub(super) struct Fleet {
     random: fastrand::Rng,
 }
 
+fn start_worker(site: &Site) -> Process {
+    site.start(&format!("drill-worker 1 {SLOTS}"))
+}
+
 impl Fleet {
     pub(super) async fn start(nodes: usize, random: fastrand::Rng) -> Self {
         let brokers = Broker::cluster(nodes);
@@ -59,7 +64,7 @@ impl Fleet {
             brokers.iter().map(|broker| Proxy::to(broker.identity.amqp_port)).collect();
         let urls: Vec<_> = proxies.iter().map(|proxy| site.url(proxy.port)).collect();
         let site = site.with("AMQP_URL", &urls.join(",")).with("RUST_LOG", "warn");
-        let workers = (0..WORKERS).map(|_| site.start("drill-worker")).collect();
+        let workers = (0..WORKERS).map(|_| start_worker(&site)).collect();
         Self { site, workers, proxies, brokers, random }
     }
 
@@ -67,7 +72,7 @@ impl Fleet {
     pub(super) fn revive(&mut self) {
         for worker in &mut self.workers {
             if worker.has_ended() {
-                *worker = self.site.start("drill-worker");
+                *worker = start_worker(&self.site);
             }
         }
     }

@@ -35,7 +35,7 @@ fn act(random: &mut fastrand::Rng) -> Act {
         _ => Act::Panic,
     };
     // Workers spend most of their time in the handler, so that is where a kill finds them.
-    Act::All(vec![Act::Sleep(random.u64(1..6)), ending])
+    Act::All(vec![Act::Sleep(random.u64(4..24)), ending])
 }
 
 /// Publishes until each job is confirmed. Returns the ids, and how many sends may have doubled one.

@@ -143,6 +143,20 @@ fn observe(event: &Event) {
     };
 }
 
+struct Audit;
+
+impl Middleware for Audit {
+    async fn wrap(&self, _: &Context, next: Next<'_>) -> JobResult {
+        next.run().await
+    }
+
+    async fn before_park(&self, job: &ParkedJob) {
+        let _: (Option<JobId>, Option<&Envelope>, &QueueName) =
+            (job.id(), job.envelope(), job.queue());
+        let _: (u32, Reason, &str) = (job.attempt(), job.reason(), job.error());
+    }
+}
+
 /// What later releases have added. It need only compile.
 #[allow(dead_code)]
 async fn the_additions(
@@ -173,6 +187,21 @@ async fn the_additions(
         JobErrorKind::DeadLetter,
     ];
     let Submitted { differing: _, .. } = Batch::new(&config, "")?.submit::<Render>([]).await?;
+
+    let group: WorkerGroup = WorkerGroup::new(config.clone())
+        .with(Renderer)
+        .with_slots(Renderer, 20)
+        .with_middleware(Audit)
+        .with_grace(SECOND)
+        .with_observer(observe)
+        .with_extra_observer(|event| {
+            _ = matches!(event, Event::ChannelLost { queue: _, error: _, .. })
+        });
+    let _: (WorkerHandle, Option<Reason>) = (group.handle(), error.reason());
+    tokio::spawn(group.run()).await??;
+    WorkerGroup::new(config.clone()).run_until(async {}).await?;
+    let _ = Worker::new(config, Renderer).with_slots(20).with_middleware(Audit);
+    let _ = Harness::new(Renderer).with_middleware(Audit);
 
     Program::init();
     let program =

@@ -109,7 +109,8 @@ async fn a_batch_ends_with_its_last_follow_up_even_after_the_broker_is_wiped() {
 
 #[tokio::test]
 async fn a_database_outage_holds_the_worker_and_spends_nothing() {
-    let (site, mut database) = site_with_ledger(&[QUEUE]).await;
+    let mut database = federation_sdk::testing::TestDatabase::start().unwrap();
+    let site = Site::new().await.with("FEDERATION_DATABASE_URL", &database.url());
     batch(&site).submit([Act::AwaitFlag("go".into()), Act::Succeed]).await.unwrap();
     database.stop();
     let worker = site.work(site.drill());

@@ -15,29 +15,13 @@ use federation_sdk::{
 use federation_tests::*;
 use futures_util::future::join_all;
 use serde_json::json;
-use sqlx::{AssertSqlSafe, Connection, PgConnection, postgres::PgConnectOptions};
+use sqlx::Connection;
 use tempfile::TempDir;
 
 use crate::site_with_ledger;
 
 const URL: &str = "FEDERATION_DATABASE_URL";
 const MINUTE: Duration = Duration::from_secs(60);
-
-fn port_of(database: &TestDatabase) -> u16 {
-    database.url().parse::<PgConnectOptions>().unwrap().get_port()
-}
-
-fn url_at(database: &TestDatabase, port: u16) -> String {
-    database.url().replace(&format!(":{}/", port_of(database)), &format!(":{port}/"))
-}
-
-async fn connect(database: &TestDatabase) -> PgConnection {
-    PgConnection::connect(&database.url()).await.unwrap()
-}
-
-async fn sql(database: &TestDatabase, statement: &str) {
-    sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut connect(database).await).await.unwrap();
-}
 
 async fn submit(site: &Site, jobs: &[Act]) -> Ran {
     site.write("jobs.json", json!(jobs).to_string());
@@ -52,8 +36,8 @@ async fn ended_within_a_minute(mut process: Process) -> Ran {
 #[tokio::test]
 async fn a_worker_and_a_wait_recover_when_their_connections_go_silent_twice() {
     let (site, database) = site_with_ledger(&[QUEUE]).await;
-    let proxy = Proxy::to(port_of(&database));
-    let through = site.with(URL, &url_at(&database, proxy.port));
+    let proxy = Proxy::to(database.port());
+    let through = site.with(URL, &database.url_at(proxy.port));
     let flags = ["first", "second"];
     submit(&site, &flags.map(|flag| Act::AwaitFlag(flag.into()))).await.exits(0);
     let (_worker, wait) = (through.start("drill-worker"), through.start("fedctl batch wait b"));
@@ -78,14 +62,14 @@ async fn commands_whose_connection_goes_silent_recover_or_fail_with_the_cause_an
     let (site, database) = site_with_ledger(&[QUEUE]).await;
     submit(&site, &[Act::Succeed]).await.exits(0);
     site.start("drill-worker").until_logged("job done").await;
-    let proxy = Proxy::to(port_of(&database));
-    let through = site.with(URL, &url_at(&database, proxy.port));
+    let proxy = Proxy::to(database.port());
+    let through = site.with(URL, &database.url_at(proxy.port));
     // The lock stops each command in the middle of its work.
-    let mut holder = connect(&database).await;
+    let mut holder = database.connect().await;
     sqlx::raw_sql("BEGIN; LOCK federation.jobs").execute(&mut holder).await.unwrap();
     let commands = [&*format!("submit b {QUEUE} jobs.json"), "status b", "wait b", "finish b"]
         .map(|command| through.start(&format!("fedctl batch {command}")));
-    let waiting = "SELECT count(*) = 4 FROM pg_locks WHERE NOT granted";
+    let waiting = "SELECT count(*) = 4 FROM pg_locks WHERE NOT granted AND relation = 'federation.jobs'::regclass AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
     until("all four wait", async || {
         sqlx::query_scalar(waiting).fetch_one(&mut holder).await.unwrap()
     })
@@ -108,9 +92,9 @@ async fn a_submit_whose_input_stalls_keeps_its_transaction_alive() {
     let batch = federation_sdk::Batch::new(&site.config(), "b").unwrap();
     let mut manifest = batch.manifest().await.unwrap();
     manifest.add(&Act::Succeed).await.unwrap();
-    let mut observer = connect(&database).await;
+    let mut observer = database.connect().await;
     let kept_alive = "SELECT EXISTS (SELECT FROM pg_stat_activity
-                      WHERE state = 'idle in transaction' AND state_change > xact_start + interval '3 s')";
+                      WHERE datname = current_database() AND state = 'idle in transaction' AND state_change > xact_start + interval '3 s')";
     until("the transaction shows that it is alive", async || {
         sqlx::query_scalar(kept_alive).fetch_one(&mut observer).await.unwrap()
     })
@@ -121,8 +105,8 @@ async fn a_submit_whose_input_stalls_keeps_its_transaction_alive() {
 #[tokio::test]
 async fn each_failure_to_connect_is_named() {
     let (site, database) = site_with_ledger(&[QUEUE]).await;
-    sql(&database, "CREATE ROLE few LOGIN PASSWORD 'hunter2' CONNECTION LIMIT 0").await;
-    let port = port_of(&database);
+    database.execute("CREATE ROLE few LOGIN PASSWORD 'hunter2' CONNECTION LIMIT 0").await;
+    let port = database.port();
     for (url, cause) in [
         (format!("postgres://few:hunter2@127.0.0.1:{port}/postgres"), "too many connections"),
         (
@@ -130,7 +114,7 @@ async fn each_failure_to_connect_is_named() {
             "password authentication failed",
         ),
         (database.url() + "-other", "does not exist"),
-        (url_at(&database, free_port().unwrap()), "refused"),
+        (database.url_at(free_port().unwrap()), "refused"),
     ] {
         let error = site.with(URL, &url).fedctl("batch list").await.exits(1).stderr;
         assert_has(&error, cause);
@@ -140,22 +124,24 @@ async fn each_failure_to_connect_is_named() {
 
 #[tokio::test]
 async fn a_worker_with_the_wrong_database_says_so() {
-    let (site, database) = site_with_ledger(&[QUEUE]).await;
-    sql(&database, "CREATE DATABASE postgres2").await;
+    let (site, _database) = site_with_ledger(&[QUEUE]).await;
+    let other = Database::shared().await;
     submit(&site, &[Act::Succeed, Act::Succeed]).await.exits(0);
-    let worker = site.with(URL, &(database.url() + "2")).start("drill-worker");
+    let worker = site.with(URL, &other.url()).start("drill-worker");
     site.journal.until(Mark::Done, 2).await;
     worker.terminate();
     let log = worker.ended().await.stderr;
     assert_eq!(log.matches("names the wrong database").count(), 1, "{log}");
-    assert_has(&log, "/postgres2");
+    assert_has(&log, other.url().rsplit('@').next().unwrap());
 }
 
 #[tokio::test]
 async fn text_that_the_database_cannot_hold_blocks_nothing() {
     let (site, database) = site_with_ledger(&[QUEUE]).await;
-    sql(&database, "CREATE DATABASE postgres1 ENCODING 'LATIN1' TEMPLATE template0").await;
-    let site = site.with(URL, &(database.url() + "1"));
+    let url = database.url() + "_latin1";
+    let name = url.rsplit('/').next().unwrap();
+    database.execute(&format!("CREATE DATABASE {name} ENCODING 'LATIN1' TEMPLATE template0")).await;
+    let site = site.with(URL, &url);
     submit(&site, &[Act::Reject("no ‘café’".into()), Act::Succeed]).await.exits(0);
     let follow_up = Act::FollowUp { queue: QUEUE.into(), act: Act::Succeed.into() };
     let foreign = ["nul\0", "‘quoted’"].map(|batch| {
@@ -175,7 +161,7 @@ async fn text_that_the_database_cannot_hold_blocks_nothing() {
 }
 
 /// The system's PgBouncer, with `settings`, in front of `database`. Returns its URL.
-async fn pgbouncer(database: &TestDatabase, folder: &TempDir, settings: &str) -> (Process, String) {
+async fn pgbouncer(database: &Database, folder: &TempDir, settings: &str) -> (Process, String) {
     let (port, url) = (free_port().unwrap(), database.url());
     let password = url.split([':', '@']).nth(2).unwrap();
     let (users, ini) = (folder.path().join("users"), folder.path().join(format!("{port}.ini")));
@@ -183,7 +169,7 @@ async fn pgbouncer(database: &TestDatabase, folder: &TempDir, settings: &str) ->
     let text = format!(
         "[databases]\n* = host=127.0.0.1 port={}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\n\
          unix_socket_dir =\nauth_type = scram-sha-256\nauth_file = {}\n{settings}\n",
-        port_of(database),
+        database.port(),
         users.display(),
     );
     std::fs::write(&ini, text).unwrap();
@@ -196,7 +182,7 @@ async fn pgbouncer(database: &TestDatabase, folder: &TempDir, settings: &str) ->
     }
     let process = Process::start(&mut command);
     until("PgBouncer listens", async || listens(port)).await;
-    (process, url_at(database, port))
+    (process, database.url_at(port))
 }
 
 #[tokio::test]
@@ -230,7 +216,8 @@ async fn batches_checkpoints_and_rate_limits_work_through_pgbouncer() {
 
 #[tokio::test]
 async fn sslmode_require_with_a_root_certificate_verifies_the_server() {
-    let (site, database) = site_with_ledger(&[QUEUE]).await;
+    let server = TestDatabase::start().unwrap();
+    let (site, database) = (Site::new().await, Database::on(&server));
     let (ours, other) = (Certificates::generate(), Certificates::generate());
     let copy = |name| {
         let pem = std::fs::read_to_string(ours.path(name)).unwrap();
@@ -246,7 +233,7 @@ async fn sslmode_require_with_a_root_certificate_verifies_the_server() {
         "ALTER SYSTEM SET ssl = on",
         "SELECT pg_reload_conf()",
     ] {
-        sql(&database, statement).await;
+        database.execute(statement).await;
     }
     let list = async |parameters: String| {
         site.with(URL, &format!("{}?sslmode=require{parameters}", database.url()))

@@ -63,7 +63,7 @@ async fn a_filing_listed_under_several_companies_is_saved_for_each() {
     let (site, _database) = crate::site_with_ledger(&["edgar.ciks", "edgar.filings"]).await;
     let site = site.with("EDGAR_DATA_URL", &url).with("EDGAR_ARCHIVES_URL", &url);
     let site = site.with("EDGAR_USER_AGENT", "Tests tests@example.org");
-    let _workers = ["ciks", "filings"].map(|kind| site.start(&format!("cik-worker {kind}")));
+    let _worker = site.start("cik-worker all");
     site.write("ciks.csv", "cik\n7\n8\n9\n");
     site.fedctl("batch submit companies edgar.ciks ciks.csv").await.exits(0);
     assert_eq!(site.fedctl("batch wait companies --json").await.exits(0).json()["done"], 6);

@@ -1,13 +1,12 @@
 //! A batch that says "done" ran its payloads, whatever was forgotten, edited or lost.
 
-use federation_sdk::{Envelope, JobId, testing::TestDatabase};
+use federation_sdk::{Envelope, JobId};
 use federation_tests::*;
 use lapin::{
     BasicProperties,
     types::{AMQPValue, FieldTable},
 };
 use serde_json::{Value, json};
-use sqlx::PgPool;
 
 use crate::site_with_ledger;
 
@@ -41,11 +40,6 @@ async fn history(site: &Site) -> (Value, Vec<String>) {
         job["events"].as_array().unwrap().iter().map(|it| it["what"].as_str().unwrap().to_owned());
     let envelope = Envelope::decode(job["body"].as_str().unwrap().as_bytes()).unwrap();
     (envelope.payload().unwrap(), events.collect())
-}
-
-async fn lapse_leases(database: &TestDatabase) {
-    let lapse = "UPDATE federation.jobs SET lease_until = now() WHERE lease_until IS NOT NULL";
-    sqlx::query(lapse).execute(&PgPool::connect(&database.url()).await.unwrap()).await.unwrap();
 }
 
 #[tokio::test]
@@ -87,20 +81,20 @@ async fn a_run_of_a_forgotten_batch_neither_ends_nor_joins_a_new_one() {
 #[tokio::test]
 async fn a_batch_job_that_kills_five_workers_is_dead_as_crashed() {
     let kinds = [Queues::Quorum, Queues::Classic].map(async |kind| {
-        let database = TestDatabase::start().unwrap();
+        let database = Database::shared().await;
         let site = Site::on(Broker::shared(), kind, &[QUEUE]).await;
         let site = site.with("FEDERATION_DATABASE_URL", &database.url());
         site.write("jobs.jsonl", json!(Act::Abort).to_string());
         site.fedctl(&format!("batch submit b {QUEUE} jobs.jsonl")).await.exits(0);
         for _ in 1..5 {
             site.start("drill-worker").ended().await;
-            lapse_leases(&database).await;
+            database.lapse_leases().await;
         }
         site.start("drill-worker").ended().await;
         // The next worker comes while the fifth one's lease is in force.
         let mut worker = site.start("drill-worker");
         site.until_ready("drill.wait.5s", 1).await;
-        lapse_leases(&database).await;
+        database.lapse_leases().await;
         until("it is parked or run", async || {
             worker.has_ended() || site.count("drill.dlq").await.0 == 1
         })
@@ -118,7 +112,7 @@ async fn finish_keeps_the_count_of_a_jobs_crashes() {
     site.fedctl(&format!("batch submit b {QUEUE} jobs.jsonl")).await.exits(0);
     for _ in 0..5 {
         site.start("drill-worker").ended().await;
-        lapse_leases(&database).await;
+        database.lapse_leases().await;
         site.fedctl("batch finish b").await.exits(0);
     }
     let mut worker = site.start("drill-worker");

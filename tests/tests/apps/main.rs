@@ -17,18 +17,18 @@ mod email_sign_in;
 mod email_smtp;
 mod email_stored;
 mod fraud;
+mod groups;
 mod ledger_faults;
 mod ledger_model;
 mod observability;
 mod ocr;
 mod stored;
 
-use federation_sdk::testing::TestDatabase;
-use federation_tests::{Broker, Queues, Site};
+use federation_tests::{Broker, Database, Queues, Site};
 
 /// A site on the shared broker, with a ledger of its own.
-async fn site_with_ledger(queues: &[&str]) -> (Site, TestDatabase) {
-    let database = TestDatabase::start().unwrap();
+async fn site_with_ledger(queues: &[&str]) -> (Site, Database) {
+    let database = Database::shared().await;
     let site = Site::on(Broker::shared(), Queues::Quorum, queues).await;
     (site.with("FEDERATION_DATABASE_URL", &database.url()), database)
 }

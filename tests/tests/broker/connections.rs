@@ -4,38 +4,26 @@ use std::{collections::HashSet, sync::LazyLock, time::Duration};
 
 use federation_sdk::{
     ConnectionState, ErrorKind, PublishError, Publisher,
-    internal::dev::{Identity, Setup, free_port},
+    internal::dev::{Identity, Setup, free_port, with_silence_probe},
 };
 use federation_tests::*;
-use tempfile::TempDir;
 
 /// A short `consumer_timeout`, and a TLS port with a private CA.
 struct Strict {
     broker: Broker,
     tls_port: u16,
-    certificates: TempDir,
+    certificates: Certificates,
 }
 
 static STRICT: LazyLock<Strict> = LazyLock::new(|| {
-    let (certificates, tls_port) = (TempDir::new().unwrap(), free_port().unwrap());
-    for request in [
-        "-subj /CN=ca -keyout ca.key -out ca.pem",
-        "-subj /CN=broker -keyout key.pem -out cert.pem -CA ca.pem -CAkey ca.key \
-         -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
-    ] {
-        let mut openssl = std::process::Command::new("openssl");
-        openssl
-            .args("req -x509 -newkey rsa:2048 -nodes -days 2".split(' '))
-            .args(request.split_whitespace());
-        assert!(openssl.current_dir(&certificates).output().unwrap().status.success());
-    }
-    let folder = certificates.path().display();
+    let (certificates, tls_port) = (Certificates::generate(), free_port().unwrap());
+    let pem = |name| certificates.path(name).display().to_string();
     let conf = vec![
         "consumer_timeout = 12000".into(),
         format!("listeners.ssl.default = 127.0.0.1:{tls_port}"),
-        format!("ssl_options.cacertfile = {folder}/ca.pem"),
-        format!("ssl_options.certfile = {folder}/cert.pem"),
-        format!("ssl_options.keyfile = {folder}/key.pem"),
+        format!("ssl_options.cacertfile = {}", pem("ca.pem")),
+        format!("ssl_options.certfile = {}", pem("cert.pem")),
+        format!("ssl_options.keyfile = {}", pem("key.pem")),
     ];
     let setup =
         Setup { conf, advanced: "{channel_tick_interval, 500},".into(), ..Setup::default() };
@@ -61,6 +49,22 @@ async fn a_job_that_outlasts_consumer_timeout_finishes_and_is_not_run_again() {
     worker.terminate();
     worker.ended().await.exits(0);
     assert_eq!((site.journal.attempts(id), site.count(QUEUE).await.0), (vec![1], 0));
+}
+
+#[tokio::test]
+async fn a_slot_that_outlasts_consumer_timeout_disturbs_no_other_and_its_job_is_not_run_again() {
+    let site = strict_site().await;
+    let worker = site.start("drill-worker 1 3");
+    let id = site.publish(Act::AwaitFlag("go".into())).await;
+    worker.until_logged("a slot lost its channel").await;
+    site.publish(Act::Succeed).await;
+    site.journal.until(Mark::Done, 1).await;
+    site.journal.raise("go");
+    until("both are acked", async || worker.log().matches("job done").count() == 2).await;
+    until("the slot is back", async || site.count(QUEUE).await == (0, 3)).await;
+    let log = worker.log();
+    assert!(log.contains("consumer_timeout") && !log.contains("connection lost"), "{log}");
+    assert_eq!(site.journal.attempts(id), [1]);
 }
 
 /// Checks that the queue keeps its `ready` jobs and has no consumer, once one had
@@ -124,7 +128,8 @@ async fn workers_and_publishers_come_back_after_the_broker_is_killed() {
 #[tokio::test]
 async fn a_silent_network_ends_a_publish_and_is_noticed_by_an_idle_worker() {
     let (site, proxy) = Site::new().await.proxied();
-    let worker = site.work(site.drill());
+    let config = with_silence_probe(site.config(), Duration::from_secs(4));
+    let worker = Running::start(federation_sdk::Worker::new(config, site.drill()));
     let publisher = Publisher::connect(&site.config().with_publish_timeout(Duration::from_secs(5)))
         .await
         .unwrap();
@@ -221,7 +226,7 @@ async fn each_failure_to_connect_has_its_own_cause_and_shows_no_password() {
 
 #[tokio::test]
 async fn tls_with_a_private_ca_carries_a_megabyte() {
-    let ca = STRICT.certificates.path().join("ca.pem");
+    let ca = STRICT.certificates.path("ca.pem");
     let site = over_tls(&strict_site().await).with("AMQP_CA_FILE", ca.to_str().unwrap());
     let _worker = site.work(site.drill());
     site.publish(Act::All(vec![Act::Succeed; 110_000])).await;

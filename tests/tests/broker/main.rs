@@ -18,6 +18,7 @@ mod managed_broker;
 mod outcomes;
 mod programs;
 mod shutdown;
+mod slots;
 mod upgrade;
 mod waits;
 

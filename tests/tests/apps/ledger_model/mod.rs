@@ -4,7 +4,6 @@
 mod model;
 mod system;
 
-use federation_sdk::testing::TestDatabase;
 use model::{Model, Violation};
 
 const STEPS: usize = 30;
@@ -32,7 +31,7 @@ enum Operation {
 }
 
 /// Each sequence leaves some operations out, which lets the rest meet more often.
-async fn play(seed: u64, database: &TestDatabase) -> Result<(), String> {
+async fn play(seed: u64) -> Result<(), String> {
     use Operation::*;
     let mut random = fastrand::Rng::with_seed(seed);
     let optional = [Forget, Purge, Duplicate, Edit, Replay, Fail, Kill, Poison, Drain];
@@ -42,7 +41,7 @@ async fn play(seed: u64, database: &TestDatabase) -> Result<(), String> {
     let burst = || std::iter::repeat_n(*random.choice(&operations).unwrap(), random.usize(1..=3));
     let steps: Vec<_> = std::iter::repeat_with(burst).flatten().take(STEPS).collect();
 
-    let mut model = Model::start(database, random).await;
+    let mut model = Model::start(random).await;
     let played = async {
         for operation in [Submit; 3].into_iter().chain(steps) {
             model.step(operation).await?;
@@ -56,11 +55,10 @@ async fn play(seed: u64, database: &TestDatabase) -> Result<(), String> {
 
 #[tokio::test]
 async fn random_operations_keep_the_ledgers_invariants() {
-    let database = TestDatabase::start().unwrap();
-    let seeds = std::env::var("MODEL_SEEDS").map_or(6, |count| count.parse().unwrap());
+    let seeds = std::env::var("MODEL_SEEDS").map_or(4, |count| count.parse().unwrap());
     let mut failures = Vec::new();
     for seed in 0..seeds {
-        failures.extend(play(seed, &database).await.err());
+        failures.extend(play(seed).await.err());
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }

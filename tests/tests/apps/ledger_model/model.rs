@@ -3,7 +3,6 @@
 
 use std::collections::{HashMap, HashSet};
 
-use federation_sdk::testing::TestDatabase;
 use federation_tests::QUEUE;
 use serde_json::{Value, json};
 
@@ -56,10 +55,10 @@ pub struct Model {
 }
 
 impl Model {
-    pub async fn start(database: &TestDatabase, random: fastrand::Rng) -> Self {
+    pub async fn start(random: fastrand::Rng) -> Self {
         let (log, generations, edits, replaced, succeeded, rows) = <_>::default();
         let (poisoned, crashes, fresh_counts, purged) = <_>::default();
-        let system = System::start(database).await;
+        let system = System::start().await;
         Self {
             log,
             system,

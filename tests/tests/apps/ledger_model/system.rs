@@ -1,7 +1,7 @@
 //! The system under test: one worker whose every run waits for the test's
 //! verdict, and a spy that sees each message that the queue gets.
 
-use federation_sdk::{Envelope, testing::TestDatabase};
+use federation_sdk::Envelope;
 use federation_tests::*;
 use lapin::{Channel, Connection, message::Delivery, options::*, types::AMQPValue};
 use serde::{Deserialize, Serialize};
@@ -58,9 +58,9 @@ pub struct System {
 }
 
 impl System {
-    pub async fn start(database: &TestDatabase) -> Self {
+    pub async fn start() -> Self {
+        let database = Database::shared().await;
         let pool = PgPool::connect(&database.url()).await.unwrap();
-        sqlx::raw_sql("DROP SCHEMA IF EXISTS federation CASCADE").execute(&pool).await.unwrap();
         let site = Site::new().await.with("FEDERATION_DATABASE_URL", &database.url());
         let (connection, channel) = site.foreign_client().await;
         channel
