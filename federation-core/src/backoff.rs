@@ -14,7 +14,7 @@ impl Backoff {
     /// The backoff for a lost broker, a missing route or a database outage.
     pub const RECOVERY: Self = Self::new(Duration::from_secs(1), Duration::from_secs(30));
 
-    /// A `longest` below `first` counts as `first`.
+    /// Makes a backoff. If `longest` is less than `first`, every wait is `first`.
     pub const fn new(first: Duration, longest: Duration) -> Self {
         let longest = if longest.as_nanos() < first.as_nanos() { first } else { longest };
         Self { first, longest }

@@ -20,8 +20,8 @@ pub fn describe(error: &(dyn Error + 'static)) -> String {
     bounded(&text)
 }
 
-/// The text in at most 2 KiB, with no NUL and no password. A long text loses its
-/// middle: the start says what failed and the end says why.
+/// Cuts the text to 2 KiB, and leaves no NUL or password in it. A long text loses its
+/// middle, because the start says what failed and the end says why.
 pub fn bounded(text: &str) -> String {
     let text = mask_passwords(text).replace('\0', "\u{fffd}");
     if text.len() <= MAX_CAUSE_BYTES {

@@ -47,10 +47,9 @@ pub fn envelope_schema() -> schemars::Schema {
     schemars::schema_for!(Fields<serde_json::Value>)
 }
 
-/// A job as it travels: its payload, and who made it and when.
+/// A job as it is sent: its payload, who made it and when.
 ///
-/// The body is never rewritten, so an envelope keeps the exact text that it
-/// was decoded from.
+/// The body is never rewritten, so an envelope keeps the exact text that it was decoded from.
 #[derive(Debug, Clone)]
 pub struct Envelope {
     body: String,
@@ -142,7 +141,7 @@ impl Envelope {
     }
 }
 
-/// Reads a bad body again, slowly, to name the field.
+/// Parses an invalid body again, more slowly, so that the error can name the field at fault.
 fn explain(text: &str, error: Option<serde_json::Error>) -> DecodeError {
     #[derive(Deserialize)]
     struct Version {
@@ -166,10 +165,10 @@ fn explain(text: &str, error: Option<serde_json::Error>) -> DecodeError {
 /// Why a payload cannot become a job.
 #[derive(Debug, thiserror::Error)]
 pub enum EncodeError {
-    /// The body's size.
+    /// The body is over 8 MiB. The value is its size in bytes.
     #[error("the body is {0} bytes, over the limit of 8 MiB")]
     TooLarge(usize),
-    /// Too many levels.
+    /// The body is nested more than 128 levels deep.
     #[error("the body is nested deeper than the limit of 128 levels")]
     TooDeep,
     /// The payload's `Serialize` failed.
@@ -181,7 +180,7 @@ fn check_limits(body: &[u8]) -> Result<(), EncodeError> {
     if body.len() > MAX_BODY_BYTES {
         return Err(EncodeError::TooLarge(body.len()));
     }
-    // A count is much quicker than the walk below, and clears nearly every body.
+    // Counting brackets is much quicker than the scan below, and is enough for most bodies.
     if body.iter().filter(|byte| matches!(byte, b'{' | b'[')).count() <= MAX_DEPTH {
         return Ok(());
     }

@@ -72,7 +72,7 @@ fn mask_value(word: &str) -> &str {
     }
 }
 
-/// Eight hex digits that name a group in every run, on every machine.
+/// A group's id: eight hex digits that are the same in every run and on every machine.
 pub fn group_id(queue: &str, reason: Reason, shape: &str) -> String {
     let name = format!("{queue}\n{reason}\n{shape}");
     let mut id = Uuid::new_v5(&Uuid::NAMESPACE_OID, name.as_bytes()).to_string();

@@ -64,8 +64,8 @@ impl JobError {
         Self::unavailable_for(Duration::ZERO, cause)
     }
 
-    /// As [`unavailable`](Self::unavailable), and the worker holds for at least
-    /// `hold`. For a service whose block every probe would prolong.
+    /// As [`unavailable`](Self::unavailable), and the worker holds for at least `hold`.
+    /// Use it for a service that extends its ban whenever it gets another request.
     pub fn unavailable_for(hold: Duration, cause: impl Into<Cause>) -> Self {
         Self(Verdict::Unavailable { hold, error: text(cause) })
     }
@@ -75,7 +75,7 @@ impl JobError {
         Self(Verdict::DeadLetter { reason: Reason::Rejected, error: text(cause) })
     }
 
-    /// What it asks for. Its cause is its `Display` text.
+    /// What this error asks the worker to do. Its `Display` text gives the cause.
     pub fn kind(&self) -> JobErrorKind {
         match self.0 {
             Verdict::Retry { .. } => JobErrorKind::Retry,
@@ -85,7 +85,7 @@ impl JobError {
         }
     }
 
-    /// Why the job is dead, if this parks it at once: `Rejected`, `Panicked` or `Undecodable`.
+    /// The reason, if this error parks the job at once: `Rejected`, `Panicked` or `Undecodable`.
     pub fn reason(&self) -> Option<Reason> {
         match self.0 {
             Verdict::DeadLetter { reason, .. } => Some(reason),
@@ -93,7 +93,7 @@ impl JobError {
         }
     }
 
-    /// The wait or the hold that it asks for. `None` if it leaves that to the worker.
+    /// The wait or the hold that this error asks for, or `None` if the worker chooses it.
     pub fn wait(&self) -> Option<Duration> {
         match self.0 {
             Verdict::Retry { wait, .. } => wait,

@@ -8,7 +8,7 @@ use crate::wait_tier::Tier;
 
 /// AMQP's limit on a name.
 const MAX_NAME_BYTES: usize = 255;
-/// Leaves room for the longest name made from a domain.
+/// A domain's limit leaves room for the longest suffix that is added to it.
 const MAX_DOMAIN_BYTES: usize = MAX_NAME_BYTES - ".wait.30s".len();
 
 /// A name that cannot be used, and why.

@@ -112,7 +112,8 @@ pub enum Reason {
     Panicked,
     /// The body is not an envelope, or its payload is not the handler's type.
     Undecodable,
-    /// Five workers died or lost their connection while they held it, the last while it ran alone.
+    /// Five workers died or lost their connection while they held the job, the last one
+    /// while the job ran alone.
     Crashed,
     /// The broker moved it: it waited longer than the queue's TTL.
     Expired,

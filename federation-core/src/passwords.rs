@@ -6,7 +6,8 @@ use std::ops::Range;
 const MASK: &str = "***";
 /// A setting whose name ends in one of these holds a password.
 const PASSWORD_NAMES: [&str; 6] = ["password", "passwd", "passphrase", "pwd", "pass", "secret"];
-/// These count only before `=`, because a parser says `unexpected token: "x"`.
+/// These names mark a secret only before `=`. Before `:` they would also match a parser's
+/// `unexpected token: "x"`.
 const KEY_NAMES: [&str; 7] =
     ["token", "apikey", "api_key", "api-key", "accountkey", "accesskey", "access_key"];
 
@@ -165,7 +166,7 @@ fn until(text: &str, is_end: impl Fn(char) -> bool) -> &str {
     &text[..text.find(is_end).unwrap_or(text.len())]
 }
 
-/// Ignores ASCII case.
+/// Whether `text` ends with `end`, ignoring ASCII case.
 fn ends_with(text: &str, end: &str) -> bool {
     let start = text.len().checked_sub(end.len());
     start.and_then(|start| text.get(start..)).is_some_and(|it| it.eq_ignore_ascii_case(end))
@@ -242,7 +243,7 @@ mod tests {
     fn form_and_password() -> impl Strategy<Value = (&'static str, String)> {
         prop::sample::select(FORMS).prop_flat_map(|(form, punctuation)| {
             let marks = prop::sample::select(punctuation.chars().collect::<Vec<_>>());
-            // No form has these letters, so any that is left is a leak.
+            // No form contains these letters, so one that survives masking is a leaked password.
             let parts = prop::collection::vec((marks, "[ZЖ][Z0-9]{0,3}"), 0..5);
             let join =
                 |parts: Vec<_>| parts.iter().map(|(mark, run)| format!("{mark}{run}")).collect();

@@ -26,7 +26,7 @@ impl Default for RetryPolicy {
 }
 
 impl RetryPolicy {
-    /// Counts the first run too. A job always gets that one.
+    /// Sets how many attempts a job gets, the first included. A job always gets at least one.
     pub fn with_max_attempts(self, attempts: u32) -> Self {
         Self { max_attempts: attempts.max(1), ..self }
     }

@@ -10,10 +10,11 @@ pub const VHOST: &str = "federation";
 pub const USER: &str = "federation";
 /// The header by which the wait exchange picks a wait queue.
 pub const WAIT_HEADER: &str = "fed-wait";
-/// Each look at a dead job counts as a delivery. RabbitMQ 4 drops it after 20
-/// by default, and 3.10 reads -1 as "at once".
+/// A DLQ's delivery limit. It is high because each read of a dead job counts as a
+/// delivery, and RabbitMQ 4 drops a message after 20 by default. -1 cannot mean
+/// "unlimited" here, because 3.10 reads it as 0.
 pub const DLQ_DELIVERY_LIMIT: u64 = 1_000_000;
-/// 24 h, as in `rabbitmq.conf`.
+/// The broker's `consumer_timeout`: 24 h, as in `rabbitmq.conf`.
 pub const CONSUMER_TIMEOUT_MS: u64 = 86_400_000;
 /// The policies of quorum and of classic work queues.
 pub const WORK_POLICIES: [&str; 2] = ["federation-quorum", "ha-default"];
@@ -64,8 +65,8 @@ impl Role {
     }
 }
 
-/// Every object keeps the keys that it does not know in `other`, so that a
-/// file survives being read and written.
+/// A definitions file. Every object keeps its unknown keys in `other`, so that reading
+/// and writing the file loses nothing.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Definitions {
@@ -158,7 +159,7 @@ impl Definitions {
         definitions
     }
 
-    /// Adds a work queue and whatever it needs. What is there stays as it is.
+    /// Adds a work queue and the objects that it needs. Existing objects are not changed.
     pub fn add_queue(&mut self, queue: &QueueName) {
         self.add_exchanges_and_policies();
         let domain = queue.domain();
@@ -229,8 +230,8 @@ impl Definitions {
     }
 }
 
-/// The policies that exempt DLQs and wait queues come first, so that an import never puts a TTL on a DLQ even
-/// for a moment.
+/// The shipped policies. Those that exempt DLQs and wait queues come first, so that an
+/// import never puts a TTL on a DLQ, even for a moment.
 fn policies() -> [Policy; 4] {
     let policy = |name: &str, pattern: &str, priority, parts: &[&Value]| Policy {
         name: name.into(),

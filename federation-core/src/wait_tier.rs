@@ -9,14 +9,14 @@ use crate::Domain;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Tier {
     suffix: &'static str,
-    /// The longest wait that it holds.
+    /// The longest wait that this tier's queue can serve.
     pub ttl_ms: u64,
 }
 
 impl Tier {
     const LONGEST: Self = Self { suffix: "6h", ttl_ms: 21_600_000 };
 
-    /// Shortest first.
+    /// Every tier, shortest first.
     pub const ALL: [Self; 7] = [
         Self { suffix: "1s", ttl_ms: 1_000 },
         Self { suffix: "5s", ttl_ms: 5_000 },

@@ -1,3 +1,5 @@
+//! The tests' private RabbitMQ nodes, and ways to make them fail.
+
 use std::{
     collections::HashMap,
     io::Write,
@@ -61,7 +63,7 @@ impl Broker {
         nodes
     }
 
-    /// With SIGKILL.
+    /// Kills the node with SIGKILL.
     pub fn kill(&self) {
         self.node.lock().unwrap().kill();
     }
@@ -82,7 +84,7 @@ impl Broker {
         let found = format!("element(2, rabbit_amqqueue:lookup({name}))");
         writeln!(script, "Queue = amqqueue:get_pid({found}), {expression}.").unwrap();
         drop(script);
-        // `fedctl dev` saves a node's identity as JSON, which is the only way to its cookie.
+        // The node's cookie is private, so it is read from the JSON that `fedctl dev` would save.
         let (distribution_port, saved) =
             (self.identity.distribution_port, serde_json::json!(self.identity));
         let cookie = saved["cookie"].as_str().unwrap();
@@ -106,7 +108,7 @@ impl Broker {
         self.on_queue(vhost, queue, "ra:stop_server(quorum_queues, Queue)");
     }
 
-    /// `3.10.8` gives `[3, 10]`.
+    /// The broker's major and minor version: `3.10.8` gives `[3, 10]`.
     pub async fn version(&self) -> [u32; 2] {
         let overview =
             api(&self.identity, Method::GET, "overview?disable_stats=true", Value::Null).await;
@@ -119,7 +121,7 @@ impl Broker {
     }
 }
 
-/// `path` may end in a query. Only a GET returns the broker's answer.
+/// Calls the management API. `path` may end in a query. Only a GET returns the broker's answer.
 pub(crate) async fn api(node: &Identity, method: Method, path: &str, body: Value) -> Value {
     let variables = HashMap::from(node.variables());
     let api = Management::new(&Config::from_lookup(|name| variables.get(name).cloned()).unwrap())

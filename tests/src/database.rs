@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 use federation_sdk::testing::TestDatabase;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, postgres::PgConnectOptions};
 
-/// A test that stops or reconfigures the server takes a `TestDatabase` instead.
+/// A database on the shared server. A test that stops or reconfigures the server uses a
+/// `TestDatabase` instead.
 pub struct Database(String);
 
 impl Database {
@@ -41,7 +42,7 @@ impl Database {
         sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut self.connect().await).await.unwrap();
     }
 
-    /// Spares a test the 15 s that a dead worker's leases would last.
+    /// Expires the leases now, so that a test need not wait 15 s for a dead worker's to lapse.
     pub async fn lapse_leases(&self) {
         self.execute(
             "UPDATE federation.jobs SET lease_until = now() WHERE lease_until IS NOT NULL",

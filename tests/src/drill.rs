@@ -19,7 +19,8 @@ use crate::until;
 
 pub const QUEUE: &str = "drill.jobs";
 
-/// Times are in milliseconds. A flag is a file beside the journal.
+/// A job that tells the drill handler what to do. Times are in milliseconds. A flag is a
+/// file beside the journal.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Act {
@@ -29,12 +30,12 @@ pub enum Act {
     Block(u64),
     AwaitFlag(String),
     Fail(String),
-    /// With so many euro signs, which the job itself need not carry.
+    /// Fails with an error of this many euro signs, so that the job itself can stay small.
     FailAtLength(usize),
     FailOnce,
     /// Asks for each of these waits in turn, then succeeds.
     RetryAfter(Vec<u64>),
-    /// So many times in each worker.
+    /// Snoozes `times` times in each worker, for `wait` each.
     Snooze {
         times: u32,
         wait: u64,
@@ -48,7 +49,7 @@ pub enum Act {
         queue: String,
         act: Box<Act>,
     },
-    /// Counts its runs in a checkpoint, and fails until there were so many.
+    /// Counts its runs in a checkpoint, and fails until the count reaches this number.
     CountTo(u32),
     All(Vec<Act>),
 }
@@ -72,7 +73,7 @@ pub struct Line {
     pub parent: Option<JobId>,
 }
 
-/// What the handlers did, by their own account. Processes share it.
+/// A file in which handlers record their runs. Several processes can share it.
 #[derive(Debug, Clone)]
 pub struct Journal(PathBuf);
 
@@ -87,7 +88,8 @@ impl Journal {
             serde_json::to_string(&Line { mark, id, attempt, at: SystemTime::now(), parent })
                 .unwrap()
                 + "\n";
-        // The line feed in front ends a line that a kill tore.
+        // Each entry starts with a line feed, to end any line that a killed process left
+        // unfinished.
         let mut file = File::options().create(true).append(true).open(&self.0).unwrap();
         file.write_all(format!("\n{line}").as_bytes()).unwrap();
     }
@@ -132,7 +134,7 @@ pub struct Drill {
 }
 
 impl Drill {
-    /// Three attempts, with next to no backoff.
+    /// Makes a handler with three attempts and almost no backoff.
     pub fn new(journal: Journal) -> Self {
         let backoff = Duration::from_millis(20);
         let policy = RetryPolicy::default().with_max_attempts(3).with_backoff(backoff, backoff);

@@ -18,7 +18,8 @@ pub async fn batch_survives(site: &Site, jobs: usize) -> usize {
     site.write("jobs.jsonl", "\"succeed\"\n".repeat(jobs));
     let submit = format!("batch submit ordeal {QUEUE} jobs.jsonl --json");
 
-    // Once inside its transaction, where a lock holds it, and once after its commit.
+    // The submitter is killed twice: in its transaction, where a lock stalls it, and
+    // after its commit.
     site.fedctl("batch list").await.exits(0);
     let pool = sqlx::PgPool::connect(&database.url()).await.unwrap();
     let mut lock = pool.begin().await.unwrap();

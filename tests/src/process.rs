@@ -1,3 +1,5 @@
+//! Runs the workspace's programs as child processes, and captures their output.
+
 use std::{
     fs::{self, File},
     path::{Path, PathBuf},
@@ -91,7 +93,7 @@ impl Process {
     ) -> Self {
         let group = ProcessGroup::new().unwrap();
         let child = group.adopt(command).stdin(Stdio::null()).stdout(stdout).stderr(stderr).spawn();
-        // The command would keep the streams open.
+        // Drop the command's copies of the streams, which would keep them open.
         command.stdout(Stdio::null()).stderr(Stdio::null());
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
         Self { child: child.unwrap(), stdout, stderr, _group: group }
@@ -132,7 +134,8 @@ impl Process {
         Ran { status: self.child.wait().unwrap(), stdout: self.output(), stderr: self.log() }
     }
 
-    /// A figure of `/proc/<pid>/status`, such as `VmRSS` in KiB. It is 0 once the process has ended.
+    /// A figure of `/proc/<pid>/status`, such as `VmRSS` in KiB. It is 0 once the process
+    /// has ended.
     pub fn figure(&self, name: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
         let line = status.lines().find(|line| line.starts_with(name));

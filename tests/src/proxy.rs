@@ -1,3 +1,5 @@
+//! A TCP proxy that can cut or silence connections, to simulate network faults.
+
 use std::net::Ipv4Addr;
 
 use tokio::{

@@ -37,7 +37,7 @@ pub struct Site {
 }
 
 impl Site {
-    /// With the drill's queue, on the shared broker.
+    /// Makes a site on the shared broker, with the drill's queue.
     pub async fn new() -> Self {
         Self::on(Broker::shared(), Queues::Quorum, &[QUEUE]).await
     }
@@ -46,7 +46,7 @@ impl Site {
         [Self::new().await, Self::on(Broker::shared(), Queues::Classic, &[QUEUE]).await]
     }
 
-    /// Its `definitions.json` has these work queues.
+    /// Makes a site on `broker`, whose `definitions.json` has these work queues.
     pub async fn on(broker: &Broker, kind: Queues, queues: &[&str]) -> Self {
         let (vhost, folder) = (uuid::Uuid::new_v4().simple().to_string(), TempDir::new().unwrap());
         let (node, journal) = (broker.identity.clone(), Journal::in_folder(folder.path()));
@@ -93,7 +93,7 @@ impl Site {
         &self.password
     }
 
-    /// With the password, for clients that are not ours.
+    /// The broker's URL with the password, for clients that are not ours.
     pub fn full_url(&self) -> String {
         self.variables["AMQP_URL"].replace("://", &format!("://federation:{}@", self.password()))
     }
@@ -137,7 +137,7 @@ impl Site {
         self.start(&format!("fedctl {arguments}")).ended().await
     }
 
-    /// `{}` in the path stands for the vhost.
+    /// Calls the management API. `{}` in the path stands for the vhost.
     pub async fn api(&self, method: Method, path: &str, body: Value) -> Value {
         broker::api(&self.node, method, &path.replace("{}", &self.vhost), body).await
     }
@@ -184,7 +184,7 @@ impl Site {
         until(&format!("{queue} holds {jobs} jobs"), holds).await;
     }
 
-    /// Something of each dead job of the drill's domain.
+    /// Applies `take` to each dead job of the drill's domain, and returns the results.
     pub async fn dead<T>(&self, take: impl Fn(&DeadJob) -> T) -> Vec<T> {
         let (pass, mut found) =
             (DeadLetters::open(&self.config(), &"drill".parse().unwrap()).await, Vec::new());
@@ -234,7 +234,7 @@ impl Site {
         Drill::new(self.journal.clone())
     }
 
-    /// A worker in this process.
+    /// Starts a worker in this process.
     pub fn work(&self, handler: impl Handler) -> Running {
         Running::start(Worker::new(self.config(), handler))
     }

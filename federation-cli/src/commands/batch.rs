@@ -1,3 +1,5 @@
+//! `fedctl batch`: submits, follows, finishes and forgets batches.
+
 use std::{
     num::NonZeroU16,
     path::PathBuf,
@@ -21,7 +23,7 @@ use crate::{
 /// How often `wait` prints its progress where it cannot draw a bar.
 const PRINT_INTERVAL: Duration = Duration::from_secs(30);
 
-/// Run a set of jobs that can prove it finished. Needs FEDERATION_DATABASE_URL
+/// Run a set of jobs, and track which of them are done. Needs FEDERATION_DATABASE_URL
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  fedctl batch submit december ocr.jobs scans.csv && fedctl batch wait december"
@@ -45,7 +47,8 @@ enum Action {
         /// The input, or - for standard input
         #[arg(default_value = "-")]
         file: PathBuf,
-        /// Jobs that each queue has at a time; keep it above the number of workers [default: 200]
+        /// How many of the batch's jobs each queue has at a time; keep it above the
+        /// number of workers [default: 200]
         #[arg(long, value_name = "N")]
         window: Option<NonZeroU16>,
         #[command(flatten)]

@@ -1,3 +1,5 @@
+//! `fedctl completions`: prints a shell's completion script.
+
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -12,7 +14,7 @@ pub struct Completions {
 
 impl Completions {
     pub fn run(self) -> Result<ExitCode> {
-        // Straight to a closed pipe, the generator would panic.
+        // The script is buffered, because the generator panics if it writes to a closed pipe.
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut crate::Cli::command(), "fedctl", &mut script);
         crate::output::raw(&script)?;

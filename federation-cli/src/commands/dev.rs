@@ -1,3 +1,5 @@
+//! `fedctl dev`: starts and stops private servers for development.
+
 use std::process::ExitCode;
 
 use anyhow::Result;

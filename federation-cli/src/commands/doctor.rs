@@ -1,3 +1,5 @@
+//! `fedctl doctor`: prints what the checks of the live broker found.
+
 use std::process::ExitCode;
 
 use anyhow::Result;

@@ -1,3 +1,5 @@
+//! `fedctl job`: prints a batch job's history.
+
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};

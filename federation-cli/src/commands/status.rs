@@ -1,3 +1,5 @@
+//! `fedctl status`: prints each queue's counts and rate.
+
 use std::{io::IsTerminal, process::ExitCode, time::Duration};
 
 use anyhow::Result;

@@ -1,3 +1,5 @@
+//! `fedctl topology`: edits definitions files, and applies them to the broker.
+
 use std::{
     path::{Path, PathBuf},
     process::ExitCode,
@@ -48,7 +50,8 @@ enum Action {
     AddQueue {
         /// The work queue, such as reports.render
         name: QueueName,
-        /// The file. If it does not exist, it starts with the examples' queues too; `init` does not
+        /// The definitions file. A missing one is created with the examples' queues too;
+        /// `init` creates one without them
         #[arg(long, value_name = "F")]
         file: PathBuf,
     },

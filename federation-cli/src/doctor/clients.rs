@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use super::{Check, Finding};
 
-/// What cannot be checked is a finding too: silence must mean that all is well.
+/// Checks the broker's alarms and clients. A check that cannot be made is a finding too,
+/// so that an empty report always means that all is well.
 pub async fn alarms_and_clients(api: &Management) -> Vec<Finding> {
     let unchecked = |what: &'static str| {
         move |error| {
@@ -63,7 +64,7 @@ async fn alarms(api: &Management) -> Result<Vec<Finding>> {
     Ok(findings)
 }
 
-/// The broker's health check needs no statistics, and answers 503 during an alarm.
+/// Asks the broker's health check, which needs no statistics and answers 503 during an alarm.
 async fn alarm_without_statistics(api: &Management) -> Result<Option<Finding>> {
     let Err(error) = api.get::<Value>(&["health", "checks", "alarms"], "").await else {
         return Ok(None);
@@ -119,7 +120,7 @@ async fn clients(api: &Management) -> Result<Vec<Finding>> {
             text(&consumer["queue"]["name"]),
             label(text(&consumer["channel_details"]["connection_name"])),
         );
-        // A pass over a DLQ takes many jobs at once and runs none.
+        // A DLQ's reader is exempt, because it takes many jobs at once and runs none.
         if matches!(Role::of(queue), Some(Role::Dlq(_)))
             && client.contains(&format!(" reading {queue} "))
         {

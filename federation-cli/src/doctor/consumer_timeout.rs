@@ -20,7 +20,8 @@ const FIRST_VERSION: [u32; 2] = [3, 12];
 /// What the broker shows of its consumer timeouts.
 pub struct ConsumerTimeouts {
     has_policy_key: bool,
-    /// Milliseconds by queue. The API shows the broker's own setting only beside a consumer.
+    /// Each queue's timeout in milliseconds. The API reports the broker-wide setting only
+    /// for a queue that has a consumer.
     reported: BTreeMap<String, u64>,
 }
 
@@ -35,8 +36,8 @@ impl ConsumerTimeouts {
         Ok(Self { has_policy_key: api.version().await?[..] >= FIRST_VERSION[..], reported })
     }
 
-    /// Gives the work queues' policies the key, where the broker takes it and they lack it.
-    /// A longer timeout that the broker is seen to have is kept.
+    /// Adds `consumer-timeout` to the work queues' policies that lack it, if the broker supports
+    /// the key. If the broker reports a longer timeout than ours, that one is used.
     pub fn set_in(&self, wanted: &mut Definitions, live: &LiveTopology) {
         let longest = self.reported.values().copied().fold(CONSUMER_TIMEOUT_MS, u64::max);
         keep_live_timeouts(wanted, live);
@@ -82,7 +83,8 @@ impl ConsumerTimeouts {
     }
 }
 
-/// Copies each live policy's timeout to a wanted policy that names none, so that it is no drift.
+/// Copies each live policy's timeout to the wanted policy if that has none, so that the
+/// timeout is not reported as drift.
 pub fn keep_live_timeouts(wanted: &mut Definitions, live: &LiveTopology) {
     for policy in &mut wanted.policies {
         let found = live.policies.iter().find(|it| it.name == policy.name);

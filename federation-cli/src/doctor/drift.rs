@@ -112,7 +112,8 @@ pub fn mismatches(wanted: &Definitions, live: &LiveTopology) -> Vec<Finding> {
         for key in keys.into_iter().filter(|key| *key != "x-queue-type") {
             let [should, is] = [queue, found]
                 .map(|it| it.arguments.get(key).map_or("unset".into(), Value::to_string));
-            // An older queue's further arguments are judged by what they do.
+            // A queue from the older topology may have extra arguments. `hazards` checks
+            // their effect.
             let is_tolerated =
                 is_older && (key == "x-delivery-limit" || !queue.arguments.contains_key(key));
             if should != is && !is_tolerated {

@@ -80,7 +80,8 @@ fn drops_oldest(live: &LiveTopology, queue: &Queue) -> Option<Finding> {
     Some(Finding::new(Check::DropsOldest, &queue.name, fault, remedy(&setting)))
 }
 
-/// Publishing does not count as use, so even a busy wait queue expires.
+/// Reports a queue that has `expires`. Publishing does not count as use, so the broker
+/// deletes even a busy wait queue.
 fn expires(live: &LiveTopology, queue: &Queue) -> Option<Finding> {
     let (ms, setting) = live.limit(queue, "expires")?;
     let after = span(Duration::from_millis(ms.unsigned_abs()));

@@ -26,7 +26,7 @@ const APPLY: &str = "run `fedctl topology apply`, with --file if you keep your o
 #[serde(rename_all = "snake_case")]
 pub enum Severity {
     Problem,
-    /// Worth knowing, and not known to endanger any job.
+    /// A finding that is worth knowing, and is not known to endanger any job.
     Note,
 }
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{Check, Finding};
 use crate::management::{LiveTopology, is_quorum};
 
-/// The broker skips a policy whole if it has a key that the queue's type lacks.
+/// Policy keys that quorum queues do not support. The broker skips a whole policy that has one.
 const NOT_FOR_QUORUM: [&str; 11] = [
     "ha-mode",
     "ha-params",
@@ -72,7 +72,8 @@ impl LiveTopology {
         self.settings(queue, key).into_iter().flatten().next()?.value.as_str()
     }
 
-    /// A classic queue's argument beats its policies, and a quorum queue's yields to them.
+    /// The `overflow` in effect. A classic queue's argument overrides its policies, and a
+    /// quorum queue's policies override its argument.
     pub(super) fn overflow<'a>(&'a self, queue: &'a Queue) -> Option<Setting<'a>> {
         let [argument, operator, policy] = self.settings(queue, "overflow");
         match is_quorum(queue) {
@@ -81,14 +82,15 @@ impl LiveTopology {
         }
     }
 
-    /// A quorum queue takes `reject-publish-dlx` for `drop-head`.
+    /// Whether a full queue refuses publishes. A quorum queue treats `reject-publish-dlx`
+    /// as `drop-head`.
     pub(super) fn refuses_when_full(&self, queue: &Queue) -> bool {
         self.overflow(queue).is_some_and(|Setting { value, .. }| {
             value == "reject-publish" || value == "reject-publish-dlx" && !is_quorum(queue)
         })
     }
 
-    /// A policy that would govern the queue but for a key, and that key.
+    /// A policy that the broker skips for this queue because of an unsupported key, and that key.
     pub(super) fn skipped_policy<'a>(&'a self, queue: &Queue) -> Option<(&'a str, &'static str)> {
         let in_effect = governing(&self.policies, queue, "policy").map(|it| it.priority);
         let outranks = |policy: &&Policy| Some(policy.priority) > in_effect;
@@ -96,8 +98,9 @@ impl LiveTopology {
         skipped.find_map(|policy| Some((&*policy.name, unsupported_key(policy, queue)?)))
     }
 
-    /// Operator policies whose reach is unknown. The broker's patterns may look
-    /// around, which ours cannot, and RabbitMQ 3.10 does not name a queue's operator policy.
+    /// Reports operator policies whose queues we cannot work out. Their patterns may use
+    /// lookaround, which our regex engine lacks, and RabbitMQ 3.10 does not name a
+    /// queue's operator policy.
     pub(super) fn unreadable_policies(&self) -> impl Iterator<Item = Finding> {
         let is_named = self.queues.iter().any(|it| it.other.contains_key("operator_policy"));
         let is_unreadable = move |it: &&Policy| !is_named && Regex::new(&it.pattern).is_err();

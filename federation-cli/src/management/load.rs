@@ -19,8 +19,9 @@ pub struct Load {
     #[serde(default)]
     exclusive: bool,
     state: Option<String>,
-    /// A quorum queue's leading node, and those of its nodes that run it.
+    /// The node that leads a quorum queue.
     leader: Option<String>,
+    /// The nodes where a quorum queue is running.
     online: Option<Vec<String>>,
     #[serde(rename = "messages_unacknowledged")]
     pub running: Option<u64>,
@@ -85,7 +86,7 @@ impl Load {
     }
 }
 
-/// `samples` are running totals, newest first.
+/// Acks a second, from `samples`, which are running totals with the newest first.
 fn rate(samples: &[Sample]) -> Option<f64> {
     let (newest, oldest) = (samples.first()?, samples.last()?);
     let is_enough =
@@ -108,7 +109,7 @@ pub async fn depth(counter: &Counter, queue: &str, load: Option<&Load>) -> Resul
         Depth::Counted { ready: 0, consumers: 0 } if load.is_some_and(Load::is_down) => {
             Depth::Unknown
         }
-        // One slow answer is common on a busy broker.
+        // Ask once more, because one slow answer is common on a busy broker.
         Depth::Unknown => counter.depth(queue).await?,
         depth => depth,
     })

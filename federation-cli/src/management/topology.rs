@@ -47,7 +47,8 @@ impl LiveTopology {
         definitions
     }
 
-    /// Whether the work exchange routes to it. A vhost may hold other applications' queues too.
+    /// Whether the work exchange routes to this queue. A vhost may hold other
+    /// applications' queues too.
     pub fn is_work_queue(&self, name: &str) -> bool {
         self.bindings
             .iter()

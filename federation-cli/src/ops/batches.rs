@@ -1,4 +1,4 @@
-//! Batches and their jobs. What needs only one call is on the SDK's [`Batch`].
+//! Lists and submits batches. An operation that is a single call is on the SDK's [`Batch`].
 
 use std::time::SystemTime;
 

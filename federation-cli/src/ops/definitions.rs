@@ -44,7 +44,8 @@ pub fn init(path: &Path, queues: &[QueueName]) -> Result<()> {
     write(path, &definitions)
 }
 
-/// Returns whether the file changed. A missing file starts from the built-in definitions.
+/// Adds a queue to the file, and returns whether the file changed. A missing file starts
+/// from the built-in definitions.
 pub fn add_queue(path: &Path, queue: &QueueName) -> Result<bool> {
     let found = path.exists().then(|| read(path)).transpose()?;
     let mut wanted = found.clone().unwrap_or_else(Definitions::built_in);
@@ -67,7 +68,7 @@ fn read(path: &Path) -> Result<Definitions> {
 
 fn write(path: &Path, definitions: &Definitions) -> Result<()> {
     let text = serde_json::to_string_pretty(definitions)? + "\n";
-    // An existing file keeps its mode, and a link its target: it may hold password hashes.
+    // An existing file keeps its mode, because it may hold password hashes. A symlink is followed.
     let target = path.canonicalize().unwrap_or(path.to_owned());
     let mode = target.metadata().map(|found| found.permissions());
     AtomicFile::write(&target, text)

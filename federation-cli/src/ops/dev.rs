@@ -79,7 +79,7 @@ fn own_lines() -> Result<String> {
     Ok(if own.is_empty() || own.ends_with('\n') { own } else { own + "\n" })
 }
 
-/// Takes all access from other users. Returns whether they had any.
+/// Removes other users' access to the file. Returns whether they had any.
 fn make_private(path: &str) -> Result<bool> {
     let mode = fs::metadata(path)?.permissions().mode();
     let is_shared = mode & 0o077 != 0;
@@ -100,7 +100,7 @@ pub fn up(
     servers: Servers,
     progress: impl Fn(UpProgress<'_>),
 ) -> Result<Addresses> {
-    // Other definitions than the last ones would be imported, over any policy tuned since.
+    // Without a file, reuse the last definitions. Importing others would overwrite tuned policies.
     let last = Node::definitions_in(Path::new(BROKER)).filter(|_| file.is_none());
     let wanted = last.map_or_else(|| definitions::load(file, VHOST), Ok)?;
     let setup = Setup { definitions: wanted, ..Setup::default() };

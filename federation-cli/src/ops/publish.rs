@@ -1,4 +1,4 @@
-//! Publishes a file's records, and knows which of them are confirmed however it ends.
+//! Publishes a file's records, and reports which are confirmed even if it fails or is interrupted.
 
 use std::{cell::RefCell, collections::BTreeSet, future::ready, pin::pin, time::Duration};
 
@@ -23,11 +23,11 @@ pub enum PublishProgress<'a> {
     HasRoom,
 }
 
-/// Records by their numbers, counted from 1.
+/// The result of publishing a file. Records are given by their numbers, counted from 1.
 pub struct Published {
-    /// The skipped records are among these.
+    /// The records that the broker confirmed, and those that were skipped.
     pub confirmed: Ranges,
-    /// These were sent, and may have arrived.
+    /// The records that were sent but not confirmed. They may have arrived.
     pub unconfirmed: Ranges,
     /// Why it stopped sending.
     pub error: Option<anyhow::Error>,

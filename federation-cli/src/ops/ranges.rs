@@ -1,3 +1,5 @@
+//! Sets of record numbers, for reporting a publish and for resuming it.
+
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
 /// A set of record numbers, written as `1-500,503`.

@@ -16,13 +16,13 @@ use serde::Serialize;
 use super::definitions;
 use crate::management::{Load, depth, time_to_drain};
 
-/// The live counts are worth showing without the management API, so it gets little time.
+/// The management API's timeout. It is short, because the live counts are useful without the API.
 const API_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Serialize)]
 pub struct QueueRow {
     pub queue: QueueName,
-    /// Like `workers`, unknown while the queue does not answer.
+    /// The ready jobs. This and `workers` are `None` while the queue does not answer.
     pub ready: Option<u32>,
     pub running: Option<u64>,
     pub workers: Option<u32>,
@@ -45,7 +45,7 @@ pub struct Fleet {
     pub management_error: Option<String>,
 }
 
-/// Keeps its connections from one reading to the next.
+/// Reads the fleet's status, and keeps its connections from one reading to the next.
 pub struct Monitor {
     config: Config,
     api: Management,
@@ -65,7 +65,8 @@ impl Monitor {
         }
     }
 
-    /// Reads the `only` queues, or else all. Without the management API, all are those of `file`.
+    /// Reads the queues in `only`, or all queues if it is empty. Without the management
+    /// API, "all" means those that `file` defines.
     pub async fn read(&self, only: &[QueueName], file: Option<&Path>) -> Result<Fleet> {
         let Self { api, counter, .. } = self;
         let (loads, management_error) = match Load::fetch(api).await {

@@ -26,7 +26,7 @@ pub enum ApplyProgress<'a> {
     Ignored(&'a str),
     /// These classic DLQs have a TTL. The jobs in them keep their expiry after it is lifted.
     ExpiringDlqs(&'a [&'a str]),
-    /// This many changes have been made, of so many.
+    /// How many changes have been made, and how many there are in all.
     Changed(usize, usize),
 }
 
@@ -82,8 +82,8 @@ pub async fn apply(
     Ok(Applied { changes: changes.iter().map(Change::to_string).collect(), findings })
 }
 
-/// Each object has a request of its own. Unlike an import, that needs no
-/// administrator, and a refusal names its object.
+/// Makes one change, with its own request. Unlike an import, that needs no administrator,
+/// and a refusal names its object.
 async fn make(change: &Change<'_>, api: &Management) -> Result<(), Error> {
     let vhost = api.vhost();
     let in_vhost = |mut body: Value| {

@@ -1,8 +1,8 @@
-//! One pass over a dead-letter queue. AMQP cannot peek, so each message is
-//! taken and left unacked; closing the channel puts back all that remain.
+//! One pass over a dead-letter queue. AMQP cannot peek, so each message is taken and left
+//! unacked; closing the channel puts back all that remain.
 //!
-//! A quorum queue that is slow or has no leader is reported as empty and
-//! without consumers. So a pass believes only counts that include its own consumer.
+//! The broker reports a quorum queue that is slow or has no leader as empty and without
+//! consumers. So a pass trusts a count only if it includes the pass's own consumer.
 
 use std::{
     collections::VecDeque,
@@ -35,24 +35,24 @@ const QUIET: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(50);
 const FIRST_PREFETCH: usize = 8;
 const MAX_PREFETCH: usize = 1000;
-/// Half of what a broker allows by default.
+/// The most channels that a pass opens. It is half of what a broker allows by default.
 const MAX_CHANNELS: usize = 1000;
-/// The bodies of one fetch that stay in memory. The rest wait in a temporary file.
+/// How many bytes of one fetch's bodies stay in memory. The rest go to a temporary file.
 const FETCH_BYTES: usize = 16 * 1024 * 1024;
 const CHUNK_BYTES: usize = 8 * 1024 * 1024;
 
 pub(crate) struct Browser {
     connection: Connection,
     channel: Channel,
-    /// Earlier channels, which still hold messages. The broker searches a
-    /// channel's whole list at each ack, so no list may grow long.
+    /// Earlier channels, which still hold unacked messages. The broker scans all of a channel's
+    /// unacked messages at each ack, so a long pass spreads them over several channels.
     filled: Vec<Channel>,
     dlq: String,
-    /// What the queue held when the pass began. Later arrivals queue behind it.
+    /// How many messages the queue held when the pass began. The pass leaves later ones alone.
     total: usize,
     taken: usize,
     prefetch: usize,
-    /// Messages taken on `channel` that no chunk has had yet.
+    /// Messages received on `channel` that `next_chunk` has not returned yet.
     fetched: VecDeque<Message>,
     spill: Arc<Mutex<Spill>>,
 }
@@ -92,7 +92,7 @@ impl Browser {
         Error::new(error.kind(), format!("cannot read all of {}: {error}", self.dlq))
     }
 
-    /// Finds the total, and takes the first message in doing so.
+    /// Sets `total`. Counting needs a consumer, so this also receives the first message.
     async fn measure(&mut self) -> Result<(), Error> {
         let mut subscription = self.subscribe(1).await?;
         // The messages of a pass that was killed may still be on their way back.
@@ -119,7 +119,8 @@ impl Browser {
         Subscription::start(&self.connection, &self.channel, &self.dlq, spill).await
     }
 
-    /// The messages that nobody has taken. Call it only while subscribed.
+    /// Counts the ready messages. Call it only while subscribed, because it waits for a
+    /// count that shows a consumer.
     async fn ready(&self) -> Result<usize, Error> {
         let began = Instant::now();
         while began.elapsed() < REQUEST_TIMEOUT {
@@ -154,7 +155,8 @@ impl Browser {
     /// Takes more messages from the broker. Each fetch has its own consumer,
     /// whose prefetch applies however many messages the channel already holds.
     async fn fetch(&mut self) -> Result<(), Error> {
-        // The messages of a closed channel are in the queue again, and would crowd out others.
+        // The broker requeues a closed channel's messages, so the pass would read them
+        // again in place of others.
         if self.connection.is_open() && self.channels().any(|it| !it.status().connected()) {
             let text =
                 "the broker took jobs back, as it does when a pass outlasts consumer_timeout";
@@ -192,16 +194,16 @@ impl Browser {
         {
             self.spill.lock().restore(&mut message)?;
             bytes += message.body.len();
-            // More messages of this size are likely, and they should not need the disk.
+            // More messages of this size are likely, so fetch only as many as fit in memory.
             self.prefetch = self.prefetch.min(FETCH_BYTES / message.body.len().max(1)).max(1);
             chunk.push(Delivery::new(message, &self.channel, self.connection.shared()));
         }
         Ok(chunk)
     }
 
-    /// A channel holds acks back while a quorum queue is busy with earlier ones,
-    /// and drops them if it closes. So each channel must first have read its
-    /// acks, and the queue must have answered what came after them.
+    /// Waits until the queue has processed every ack. The broker buffers a channel's acks
+    /// while a quorum queue is busy, and drops them if the channel closes. So this makes
+    /// a round trip on each channel, and then one to the queue.
     async fn deliver_acks(&self) -> Result<(), Error> {
         for channel in self.channels().filter(|channel| channel.status().connected()) {
             self.connection.request(channel.basic_qos(1, <_>::default())).await?;

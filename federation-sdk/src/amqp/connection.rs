@@ -54,7 +54,7 @@ pub(super) struct Shared {
     inbox: Arc<Inbox>,
     socket: SocketHandle,
     round_trip: RoundTrip,
-    /// Why we closed the socket. Later failures report this and not the closed socket.
+    /// The error for which we closed the socket. Later failures report it as their cause.
     missed_deadline: OnceLock<Error>,
 }
 
@@ -66,7 +66,8 @@ impl Shared {
     ) -> Result<T, Error> {
         match timeout(REQUEST_TIMEOUT, reply).await {
             Ok(reply) => reply.map_err(|error| self.true_cause(broker_error(error))),
-            // The publishes that it has sent are confirmed when the alarm clears, so it stays open.
+            // A blocked connection stays open, because its publishes are confirmed when
+            // the alarm clears.
             Err(_) if self.is_blocked() => Err(Error::new(ErrorKind::Timeout, BLOCKED)),
             Err(_) => Err(self.give_up(REQUEST_TIMEOUT)),
         }
@@ -148,12 +149,12 @@ impl Connection {
         self.0.amqp.configuration().channel_max()
     }
 
-    /// Host and port.
+    /// The broker's host and port.
     pub(crate) fn host(&self) -> &str {
         &self.0.socket.host
     }
 
-    /// Grows whenever bytes arrive.
+    /// A counter that grows whenever bytes arrive, which tells a slow transfer from silence.
     pub(crate) fn reads(&self) -> u64 {
         self.0.inbox.reads.load(Relaxed)
     }
@@ -172,7 +173,7 @@ impl Connection {
         self.0.give_up(waited)
     }
 
-    /// Lets what was sent arrive, then closes. Takes at most 2 s.
+    /// Closes the connection gracefully, so that what was sent arrives. It takes at most 2 s.
     pub(crate) async fn close(&self) {
         self.0.close().await;
     }

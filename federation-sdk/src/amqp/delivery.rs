@@ -15,8 +15,8 @@ use crate::{
     error::Error,
 };
 
-/// A message that the broker holds for us until it is acked. It keeps its own
-/// channel, so its tag can never go out on another.
+/// A message that the broker holds for us until it is acked. A delivery keeps its
+/// channel, because its tag is valid only there.
 pub(crate) struct Delivery {
     message: Message,
     channel: Channel,
@@ -50,7 +50,8 @@ impl Delivery {
         headers::read(self.headers())
     }
 
-    /// Why the message is in a dead-letter queue. The broker's own reason is the later one.
+    /// Why the message is in a dead-letter queue. If the broker dead-lettered it, that
+    /// reason wins, because it is newer than any failure in our headers.
     pub(crate) fn failure(&self) -> Failure {
         headers::broker_failure(self.headers()).or_else(|| self.state().failure).unwrap_or_default()
     }
@@ -82,7 +83,7 @@ impl Delivery {
         self.channel.status().connected()
     }
 
-    /// Call it once: the broker answers a second ack by closing the channel.
+    /// Acks the message. Call it only once, because a second ack closes the channel.
     pub(crate) async fn ack(&self) -> Result<(), Error> {
         let ack = self.channel.basic_ack(self.message.tag, BasicAckOptions::default());
         self.connection.request(ack).await

@@ -16,9 +16,10 @@ pub(crate) struct DeliveryState {
     pub attempt: u32,
     /// Workers that held this job and never settled it.
     pub crashes: u32,
-    /// What is left of a wait that is longer than the longest wait queue's. Only a `Route` writes this header.
+    /// What is left of a wait that is too long for one wait queue. Only a `Route` writes
+    /// this header.
     pub remaining: Option<Duration>,
-    /// Which sending of a batch job this is. A later one supersedes it.
+    /// A batch job's epoch. A message with a later epoch supersedes this one.
     pub epoch: Option<u32>,
     pub trace: Option<TraceContext>,
     /// The last failure.
@@ -47,7 +48,7 @@ impl Failure {
         self.reason.unwrap_or(Reason::Unknown)
     }
 
-    /// The id that it shares with like failures.
+    /// The id of this failure's group: the failures with the same queue, reason and error shape.
     pub(crate) fn group(&self) -> String {
         let queue = self.queue.as_deref().unwrap_or_default();
         group_id(queue, self.reason_or_unknown(), &error_shape(&self.error))

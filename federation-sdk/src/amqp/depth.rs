@@ -24,7 +24,7 @@ pub enum Depth {
     Missing,
     /// The queue exists, and was too slow to give its counts.
     Unknown,
-    /// Messages that consumers hold are not among the `ready` ones.
+    /// The queue's counts. `ready` leaves out the messages that consumers hold unacked.
     Counted { ready: u32, consumers: u32 },
 }
 
@@ -63,7 +63,8 @@ impl Connection {
         })
     }
 
-    /// Asks once. A quorum queue that has no leader can still pass for an empty one.
+    /// Counts a queue, without retrying. A quorum queue that has no leader may be
+    /// reported as empty.
     pub(crate) async fn depth(&self, queue: &str) -> Result<Depth, Error> {
         self.depth_on(&self.channel().await?, queue).await
     }
@@ -87,7 +88,7 @@ impl Connection {
 pub struct Counter(Connection);
 
 impl Counter {
-    /// Connects.
+    /// Opens a connection to the broker.
     pub async fn connect(config: &Config) -> Result<Self, Error> {
         Dialer::new(config, "counting").dial().await.map(Self)
     }
@@ -96,7 +97,7 @@ impl Counter {
         self.0.is_open()
     }
 
-    /// Asks once, so the answer may be that the queue is too slow to count.
+    /// Counts a queue without retrying, so a slow queue gives `Depth::Unknown`.
     pub async fn depth(&self, queue: &str) -> Result<Depth, Error> {
         self.0.depth(queue).await
     }

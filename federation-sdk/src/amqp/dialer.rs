@@ -49,7 +49,7 @@ pub(crate) struct Dialer {
 }
 
 impl Dialer {
-    /// `purpose` ends the connection's name in the broker's UI.
+    /// `purpose` is the last part of the connection's name in the broker's UI.
     pub(crate) fn new(config: &Config, purpose: &str) -> Self {
         let name = format!("{} {purpose}", *identity::PROCESS);
         Self { config: config.clone(), name, next: AtomicUsize::new(0) }

@@ -1,5 +1,5 @@
-//! Two passes over a dead-letter queue at once would each see part of it. An
-//! exclusive queue is their lock, since the broker removes it with its connection.
+//! The lock on a dead-letter queue. Without it, two passes at once would each see only some jobs.
+//! The lock is an exclusive queue, which the broker deletes when its connection closes.
 
 use std::time::{Duration, Instant};
 

@@ -53,7 +53,7 @@ fn text(headers: &Headers, name: &str) -> Option<String> {
     Some(bounded(&headers.get(name)?.as_long_string()?.to_string()))
 }
 
-/// The list's printable members, from the left, as far as they fit the limit.
+/// Reads `tracestate`, keeping its printable members from the left up to the size limit.
 fn trace_state(headers: &Headers) -> Option<String> {
     let list = headers.get(TRACESTATE)?.as_long_string()?.to_string();
     let is_printable = |member: &&str| member.bytes().all(|byte| matches!(byte, b' '..=b'~'));

@@ -67,7 +67,7 @@ impl Properties {
         let mut headers = headers_of(original);
         headers.retain(|name, _| !is_dropped_from_copies(name.as_str()));
         if state.trace.is_some() {
-            // The state may hold a new trace, to which the old state does not belong.
+            // `state` may hold a new trace, so the original's `tracestate` must not be kept.
             headers.remove(TRACESTATE);
         }
         Self::with_stamp(copy, headers, state)

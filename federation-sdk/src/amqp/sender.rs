@@ -81,8 +81,8 @@ impl Sender {
 }
 
 impl ConfirmChannel<'_> {
-    /// Publishes persistent and mandatory. After an error the message may or
-    /// may not have arrived.
+    /// Publishes a message as persistent and mandatory. After an error it may or may not
+    /// have arrived.
     pub(crate) async fn publish(
         &self,
         route: &Route,
@@ -94,7 +94,8 @@ impl ConfirmChannel<'_> {
         let (exchange, key) = (route.exchange_role().exchange(), route.routing_key());
         let watch = connection.inbox().watch(self.channel.id(), &key, body);
         let mandatory = BasicPublishOptions { mandatory: true, immediate: false };
-        // Await this inline. Binding the future to a local doubles the size of every pending publish.
+        // Await this inline. Binding the future to a local doubles the size of every
+        // pending publish.
         let confirmed = self
             .channel
             .basic_publish(

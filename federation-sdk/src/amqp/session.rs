@@ -74,7 +74,8 @@ impl Session {
         Subscription::start(&self.connection, &self.channel, self.queue.as_str(), None).await
     }
 
-    /// Gives back whatever the channel holds. If the broker does not answer, the connection is closed.
+    /// Closes the channel, which requeues its unacked messages. If the broker does not
+    /// answer, the whole connection is closed.
     pub(crate) async fn close(&self) {
         if self.is_open() {
             let _ = self.connection.request(self.channel.close(REPLY_SUCCESS, "".into())).await;
@@ -107,8 +108,8 @@ impl Session {
         }
     }
 
-    /// Heartbeats would take 20 minutes to show a dead peer, and TCP keepalive
-    /// is answered by any proxy on the way. So a broker that has been `quiet` is asked something.
+    /// Resolves when the broker stops answering. After `quiet` without traffic it sends a request,
+    /// because heartbeats take 20 minutes to show a dead peer and a proxy answers TCP keepalive.
     async fn silence(&self, quiet: Duration) -> Error {
         loop {
             let reads = self.connection.reads();

@@ -14,7 +14,7 @@ use lapin::{
 use super::{Delivery, connection::REPLY_SUCCESS};
 use crate::error::{Error, ErrorKind};
 
-/// A marker that nobody comes back for goes when its job would have expired.
+/// An unused marker expires after 7 days, as its job does.
 const EXPIRES_MS: i64 = 7 * 24 * 3600 * 1000;
 
 pub(crate) struct SoloMarker<'a> {
@@ -38,7 +38,7 @@ impl<'a> SoloMarker<'a> {
         }
     }
 
-    /// Returns the broker's refusal, if it does not let this user make the queue.
+    /// Declares the marker. Returns the broker's refusal if this user may not declare it.
     pub(crate) async fn set(&self) -> Result<Option<Error>, Error> {
         match self.declare(QueueDeclareOptions::durable()).await {
             Err(error) if self.is_refusal(&error) => Ok(Some(error)),

@@ -39,7 +39,7 @@ impl Subscription {
         Ok(Self { mailbox, consumer, channel: channel.clone(), connection })
     }
 
-    /// Safe to drop before it resolves.
+    /// Waits for the next delivery. It is cancel-safe.
     pub(crate) async fn next(&mut self) -> Result<Delivery, Error> {
         self.next_message()
             .await

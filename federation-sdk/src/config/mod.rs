@@ -48,12 +48,12 @@ pub struct Config {
     /// Why `.env` may have given a wrong URL or password, for the error of a failed connect.
     pub(crate) url_hints: Vec<String>,
     pub(crate) management_url: Option<SecretString>,
-    /// The same for `AMQP_MANAGEMENT_URL`.
+    /// Why `.env` may have given a wrong `AMQP_MANAGEMENT_URL`.
     pub(crate) management_url_hint: Option<String>,
     pub(crate) tls: TlsFiles,
     pub(crate) heartbeat_sec: u16,
-    /// How long a worker hears nothing before it asks the broker something. Silence
-    /// is noticed within three times this.
+    /// How long the broker may be silent before a worker probes it with a request. A dead
+    /// broker is noticed within three times this.
     pub(crate) silence_probe: Duration,
     pub(crate) publish_timeout: Duration,
     pub(crate) grace: Option<Duration>,
@@ -126,7 +126,7 @@ impl Config {
         let publish_timeout: Option<std::num::NonZeroU32> =
             parsed(get, "AMQP_PUBLISH_TIMEOUT_SEC", "a whole number of seconds above 0")?;
         Ok(Self {
-            // It is checked only when it is used, so that a worker starts whatever it says.
+            // The URL is checked only when it is used, so that a bad one cannot stop a worker.
             management_url: get("AMQP_MANAGEMENT_URL").map(SecretString::from),
             publish_timeout: publish_timeout.map_or(config.publish_timeout, |it| seconds(it.get())),
             grace: parsed(get, "FEDERATION_GRACE_SEC", "a whole number of seconds")?.map(seconds),
@@ -157,13 +157,13 @@ impl Config {
     }
 }
 
-/// For the project's own tests, which cannot wait for heartbeats of 600 s.
+/// Sets any heartbeat, because the project's own tests cannot wait for one of 600 s.
 #[cfg(feature = "testing")]
 pub fn with_heartbeat(config: Config, heartbeat_sec: u16) -> Config {
     Config { heartbeat_sec, ..config }
 }
 
-/// For the project's own tests, which need not wait a minute for silence to be noticed.
+/// Sets `silence_probe`, so that the project's own tests notice a silent broker sooner.
 #[cfg(feature = "testing")]
 pub fn with_silence_probe(config: Config, silence_probe: Duration) -> Config {
     Config { silence_probe, ..config }

@@ -2,8 +2,8 @@
 
 use url::{Position, Url};
 
-/// `None` if it is not a URL, or if an unescaped `/`, `?` or `#` would make part
-/// of the password the host, which messages show. Never quote `text` in an error.
+/// Parses `text`. Returns `None` if it is not a URL, or if an unescaped `/`, `?` or `#` would turn
+/// part of the password into the host, which errors show. Never quote `text` in an error.
 pub(crate) fn parse_secret_url(text: &str) -> Option<Url> {
     Url::parse(text).ok().filter(|url| !url[Position::BeforePath..].contains(['@', '#']))
 }

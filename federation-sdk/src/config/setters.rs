@@ -41,7 +41,7 @@ impl Config {
         self
     }
 
-    /// `AMQP_HEARTBEAT_SEC`. It is refused below 600 s, and counts as 65,535 s above that.
+    /// `AMQP_HEARTBEAT_SEC`: less than 600 s is refused, and more than 65,535 s counts as 65,535 s.
     pub fn with_heartbeat(self, heartbeat: Duration) -> Result<Self, Error> {
         let heartbeat_sec = heartbeat.as_secs().try_into().unwrap_or(u16::MAX);
         if heartbeat_sec < HEARTBEAT_SEC {
@@ -65,7 +65,8 @@ impl Config {
         Self { grace: Some(grace), ..self }
     }
 
-    /// `FEDERATION_DATABASE_URL`: Postgres, with feature `postgres`. Whatever uses the URL checks it.
+    /// `FEDERATION_DATABASE_URL`: Postgres, with feature `postgres`. The URL is checked
+    /// only when it is used.
     #[must_use]
     pub fn with_database_url(self, url: &str) -> Self {
         Self { database_url: Some(url.into()), ..self }

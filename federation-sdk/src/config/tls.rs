@@ -7,7 +7,8 @@ use crate::error::Error;
 /// Makes ring the process's TLS provider, unless the application chose one.
 /// With no choice made, rustls panics in a build that has two providers.
 pub fn choose_tls_provider() {
-    // The ring provider is deprecated for lacking post-quantum ciphers. The alternative is a long C build.
+    // The ring provider is deprecated for lacking post-quantum ciphers, but the
+    // alternative needs a long C build.
     #[allow(deprecated)]
     let _ = rustls::crypto::ring::default_provider().install_default();
 }
@@ -17,7 +18,7 @@ pub fn choose_tls_provider() {
 pub(crate) struct TlsFiles {
     pub(crate) authorities: Option<PathBuf>,
     pub(crate) certificate: Option<PathBuf>,
-    /// `None` if the key is in the certificate's file.
+    /// The private key's file, or `None` if the key is in the certificate's file.
     pub(crate) key: Option<PathBuf>,
 }
 

@@ -1,5 +1,5 @@
-//! The environment over `.env`. That file is often shared with other tools, so
-//! only a fault in a setting that we would use is an error.
+//! Reads variables from the environment, and then from `.env`. Other tools often share that file,
+//! so a malformed line is an error only if it sets a variable that we would use.
 
 use std::{collections::HashMap, env, io, path::Path};
 
@@ -16,12 +16,13 @@ const OURS: [&str; 8] = [
     "AMQP_PUBLISH_TIMEOUT_SEC",
     "RUST_LOG",
 ];
-/// It is not in `OURS` because a URL with a password does not need it.
+/// The password's variable. It is not in `OURS`, because a URL with a password does not need it.
 pub(super) const PASSWORD: &str = "RABBITMQ_PASSWORD";
 /// The most lines that one quoted value may span.
 const MAX_VALUE_LINES: usize = 200;
 
-/// The environment over `.env`. The process's own environment is left alone.
+/// The variables of the environment and of `.env`, where the environment wins. The
+/// process's environment is never changed.
 #[derive(Default)]
 pub(crate) struct Variables {
     values: HashMap<String, String>,
@@ -33,7 +34,7 @@ pub(crate) struct Variables {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Doubt {
     Malformed,
-    /// A `$` in the value was replaced, with what follows it, by a variable's value.
+    /// A `$NAME` in the value was replaced by that variable's value.
     Expanded,
 }
 
@@ -85,7 +86,7 @@ impl Variables {
             }
             at += 1;
         }
-        // A value may refer to an earlier one, so the sound settings are read together.
+        // A value may refer to an earlier one, so the well-formed settings are read together.
         let values = dotenvy::from_read_iter(sound.as_bytes()).flatten().collect();
         Self { values, doubts, unreadable: None }
     }
@@ -119,7 +120,7 @@ impl Variables {
         self.hint(url).into_iter().chain(password).collect()
     }
 
-    /// Why the whole file was passed over, if it was.
+    /// Why `.env` could not be read, if it could not.
     pub(super) fn unreadable(&self) -> Option<String> {
         self.unreadable.as_ref().map(|error| format!(".env cannot be read: {error}"))
     }

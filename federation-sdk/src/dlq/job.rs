@@ -29,12 +29,12 @@ impl DeadJob {
         Self { delivery, state, failure, id }
     }
 
-    /// The job's id. A body that has none gets one made from its bytes.
+    /// The job's id. If the body has no id, one is derived from its bytes.
     pub fn id(&self) -> JobId {
         self.id
     }
 
-    /// The queue where it failed, if it says so.
+    /// The queue where the job failed, if its headers name one.
     pub fn queue(&self) -> Option<&str> {
         self.failure.queue.as_deref()
     }

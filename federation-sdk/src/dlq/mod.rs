@@ -68,8 +68,8 @@ impl<'a> DeadLetters<'a> {
         })
     }
 
-    /// How many jobs the queue holds, without taking a turn. The jobs that a
-    /// pass is looking at are not counted.
+    /// Counts the queue's jobs without waiting for another pass to end. The jobs that
+    /// such a pass holds are not counted.
     pub async fn count(config: &Config, domain: &Domain) -> Result<usize, Error> {
         Browser::count(&Dialer::new(config, "counting").dial().await?, &domain.dlq()).await
     }
@@ -110,7 +110,7 @@ impl<'a> DeadLetters<'a> {
         Ok(Some(jobs))
     }
 
-    /// Shows each job to `visit`, until it breaks. Changes nothing.
+    /// Calls `visit` with each job, until it returns `Break`. It changes nothing.
     pub async fn browse(
         mut self,
         mut visit: impl FnMut(&DeadJob) -> ControlFlow<()>,
@@ -201,7 +201,8 @@ impl<'a> DeadLetters<'a> {
         self.finish("replay", replayed, ended).await
     }
 
-    /// Makes the acks count even if the pass failed. An error says how far it got.
+    /// Ends the pass, and delivers its acks even if it failed. An error says how many
+    /// jobs it acked.
     async fn finish(
         self,
         action: &str,

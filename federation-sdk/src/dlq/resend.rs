@@ -12,7 +12,7 @@ use crate::{
     publish::{Message, Origin, PublishConnection, PublishError},
 };
 
-/// Copies awaiting their confirm: the most that a killed replay can double.
+/// The most copies that await their confirm, and so the most that a killed replay can duplicate.
 const REPLAY_WINDOW: usize = 64;
 
 type Sent = (DeadJob, Result<(), PublishError>);
@@ -42,7 +42,7 @@ impl<'a> Resender<'a> {
         self.waiting.clear();
     }
 
-    /// The next result, or `None` when no job is left. Safe to drop before it resolves.
+    /// The next result, or `None` when no job is left. It is cancel-safe.
     pub(super) async fn next(&mut self) -> Option<Sent> {
         loop {
             let has_room = self.in_flight.len() < REPLAY_WINDOW;
@@ -70,7 +70,7 @@ impl<'a> Resender<'a> {
 async fn send_back(job: &DeadJob, publishing: &PublishConnection) -> Result<(), PublishError> {
     let unknown = || PublishError::Invalid { cause: "it does not say where it failed".into() };
     let queue: QueueName = job.queue().ok_or_else(unknown)?.parse()?;
-    // The epoch stays, so that the ledger can tell this copy from a later sending.
+    // The copy keeps its epoch, so that the ledger can tell it from a later message for the job.
     let DeliveryState { epoch, trace, .. } = job.state.clone();
     let fresh = DeliveryState { epoch, trace, ..DeliveryState::default() };
     let message = Message {

@@ -44,7 +44,8 @@ const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
 pub struct RateLimit {
     name: Arc<str>,
     gap: Duration,
-    /// How late a turn may still be taken. It is half of the tenth that spaces the turns.
+    /// How late a turn may still be used: a twentieth of the period, and at least 10 ms.
+    /// That is half of the margin that `gap` adds.
     slack: Duration,
     /// The shortest time that booking a turn has taken, in microseconds.
     usual_trip: Arc<AtomicU64>,
@@ -71,7 +72,7 @@ type Schedule = (Instant, Instant);
 static LOCAL: LazyLock<Mutex<HashMap<Arc<str>, Schedule>>> = LazyLock::new(<_>::default);
 
 impl RateLimit {
-    /// At most `count` requests in any stretch of `per`. It connects on first use.
+    /// Makes a limit of `count` requests in any period of length `per`. It connects on first use.
     pub fn new(
         config: &Config,
         name: &str,
@@ -131,21 +132,22 @@ impl RateLimit {
         }
     }
 
-    /// Returns the time until the turn.
+    /// Books a turn and returns the time until it. Fails if the limit is on hold.
     async fn book_unless_held(&self, turn: Duration) -> Result<Duration, JobError> {
         match self.book(Request { turn, ..<_>::default() }).await {
             Ok((wait, Duration::ZERO)) => Ok(wait),
             Ok((_, held)) => {
                 Err(JobError::unavailable_for(held, format!("rate limit {} is on hold", self.name)))
             }
-            // Waiting would not help, so this spends attempts.
+            // Waiting cannot mend a permanent refusal, so this error spends an attempt.
             Err(error) if error.refusal() == Some(Refusal::Permanent) => Err(error.into()),
             Err(error) => Err(JobError::unavailable(error)),
         }
     }
 
-    /// Stops every user of the limit for `length`, those that are waiting for a turn too, as when the service has
-    /// blocked them. Return the error from the handler: it spends no attempt.
+    /// Stops every user of the limit for `length`, including those that are waiting for a
+    /// turn. Call it when the service has blocked the fleet, and return the error from
+    /// the handler: it spends no attempt.
     pub async fn hold(&self, length: Duration, cause: impl fmt::Display) -> JobError {
         if let Err(error) = self.book(Request { hold: length.min(LONGEST), ..<_>::default() }).await
         {
@@ -168,7 +170,8 @@ impl RateLimit {
 
     #[cfg(feature = "postgres")]
     async fn book_shared(&self, database: &Database, request: Request) -> Result<Booking, Error> {
-        // A turn that is forgotten in a crash of Postgres is long past, so this waits for no disk.
+        // The commit is asynchronous: a turn that Postgres loses in a crash is over by
+        // the time it restarts.
         let book = |text: fn(&str) -> String| {
             sqlx::query(
                 "INSERT INTO federation.rate_limits AS r (name, next_at, held_until)

@@ -23,11 +23,12 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 /// RabbitMQ's management API, for one vhost.
 pub struct Management {
     client: Client,
-    /// One for each node. reqwest sends a URL's login as basic authentication.
+    /// The API's URL on each node. reqwest sends a URL's login as basic authentication.
     urls: Vec<Url>,
-    /// The node that answered last, so that a silent one delays only one request.
+    /// The node that answered last. It is tried first, so that a silent node delays only
+    /// one request.
     preferred: AtomicUsize,
-    /// For each node, to the last byte of its answer.
+    /// How long each node gets to send its whole answer.
     timeout: Duration,
     /// Why `.env` may have given a wrong password.
     login_hints: Vec<String>,
@@ -35,7 +36,7 @@ pub struct Management {
 }
 
 impl Management {
-    /// It connects at each request.
+    /// Makes a client. It does not connect until the first request.
     pub fn new(config: &Config) -> Result<Self, Error> {
         let nodes = &config.endpoints;
         let first = nodes.first().ok_or_else(|| Error::config("AMQP_URL names no node"))?;
@@ -64,12 +65,12 @@ impl Management {
         &self.vhost
     }
 
-    /// For a caller that would rather do without the API than wait for it.
+    /// Sets each node's timeout, for a caller that would rather do without the API than wait.
     pub fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
 
-    /// `path` is the segments after `/api`.
+    /// Sends a GET request. `path` is the segments after `/api`.
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: &str) -> Result<T, Error> {
         let body = self.request(Method::GET, path, query, None::<&()>).await?;
         serde_json::from_slice(&body).map_err(|error| {
@@ -196,7 +197,8 @@ async fn exchange(request: RequestBuilder) -> reqwest::Result<(StatusCode, Vec<u
     Ok((reply.status(), reply.bytes().await?.into()))
 }
 
-/// Without `tls` it loads no certificates, so it works on a machine that has none.
+/// Builds the HTTP client. Without `tls` it loads no certificates, so that it works on a
+/// machine that has none.
 fn client(tls: Option<&TlsFiles>) -> Result<Client, Error> {
     let unusable = |what: &'static str| {
         move |error: reqwest::Error| {
@@ -220,7 +222,7 @@ fn client(tls: Option<&TlsFiles>) -> Result<Client, Error> {
     client.build().map_err(unusable("TLS for the management API"))
 }
 
-/// A TLS fleet's password must not go out in the clear, so `amqps` means HTTPS.
+/// The API's default URL on `node`. `amqps` implies HTTPS, so that the password stays encrypted.
 fn default_url(node: &Endpoint) -> Result<Url, Error> {
     let (scheme, port) = if node.tls { ("https", 15671) } else { ("http", 15672) };
     with_login(&format!("{scheme}://{}:{port}", node.host), node)

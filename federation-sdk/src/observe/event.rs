@@ -14,7 +14,7 @@ pub struct JobInfo {
 }
 
 impl JobInfo {
-    /// `None` if the body is not an envelope.
+    /// The job's id, or `None` if the body is not an envelope.
     pub fn id(&self) -> Option<JobId> {
         self.id
     }
@@ -41,7 +41,7 @@ pub enum Event {
     Connected {
         /// The broker's host and port.
         host: String,
-        /// The queue whose slots this is about.
+        /// The queue that the worker consumes.
         queue: QueueName,
     },
     /// The connection or the queue's last channel is gone, and the worker will reconnect.
@@ -49,7 +49,7 @@ pub enum Event {
     ConnectionLost {
         /// The broker's host and port.
         host: String,
-        /// The queue whose slots this is about.
+        /// The queue that the worker consumes.
         queue: QueueName,
         /// What ended it.
         error: String,
@@ -59,7 +59,7 @@ pub enum Event {
     ReconnectFailed {
         /// The host and port of the connection that was lost.
         host: String,
-        /// The queue whose slots this is about.
+        /// The queue that the worker consumes.
         queue: QueueName,
         /// Why it failed.
         error: String,
@@ -71,7 +71,7 @@ pub enum Event {
     Reconnected {
         /// The broker's host and port.
         host: String,
-        /// The queue whose slots this is about.
+        /// The queue that the worker consumes.
         queue: QueueName,
     },
     /// One slot has lost its channel, and will open another. The other slots go on.
@@ -96,7 +96,7 @@ pub enum Event {
     /// A dependency is down, and the worker takes no job from this queue for a while.
     #[non_exhaustive]
     Holding {
-        /// The queue whose slots this is about.
+        /// The queue that is on hold.
         queue: QueueName,
         /// The time until it probes with one job.
         wait: Duration,
@@ -108,7 +108,7 @@ pub enum Event {
     JobStarted {
         /// The job.
         job: JobInfo,
-        /// The time since it was made, by two machines' clocks.
+        /// The time since the job was made. It compares the producer's clock with the worker's.
         age: Duration,
     },
     /// A run is over and the broker has its outcome.
@@ -129,7 +129,7 @@ pub enum Event {
         job: JobInfo,
         /// How its run ended.
         outcome: Outcome,
-        /// What was in the way.
+        /// Why the job could not be settled.
         error: String,
     },
 }

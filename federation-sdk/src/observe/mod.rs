@@ -1,5 +1,5 @@
-//! What a process shows of itself: a worker's events, logs, metrics and traces.
-//! The other modules report to it, and it never calls them back by name.
+//! A worker's events, logs, metrics and traces. The other modules report to this one, and
+//! it imports none of those that do.
 //!
 //! It may use `process` and `config`.
 

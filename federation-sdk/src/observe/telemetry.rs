@@ -22,7 +22,7 @@ use crate::{
 
 /// How long a warning or an error waits to be written, in case a crash follows it.
 const URGENT_LINE_WAIT: Duration = Duration::from_millis(20);
-/// How long a panic waits for standard error before it takes the stream for stalled.
+/// How long a panic waits for standard error before it treats the stream as stalled.
 const PANIC_WAIT: Duration = Duration::from_millis(500);
 
 thread_local! {
@@ -133,7 +133,8 @@ struct FlushOnDrop {
 
 impl Drop for FlushOnDrop {
     fn drop(&mut self) {
-        // Standard error follows standard output, because it carries the report of its losses.
+        // Standard error is flushed after standard output, because it reports the lines
+        // that standard output lost.
         OutputQueue::flush_at_exit([&*STDOUT, &*STDERR].into_iter().chain(&self.error_log));
     }
 }

@@ -7,7 +7,7 @@ use futures_util::{
     stream::{self, FuturesOrdered},
 };
 
-/// Confirms that a bulk publish keeps open.
+/// The most publishes that a bulk publish has awaiting their confirm.
 pub const WINDOW: usize = 256;
 /// A bulk publish starts no further job while those in flight have this many bytes.
 pub const WINDOW_BYTES: usize = 16 * 1024 * 1024;

@@ -26,10 +26,10 @@ pub(crate) struct Message<'a> {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Origin {
-    /// A new job, or a replayed one. Somebody waits for the answer.
+    /// A new job or a replayed one, whose publisher is waiting for the result.
     Producer,
-    /// A worker's copy of the job that it holds. Once sent it waits out an
-    /// alarm: it will arrive afterwards, so sending another would double it.
+    /// A worker's copy of the job that it holds. Once it is sent, the publish waits for any broker
+    /// alarm to clear: the copy arrives then, so sending another would duplicate it.
     Worker,
 }
 
@@ -58,7 +58,7 @@ impl PublishConnection {
         }
     }
 
-    /// One try, for a first connect that should fail fast.
+    /// Tries to connect only once, so that a first connect fails fast.
     pub(crate) async fn connect(&self) -> Result<Arc<Sender>, Error> {
         let dialed = self.dialer.dial().await;
         *self.last_error.lock() = dialed.as_ref().err().cloned();
@@ -106,8 +106,8 @@ impl PublishConnection {
         sender
     }
 
-    /// Says why an attempt missed its deadline. Unless an alarm explains that,
-    /// its connection gets no further publish.
+    /// Returns the error for an attempt that missed its deadline. Its connection is not
+    /// used again, unless a broker alarm caused the delay.
     fn give_up(&self, attempt: &Mutex<Attempt>) -> Error {
         let timed_out = |text: String| Error::new(ErrorKind::Timeout, text);
         match attempt.lock().on.take() {
@@ -117,7 +117,8 @@ impl PublishConnection {
                 if sender.connection.reads() == reads {
                     return sender.connection.give_up(self.timeout);
                 }
-                // Other publishes may still get their confirms. It closes after the last of them.
+                // The connection closes only after its other publishes end, since they
+                // may still be confirmed.
                 let host = sender.connection.host();
                 timed_out(format!("the broker at {host} did not answer within {:?}", self.timeout))
             }
@@ -149,8 +150,8 @@ impl PublishConnection {
         self.send(&job.message()).await.map(|()| job.id)
     }
 
-    /// As [`send`](Self::send), for a job that must not wait for room: a wait
-    /// queue keeps it until its own queue has some.
+    /// As [`send`](Self::send), but if the queue is full, the job goes to a wait queue,
+    /// which keeps it until there is room.
     pub(crate) async fn send_or_defer(&self, mut message: Message<'_>) -> Result<(), PublishError> {
         match (self.send(&message).await, &message.route) {
             (Err(PublishError::Rejected { .. }), Route::Work(queue)) => {
@@ -249,6 +250,6 @@ impl PublishConnection {
 #[derive(Default)]
 struct Attempt {
     sent: bool,
-    /// The connection, and its count of reads when we came to it.
+    /// The connection in use, and its count of reads when this attempt began to use it.
     on: Option<(Arc<Sender>, u64)>,
 }

@@ -46,9 +46,9 @@ pub enum PublishError {
     #[error("the job was not sent: {cause}")]
     #[non_exhaustive]
     NotSent {
-        /// What was in the way.
+        /// Why the job could not be sent.
         cause: String,
-        /// The same as an error, whose kind tells a wrong login from a broker that is away.
+        /// The cause as an error. Its kind tells a wrong login from a broker that is unreachable.
         source: Error,
     },
     /// The job was sent and no confirm came, so it may have arrived. Publishing
@@ -60,7 +60,7 @@ pub enum PublishError {
         id: JobId,
         /// What happened instead of the confirm.
         cause: String,
-        /// The same as an error.
+        /// The cause as an error.
         source: Error,
     },
 }
@@ -80,7 +80,7 @@ impl PublishError {
         Self::Unconfirmed { id, cause: source.to_string(), source }
     }
 
-    /// The error of a larger operation, of which this publish was one step.
+    /// Converts this to an [`Error`], for a larger operation of which the publish was one step.
     pub(crate) fn into_error(self) -> Error {
         let kind = match self {
             Self::Unroutable { .. } => ErrorKind::Topology,

@@ -55,7 +55,8 @@ impl Publisher {
     }
 
     /// Closes the connection that all clones share, within 2 s. A publish that still
-    /// awaits its confirm may fail as [`Unconfirmed`](PublishError::Unconfirmed), and a later one connects again.
+    /// awaits its confirm may fail as [`Unconfirmed`](PublishError::Unconfirmed), and a
+    /// later one connects again.
     pub async fn close(&self) {
         self.connection.close().await;
     }
@@ -86,8 +87,8 @@ impl Publisher {
         self.connection.publish(&*job?).await
     }
 
-    /// Publishes a stream of jobs with up to 256 confirms or 16 MiB open, and yields
-    /// each job's own result in the stream's order. One failure does not stop the
+    /// Publishes a stream of jobs, with up to 256 jobs or 16 MiB awaiting confirms, and
+    /// yields each job's own result in the stream's order. One failure does not stop the
     /// rest. Nothing is sent unless the returned stream is polled.
     pub fn publish_all<J: Job>(
         &self,

@@ -12,14 +12,14 @@ pub struct PublishOptions {
 }
 
 impl PublishOptions {
-    /// No key, no delay, and the job type's own queue.
+    /// The defaults: no key, no delay, and the job type's own queue.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Makes the id from the queue and `key`, so that publishing again gives
-    /// the same id. The broker still delivers both; a handler can tell by the id.
-    /// In a batch one key is one job, and the first payload stands.
+    /// Makes the id from the queue and `key`, so that publishing again gives the same id.
+    /// The broker still delivers both; a handler can tell by the id. In a batch, one key
+    /// is one job, and its first payload is the one that is kept.
     pub fn with_key(self, key: impl Into<String>) -> Self {
         Self { key: Some(key.into()), ..self }
     }

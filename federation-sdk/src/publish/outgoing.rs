@@ -28,7 +28,7 @@ pub struct Outgoing {
     _span: Span,
 }
 
-/// What a job belongs to.
+/// A job's parent and batch.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Lineage<'a> {
     pub parent_id: Option<JobId>,

@@ -1,3 +1,5 @@
+//! A private RabbitMQ for an author's integration tests.
+
 use std::fmt;
 
 use tempfile::TempDir;
@@ -36,7 +38,7 @@ impl TestBroker {
         Ok(Self { node, config, _folder: folder })
     }
 
-    /// For workers and publishers in the test's own process.
+    /// The configuration for workers and publishers in the test's own process.
     pub fn config(&self) -> Config {
         self.config.clone()
     }

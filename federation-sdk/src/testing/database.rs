@@ -1,3 +1,5 @@
+//! A private Postgres for an author's integration tests.
+
 use std::fmt;
 
 use tempfile::TempDir;
@@ -18,7 +20,7 @@ pub struct TestDatabase {
 }
 
 impl TestDatabase {
-    /// Blocks until the server is up.
+    /// Starts the server, and blocks until it is up.
     pub fn start() -> Result<Self, Error> {
         let folder = TempDir::with_prefix("federation-").map_err(Error::system("make a folder"))?;
         let postgres = Postgres::new(&folder.path().join("postgres"))?;

@@ -61,7 +61,8 @@ impl<J: Job> Harness<J> {
         }
     }
 
-    /// Wraps every run, and gets every dead job, as in a worker. The first one added is the outermost.
+    /// Adds middleware, which wraps every run and sees every dead job, as in a worker.
+    /// The first one added is the outermost.
     pub fn with_middleware(mut self, middleware: impl Middleware) -> Self {
         self.executor.add_middleware(Arc::new(middleware));
         self
@@ -78,7 +79,7 @@ impl<J: Job> Harness<J> {
         Self { options: self.options.with_key(key), ..self }
     }
 
-    /// Whether handlers see a worker that was asked to stop.
+    /// Sets whether the handler sees a worker that was asked to stop.
     pub fn with_stopping(self, stopping: bool) -> Self {
         let token = CancellationToken::new();
         if stopping {

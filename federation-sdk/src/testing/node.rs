@@ -20,9 +20,9 @@ const SERVER: &str = "rabbitmq";
 const EPMD: &str = "epmd";
 const TOPOLOGY: &str = "definitions/2-topology.json";
 const SERVER_VARIABLE: &str = "FEDERATION_RABBITMQ_SERVER";
-/// Debian's script on `PATH` switches to the system's user and folders.
+/// Debian's real server script. Its wrapper on `PATH` switches to the system's user and folders.
 const DEBIAN_SERVER: &str = "/usr/lib/rabbitmq/bin/rabbitmq-server";
-/// Idle schedulers would otherwise spin.
+/// These flags turn off busy waiting, so that an idle node uses no CPU.
 const ERLANG_FLAGS: &str = "+sbwt none +sbwtdcpu none +sbwtdio none";
 const LOOPBACK_ONLY: &str = "-kernel inet_dist_use_interface {127,0,0,1}";
 
@@ -39,7 +39,7 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// Free ports and new secrets.
+    /// Picks free ports and new secrets.
     pub fn new() -> Result<Self, Error> {
         Ok(Self {
             amqp_port: free_port()?,
@@ -51,7 +51,7 @@ impl Identity {
         })
     }
 
-    /// For another node that can form a cluster with this one.
+    /// Makes the identity of another node that can form a cluster with this one.
     pub fn peer(&self) -> Result<Self, Error> {
         let Self { epmd_port, password, cookie, .. } = self.clone();
         Ok(Self { epmd_port, password, cookie, ..Self::new()? })
@@ -75,7 +75,7 @@ impl Identity {
 /// How a node differs from the shipped configuration.
 #[derive(Debug, Default)]
 pub struct Setup {
-    /// Loaded at the first boot, and at any boot after they have changed.
+    /// The definitions to load at the first boot, and at any boot after they have changed.
     pub definitions: Definitions,
     /// Lines for `rabbitmq.conf`. They replace shipped lines with the same key.
     pub conf: Vec<String>,
@@ -135,7 +135,7 @@ impl Node {
             format!("management.tcp.port = {management_port}"),
             "management.tcp.ip = 127.0.0.1".to_owned(),
             "distribution.listener.interface = 127.0.0.1".to_owned(),
-            // Relative to the node's folder, whose path may hold any character.
+            // The path is relative, because the path of the node's folder may hold any character.
             "definitions.local.path = definitions".to_owned(),
         ];
         let lines = include_str!("rabbitmq.conf")
@@ -188,7 +188,7 @@ impl Node {
         command
     }
 
-    /// One of the server's scripts, past any wrapper that would change folder.
+    /// A command for one of the server's scripts. It bypasses wrappers, which may change folder.
     fn tool(&self, name: &str) -> Command {
         let real = fs::canonicalize(&self.script).unwrap_or_else(|_| self.script.clone());
         self.command(real.with_file_name(name))
@@ -201,7 +201,7 @@ impl Node {
             return Err(Error::new(ErrorKind::System, format!("another program has port {port}")));
         }
         if !listens(epmd_port) {
-            // Started here, or the server would start one that nobody can stop.
+            // We start epmd ourselves, because one that the server started could not be stopped.
             let epmd = Server::spawn(&mut self.command("epmd"), &self.folder, EPMD, self.lifetime)?;
             self.epmd.insert(epmd).wait_until(|| listens(epmd_port))?;
         }

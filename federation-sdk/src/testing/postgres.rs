@@ -16,7 +16,7 @@ use super::server::{Lifetime, PidFile, Server, free_port, output_of, secret};
 use crate::error::{Error, ErrorKind};
 
 const SERVER: &str = "postgres";
-/// Postgres refuses to run as root.
+/// The user that runs the server when we are root, since Postgres refuses to run as root.
 const NOBODY: u32 = 65_534;
 
 /// What stays the same when the database is started again.
@@ -42,7 +42,7 @@ impl Postgres {
         Ok(Self { port: free_port()?, password: secret(), folder })
     }
 
-    /// With the password.
+    /// The database's URL, with the password.
     pub fn url(&self) -> String {
         format!("postgres://federation:{}@127.0.0.1:{}/postgres", self.password, self.port)
     }
@@ -79,7 +79,8 @@ impl Postgres {
         let port = self.port.to_string();
         let mut postgres = self.tool("postgres")?;
         postgres.args(["-D", "data", "-h", "127.0.0.1", "-p", &port, "-k", ""]);
-        // Files in its own folder, so that a killed server leaves no shared memory.
+        // Shared memory is mapped from files in the data folder, so that a killed server
+        // leaks none.
         postgres.args(["-c", "dynamic_shared_memory_type=mmap"]);
         let mut server = Server::spawn(&mut postgres, &self.folder, SERVER, lifetime)?;
         let mut probe = self.tool("pg_isready")?;
@@ -100,7 +101,7 @@ impl Postgres {
 
     /// Deletes its data.
     pub fn remove(&self) {
-        // A folder that is gone already is as good.
+        // The error is ignored, because the folder may be gone already.
         let _ = fs::remove_dir_all(&self.folder);
     }
 }

@@ -58,7 +58,7 @@ pub enum Lifetime {
 pub struct PidFile(PathBuf);
 
 impl PidFile {
-    /// That of the server that was started as `name` in `folder`.
+    /// The pid file of the server that was started as `name` in `folder`.
     pub fn of(folder: &Path, name: &str) -> Self {
         Self(folder.join(format!("{name}.pid")))
     }
@@ -73,7 +73,7 @@ impl PidFile {
     /// Asks the server to stop, and kills it if it has not within 30 s.
     pub fn stop(&self) {
         let Some(pid) = self.running() else { return };
-        // Postgres takes SIGTERM to mean "once every client has left".
+        // Postgres gets SIGINT, because on SIGTERM it waits until every client has left.
         let polite = if self.0.ends_with("postgres.pid") { Signal::INT } else { Signal::TERM };
         let _ = kill_process(pid, polite);
         if !self.ends_within(Duration::from_secs(30)) {
@@ -120,7 +120,8 @@ impl Server {
             held.try_lock().map_err(|_| io::Error::other("it is running already"))?;
             let output = File::options().create(true).append(true).open(&log)?;
             let child = command.stdin(held).stdout(output.try_clone()?).stderr(output).spawn();
-            // The command would keep the lock after the server has gone.
+            // Drop the command's copy of the pid file, which would keep the lock after
+            // the server ends.
             command.stdin(Stdio::null());
             let child = child?;
             std::fs::write(&pid_file.0, child.id().to_string())?;
@@ -145,7 +146,7 @@ impl Server {
         Ok(())
     }
 
-    /// Lets it shut down in order.
+    /// Shuts the server down gracefully.
     pub fn stop(mut self) {
         self.pid_file.stop();
         self.kill();

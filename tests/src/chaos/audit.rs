@@ -1,3 +1,5 @@
+//! Counts the jobs that a chaos run lost or duplicated.
+
 use std::{collections::HashSet, fmt};
 
 use federation_sdk::JobId;
@@ -8,7 +10,7 @@ pub struct Audit {
     pub done: usize,
     pub dead: usize,
     pub lost: Vec<JobId>,
-    /// Endings beyond each job's first.
+    /// How many extra times jobs ended as done or dead, beyond once each.
     pub duplicated: usize,
     /// The most duplicates that the faults can account for.
     pub explained: usize,

@@ -9,9 +9,10 @@ use crate::{Broker, Mark, Process, Proxy, QUEUE, Queues, Site, until, until_with
 
 const WORKERS: usize = 4;
 const SLOTS: usize = 4;
-/// Each slot of a worker can have one job whose ack is on its way, and the next in hand.
+/// The most jobs that a killed worker can duplicate: for each slot, one whose ack is in
+/// flight and the one that it is running.
 const IN_DOUBT: usize = 2 * SLOTS;
-/// The copies that a replay has open.
+/// The most copies that a replay has awaiting their confirm.
 const REPLAY_WINDOW: usize = 64;
 
 #[derive(Debug, Clone, Copy)]
@@ -19,14 +20,14 @@ pub(super) enum Fault {
     KillWorker,
     TerminateWorker,
     CutConnections,
-    /// In a cluster, the node that leads the work queue.
+    /// Kills the broker or, in a cluster, the node that leads the work queue.
     KillBroker,
     MemoryAlarm,
     InterruptReplay,
 }
 
 impl Fault {
-    /// Every kind, and more of them in a longer run.
+    /// A random order of faults. Every kind occurs, and a longer run has more of them.
     pub(super) fn schedule(random: &mut fastrand::Rng, jobs: usize) -> Vec<Self> {
         let counts = [
             (Self::KillWorker, 12),
@@ -38,7 +39,7 @@ impl Fault {
         let scaled = |(fault, count): (Self, usize)| vec![fault; (count * jobs / 20_000).max(1)];
         let mut faults = counts.map(scaled).concat();
         random.shuffle(&mut faults);
-        // Late, so that there are dead jobs to replay.
+        // The replay comes in the second half, so that there are dead jobs to replay.
         faults.insert(random.usize(faults.len() / 2..=faults.len()), Self::InterruptReplay);
         faults
     }
@@ -77,7 +78,7 @@ impl Fleet {
         }
     }
 
-    /// Returns how many duplicates the fault can cause.
+    /// Injects the fault, and returns how many duplicates it can cause.
     pub(super) async fn suffer(&mut self, fault: Fault) -> usize {
         let worker = &mut self.workers[self.random.usize(..WORKERS)];
         match fault {
@@ -107,8 +108,8 @@ impl Fleet {
                     self.site.journal.until(Mark::Started, runs + 50).await;
                 }
                 broker.boot();
-                // Besides the jobs in doubt: as many acks again that had not
-                // reached the disk, and as many retries between two queues.
+                // Three things can each cause `IN_DOUBT` duplicates for each worker: jobs in
+                // flight, acks that were not on disk yet, and retries moving between two queues.
                 3 * WORKERS * IN_DOUBT
             }
             Fault::MemoryAlarm => {

@@ -1,3 +1,5 @@
+//! `fedctl dlq export`: prints dead jobs in a form that can be published again.
+
 use anyhow::{Result, ensure};
 use federation_sdk::{Config, DeadJob};
 

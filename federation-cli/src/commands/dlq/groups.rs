@@ -1,3 +1,5 @@
+//! `fedctl dlq groups`: prints the groups that `ops::dlq` sorts dead jobs into.
+
 use anyhow::Result;
 use federation_sdk::Config;
 use serde_json::json;

@@ -1,5 +1,5 @@
-//! Ctrl-C for commands that change a dead-letter queue. The first signal ends
-//! the pass in good order, and a second one abandons it.
+//! Ctrl-C for commands that change a dead-letter queue. The first signal ends the pass
+//! gracefully, and a second one abandons it.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 #[derive(Default)]
 pub struct Interrupt {
     signal: Notify,
-    /// Set once the pass has seen the signal, which it does only with work left.
+    /// Set when the pass notices the signal. It checks only while it has jobs left.
     is_seen: AtomicBool,
 }
 

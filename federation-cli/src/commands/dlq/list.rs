@@ -1,3 +1,5 @@
+//! `fedctl dlq list` and `fedctl dlq show`: print dead jobs.
+
 use anyhow::{Result, ensure};
 use federation_sdk::{Config, DeadJob, JobId, Reason};
 use serde::Serialize;

@@ -1,4 +1,4 @@
-//! The commands for dead jobs, over `ops::dlq`.
+//! The commands for dead jobs. They parse and print, and `ops::dlq` does the work.
 
 mod export;
 mod groups;

@@ -1,3 +1,5 @@
+//! `fedctl dlq purge`: deletes dead jobs.
+
 use anyhow::{Result, ensure};
 use federation_sdk::Config;
 use serde_json::json;

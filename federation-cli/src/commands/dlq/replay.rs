@@ -1,3 +1,5 @@
+//! `fedctl replay-dlq`: sends dead jobs back to their queues.
+
 use std::{num::NonZeroU32, process::ExitCode};
 
 use anyhow::{Result, ensure};
@@ -13,9 +15,8 @@ use crate::{
 
 /// Send dead jobs back to the queue where each failed, with fresh attempts
 ///
-/// A run covers only the jobs that were there when it began. A job whose queue
-/// is unmissing or full stays, and is reported. Ctrl-C ends the run once
-/// the jobs in flight are settled.
+/// A run covers only the jobs that were there when it began. A job whose queue is unknown, missing
+/// or full stays, and is reported. Ctrl-C ends the run once the jobs in flight are settled.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  fedctl replay-dlq ocr --group 5f1c9a2e --rate 20")]
 pub struct Replay {

@@ -7,11 +7,11 @@ use federation_sdk::{Config, DeadJob, JobId, Reason, internal::error_shape};
 
 use super::{Selection, browse};
 
-/// Bounds memory when errors have no shape in common.
+/// The most groups that are kept. It bounds memory when errors have no shape in common.
 pub const MAX_GROUPS: usize = 10_000;
 
 pub struct Groups {
-    /// The largest first.
+    /// The groups, largest first.
     pub groups: Vec<Group>,
     /// Jobs that would have needed more than [`MAX_GROUPS`] groups.
     pub ungrouped: u64,
@@ -46,7 +46,7 @@ impl Group {
         self.count += 1;
         self.first = self.first.into_iter().chain(job.failed_at()).min();
         self.last = self.last.max(job.failed_at());
-        // Browsing reorders a queue, and the sample should not change with it.
+        // The sample is the job with the lowest id, because browsing reorders the queue.
         if job.id() < self.sample_id {
             (self.sample_id, self.sample_error) = (job.id(), job.error().to_owned());
         }

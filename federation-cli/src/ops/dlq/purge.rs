@@ -7,11 +7,12 @@ use federation_sdk::{Config, JobId, internal::stop_pass_on};
 
 use super::{Selection, browse};
 
-/// The jobs that were counted for an operator to agree to.
+/// The jobs that an operator is asked to confirm before a purge.
 #[derive(Default)]
 pub struct Counted {
     pub count: usize,
-    /// A job that dies again has a new time of failure, so it is not among these.
+    /// Each job's id and time of failure. The time keeps a job that has died again out of
+    /// the purge.
     jobs: HashSet<(JobId, Option<SystemTime>)>,
 }
 
@@ -25,8 +26,8 @@ pub async fn count(config: &Config, selection: &Selection) -> Result<Counted> {
     browsing.await.map(|()| counted)
 }
 
-/// Returns how many jobs it deleted. Given `only`, it deletes no job that has
-/// arrived since that count. It ends early once `stop` resolves.
+/// Deletes the selected jobs, and returns how many. Given `only`, it deletes no job that
+/// has arrived since that count. It ends early once `stop` resolves.
 pub async fn purge(
     config: &Config,
     selection: &Selection,

@@ -27,7 +27,7 @@ pub enum ReplayProgress {
     Advanced,
 }
 
-/// It ends early once `stop` resolves. `rate` is in jobs a second.
+/// Replays the selected jobs, at most `rate` a second. It ends early once `stop` resolves.
 pub async fn replay(
     config: &Config,
     selection: &Selection,

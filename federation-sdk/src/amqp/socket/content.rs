@@ -45,7 +45,7 @@ impl<'a> Reader<'a> {
     fn value(&mut self, depth: usize) -> Option<()> {
         let tag = &mut self.take(1)?[0];
         if matches!(tag, b'F' | b'A') && depth >= MAX_DEPTH {
-            // A byte array has the same layout, so the content stays.
+            // Retag it as a byte array, which has the same layout, so that its content is kept.
             *tag = b'x';
         }
         match tag {
@@ -132,7 +132,7 @@ mod tests {
         fn any_name_is_read_at_any_depth(name in vec(any::<u8>(), 0..20), depth in 0..100) {
             let short = [&[name.len() as u8], &*name].concat();
             let table = (0..depth).fold(long(&[]), |inner, _| long(&[&*short, b"F", &inner].concat()));
-            // Content type, headers and correlation id.
+            // The flags announce a content type, headers and a correlation id.
             let mut bytes = [&[0; 12][..], &[0xA4, 0], &short, &table, &short].concat();
             let (_, properties) = header(&mut bytes).unwrap();
             prop_assert!(properties.headers().is_some() && properties.correlation_id().is_some());

@@ -18,11 +18,12 @@ const METHOD: u8 = 1;
 const HEADER: u8 = 2;
 const BODY: u8 = 3;
 const HEARTBEAT: u8 = 8;
-/// Type, channel and size.
+/// The bytes before a frame's payload: its type, channel and size.
 const FRAME_START: usize = 7;
 const FRAME_END: u8 = 0xCE;
 const HEARTBEAT_FRAME: [u8; 8] = [HEARTBEAT, 0, 0, 0, 0, 0, 0, FRAME_END];
-/// How often lapin gets a heartbeat while only messages arrive. It is shorter than any heartbeat.
+/// How often lapin is given a heartbeat frame while only messages arrive. It is shorter
+/// than any heartbeat interval.
 const SIGN_OF_LIFE: Duration = Duration::from_millis(250);
 
 /// The most memory that a message gets before its body has arrived.
@@ -48,8 +49,8 @@ fn not_amqp() -> io::Error {
     io::Error::other("the peer does not speak AMQP 0-9-1 on this port")
 }
 
-/// lapin takes the smaller of its own heartbeat and the broker's offer, though the
-/// broker accepts any answer. To an offer of 0, lapin answers with its own.
+/// Sets the broker's heartbeat offer to 0, so that lapin answers with its own value. lapin would
+/// otherwise take the smaller of the two, though the broker accepts any answer.
 fn withdraw_heartbeat_offer(method: &mut [u8]) {
     // `connection.tune` has a channel limit and a frame limit before the heartbeat.
     if let [0, 10, 0, 30, _, _, _, _, _, _, heartbeat @ ..] = method {
@@ -164,7 +165,7 @@ mod tests {
         ) {
             let (inbox, now) = (Arc::new(Inbox::default()), Instant::now());
             let (mut demux, mut mailbox) = (FrameDemux::new(inbox.clone()), inbox.mailbox(1, None));
-            // Another channel's frame follows each one of a message.
+            // A frame of another channel is put after each of the message's frames.
             let other = frame(METHOD, 2, &[0, 60, 0, 11]);
             let frames: Vec<_> = bodies.iter().zip(1..).flat_map(|(body, tag)| delivery(tag, body)).collect();
             let bytes: Vec<u8> = frames.iter().flat_map(|frame| [frame, &other]).flatten().copied().collect();

@@ -9,14 +9,14 @@ use std::{
 
 use socket2::{SockRef, TcpKeepalive};
 
-/// A blocked connection cannot ask the broker anything, so only TCP can tell it
-/// that the host has gone. The probes also keep an idle connection's NAT entry.
+/// TCP keepalive. A blocked connection cannot send requests, so only TCP can detect that
+/// the host has gone. The probes also keep an idle connection's NAT entry alive.
 const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(5));
 
 pub(in crate::amqp) struct SocketHandle {
     socket: TcpStream,
-    /// Host and port.
+    /// The broker's host and port.
     pub host: String,
 }
 

@@ -90,7 +90,8 @@ pub(in crate::amqp) struct ReturnWatch<'a> {
 }
 
 impl ReturnWatch<'_> {
-    /// Whether the message came back. Ask after the confirm, because the broker sends the return first.
+    /// Whether the broker returned the message. Ask after the confirm, because the broker
+    /// sends the return first.
     pub(in crate::amqp) fn returned(&self) -> bool {
         self.inbox.in_flight.lock().get(&self.key).is_some_and(|publish| publish.returned)
     }

@@ -1,5 +1,5 @@
-//! Tokio's reactor with [`FilteredStream`] as its stream type. lapin takes a stream of
-//! our own in no other way.
+//! Tokio's reactor with [`FilteredStream`] as its stream type. A custom reactor is the
+//! only way to give lapin our own stream.
 
 use std::{
     io::{self, Read, Write},

@@ -10,7 +10,7 @@ use crate::error::Error;
 pub(in crate::amqp) struct Spill {
     /// How many more bytes may stay in memory.
     budget: usize,
-    /// It has no name, so it goes with this process.
+    /// A temporary file with no name, so that it disappears when this process ends.
     file: Option<File>,
     end: u64,
     /// Each body's place in the file, by delivery tag.

@@ -1,3 +1,5 @@
+//! Measures what consuming jobs costs.
+
 use std::time::Duration;
 
 use federation_tests::{Process, QUEUE, Queues, until};
@@ -13,7 +15,8 @@ pub async fn against_peers(rounds: u8) {
         for _ in 0..rounds {
             for contender in order {
                 let script = format!("{contender}_peer.py");
-                // These two read only their own messages, and are slow to make them.
+                // Dramatiq and Celery read only their own format and publish slowly, so
+                // they get fewer jobs.
                 let jobs = if ["dramatiq", "celery"].contains(&contender) {
                     peer(&site, &script, &["publish", name, "2500"]).ended().await.exits(0);
                     2500

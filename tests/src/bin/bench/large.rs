@@ -96,7 +96,7 @@ pub async fn ledger(rounds: u8) {
         site.write("rows.csv", rows(count));
         timed(&site, &format!("batch submit, {count} rows"), "batch submit b drill.jobs rows.csv")
             .await;
-        // The large one is put half way through, so that it has rows of both kinds.
+        // Half of the large batch is marked done, so that it has both done and held rows.
         let pool = sqlx::PgPool::connect(&database.url()).await.unwrap();
         let half = "UPDATE federation.jobs SET state = 'done', finished_at = now() WHERE state = 'held' AND seq < $1";
         sqlx::query(half)

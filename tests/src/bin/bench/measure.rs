@@ -1,3 +1,5 @@
+//! What the benchmarks share: their job, the peers' processes and the table of results.
+
 use std::time::{Duration, Instant};
 
 use federation_sdk::{Job, internal::Counter};
@@ -5,7 +7,7 @@ use federation_tests::{Broker, Process, QUEUE, Queues, Site, project_file};
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-/// With its envelope, about 0.5 kB.
+/// A job that is about 0.5 kB with its envelope.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Filler(String);
 
@@ -36,7 +38,7 @@ pub async fn clear(site: &Site) {
     site.delete(&format!("queues/{{}}/{QUEUE}/contents")).await;
 }
 
-/// One of `tests/peers`, with what `scripts/bench` installed for it.
+/// Starts a script from `tests/peers`, with the packages that `scripts/bench` installed for it.
 pub fn peer(site: &Site, script: &str, arguments: &[&str]) -> Process {
     let installed =
         std::path::PathBuf::from(std::env::var_os("BENCH_PEERS").expect("run scripts/bench"));
@@ -66,7 +68,7 @@ pub async fn drain_rate(site: &Site, jobs: usize) -> f64 {
     f64::from(first - last) / (end - start).as_secs_f64()
 }
 
-/// Repeated measurements of several things, in the order of their first.
+/// Repeated measurements by name, in the order in which the names first appeared.
 #[derive(Default)]
 pub struct Results(Vec<(String, Vec<f64>)>);
 
@@ -83,7 +85,7 @@ impl Results {
         f64::midpoint(values[(values.len() - 1) / 2], values[values.len() / 2])
     }
 
-    /// Each median and range, and how the median of `ours` compares.
+    /// Prints each median and range, and how the median of `ours` compares.
     pub fn print(&self, title: &str, ours: &str) {
         println!("\n{title}");
         for (name, values) in &self.0 {

@@ -1,3 +1,5 @@
+//! Measures confirmed publishes a second, against other clients.
+
 use std::time::Instant;
 
 use federation_sdk::internal::WINDOW;
@@ -13,7 +15,7 @@ async fn rate(jobs: usize, publishing: impl Future) -> f64 {
     jobs as f64 / began.elapsed().as_secs_f64()
 }
 
-/// With as many confirms open as our bulk publish keeps.
+/// Publishes with bare lapin, with as many confirms outstanding as our bulk publish has.
 async fn pipelined_lapin(site: &Site, jobs: usize) {
     let ((_connection, channel), body) = (site.foreign_client().await, [b'x'; 500]);
     let send = async |_| {
