@@ -6,6 +6,7 @@ mod input;
 mod management;
 mod ops;
 mod output;
+mod programs;
 mod text;
 
 use std::process::ExitCode;

@@ -15,6 +15,7 @@ pub use crate::{
     config::{HEARTBEAT_SEC, database_url_hint},
     dlq::stop_pass_on,
     error::http_status,
+    process::run_program_until,
     publish::{Outgoing, WINDOW, WINDOW_BYTES},
 };
 

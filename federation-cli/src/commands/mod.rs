@@ -1,7 +1,7 @@
 //! The command line. Each command parses its arguments, reads the environment, calls
 //! `ops` and prints the result. No command has logic of its own that a dashboard would need.
 //!
-//! It may use `ops`, `input`, `output` and `text`, and only the SDK's public API.
+//! It may use `programs`, `ops`, `input`, `output` and `text`, and only the SDK's public API.
 
 mod batch;
 mod completions;
@@ -9,6 +9,7 @@ mod definitions;
 mod dev;
 mod dlq;
 mod doctor;
+mod emit;
 mod job;
 mod publish;
 mod status;
@@ -27,6 +28,7 @@ pub enum Command {
     Topology(topology::Topology),
     Publish(publish::Publish),
     Work(work::Work),
+    Emit(emit::Emit),
     Status(status::Status),
     Doctor(doctor::Doctor),
     Dlq(dlq::Dlq),
@@ -43,6 +45,7 @@ impl Command {
             Self::Topology(command) => command.run(form).await,
             Self::Publish(command) => command.run(form).await,
             Self::Work(command) => command.run().await,
+            Self::Emit(command) => command.run(form).await,
             Self::Status(command) => command.run(form).await,
             Self::Doctor(command) => command.run(form).await,
             Self::Dlq(command) => command.run(form).await,

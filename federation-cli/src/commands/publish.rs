@@ -13,6 +13,7 @@ use crate::{
         ranges::Ranges,
     },
     output::{self, Form, tell},
+    programs,
     text::counted,
 };
 
@@ -68,6 +69,12 @@ impl Publish {
         let _telemetry = Telemetry::init()?;
         let config = Config::from_env()?;
         let spool = self.read()?;
+        if let Some(batch) = programs::enclosing_batch().await {
+            tell(format!(
+                "warning: these jobs will not join batch {batch}, which can then be done before \
+                 they are: use `fedctl emit publish` for a job's follow-ups"
+            ));
+        }
         let (total, skip) = (spool.count, self.skip.unwrap_or_default());
         let wanted = total - skip.count_to(total);
         let (bar, said_full) = (output::progress("publishing", wanted), Cell::new(false));

@@ -1,21 +1,17 @@
-//! `fedctl work`: a handler that runs a program for each job.
+//! `fedctl work`: runs a program as a queue's handler.
 
-use std::{ffi::OsString, num::NonZeroU32, process::ExitCode, time::Duration};
-
-use anyhow::{Result, ensure};
-use federation_sdk::{
-    Config, Context, Handler, JobError, JobResult, Program, QueueName, RetryPolicy, Telemetry,
-    Worker,
+use std::{
+    ffi::OsString,
+    num::{NonZeroU16, NonZeroU32},
+    process::ExitCode,
+    sync::Arc,
+    time::Duration,
 };
 
-use crate::input::Payload;
+use anyhow::{Result, ensure};
+use federation_sdk::{Config, Handler, Program, QueueName, RetryPolicy, Telemetry, Worker};
 
-// These two exit statuses come from sysexits.h.
-const EX_DATAERR: i32 = 65;
-const EX_UNAVAILABLE: i32 = 69;
-/// The handler's timeout is this much longer than the program's, so that the
-/// program's fires first and the cause keeps the end of its standard error.
-const TIMEOUT_MARGIN: Duration = Duration::from_secs(10);
+use crate::programs::{PerJob, Persistent, Settings};
 
 /// Run any program as a queue's handler
 ///
@@ -24,11 +20,25 @@ const TIMEOUT_MARGIN: Duration = Duration::from_secs(10);
 /// dead-letters the job, 69 says that a dependency is down, and any other
 /// status retries. The end of standard error is kept as the cause. Every process
 /// that the program started is killed when its run ends.
+///
+/// The program can publish follow-ups and save checkpoints with `fedctl emit`, or
+/// through the socket in FED_SOCKET.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  fedctl work reports.render --timeout 30m -- python3 render.py")]
+#[command(after_help = "Examples:
+  fedctl work reports.render --timeout 30m -- python3 render.py
+  fedctl work pages.read --slots 4 --persistent -- python3 worker.py")]
 pub struct Work {
     /// The work queue
     queue: QueueName,
+    /// How many jobs run at once, each in a program of its own
+    #[arg(long, value_name = "N", default_value = "1")]
+    slots: NonZeroU16,
+    /// Start the program once for each slot. It takes job after job through FED_SOCKET
+    #[arg(long)]
+    persistent: bool,
+    /// Kill a persistent program that takes longer to ask for a job. No attempt is spent
+    #[arg(long, value_name = "D", default_value = "5m", value_parser = humantime::parse_duration, requires = "persistent")]
+    start_timeout: Duration,
     /// How many attempts a job gets before it is dead-lettered
     #[arg(long, value_name = "N", default_value = "5")]
     max_attempts: NonZeroU32,
@@ -38,7 +48,7 @@ pub struct Work {
     /// Kill a run that takes longer, and count it as a failed attempt
     #[arg(long, value_name = "D", default_value = "1h", value_parser = humantime::parse_duration)]
     timeout: Duration,
-    /// After SIGTERM, wait this long for the running job, then return it to the queue [default: wait for it]
+    /// After SIGTERM, wait this long for running jobs, then return them to the queue [default: wait for them]
     #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
     grace: Option<Duration>,
     /// The program and its arguments
@@ -47,55 +57,34 @@ pub struct Work {
 }
 
 impl Work {
-    pub async fn run(mut self) -> Result<ExitCode> {
+    pub async fn run(self) -> Result<ExitCode> {
         let _telemetry = Telemetry::init()?;
-        let program = self.command.remove(0);
+        let (program, args) = (&self.command[0], &self.command[1..]);
         ensure!(
-            which::which(&program).is_ok(),
+            which::which(program).is_ok(),
             "cannot run {}: no such program, or it is not executable",
             program.display()
         );
-        let policy = RetryPolicy::default()
-            .with_max_attempts(self.max_attempts.get())
-            .with_backoff(self.backoff, Duration::from_secs(600))
-            .with_timeout(self.timeout.saturating_add(TIMEOUT_MARGIN));
-        let program = Program::new(program).with_args(self.command).with_timeout(self.timeout);
-        let handler = ProgramHandler { program, policy };
-        let mut worker = Worker::new(Config::from_env()?, handler).with_queue(self.queue.as_str());
-        if let Some(grace) = self.grace {
-            worker = worker.with_grace(grace);
+        let settings = Settings {
+            program: Program::new(program).with_args(args),
+            timeout: self.timeout,
+            retries: RetryPolicy::default()
+                .with_max_attempts(self.max_attempts.get())
+                .with_backoff(self.backoff, Duration::from_secs(600)),
+        };
+        if self.persistent {
+            let handler = Arc::new(Persistent::new(settings, self.start_timeout));
+            handler.run(self.worker(handler.clone())?, self.slots.get().into()).await?;
+        } else {
+            self.worker(PerJob::new(settings))?.run().await?;
         }
-        worker.run().await?;
         Ok(ExitCode::SUCCESS)
     }
-}
 
-struct ProgramHandler {
-    program: Program,
-    policy: RetryPolicy,
-}
-
-impl Handler for ProgramHandler {
-    type Job = Payload;
-
-    fn policy(&self) -> RetryPolicy {
-        self.policy.clone()
-    }
-
-    async fn handle(&self, Payload(payload): Payload, ctx: &Context) -> JobResult {
-        let program = self
-            .program
-            .clone()
-            .with_env("FED_JOB_ID", ctx.id().to_string())
-            .with_env("FED_ATTEMPT", ctx.attempt().to_string());
-        // The payload goes on one line, so that a script can take it with `read`.
-        let line = payload.get().replace(['\r', '\n'], " ") + "\n";
-        let output = program.run(line.as_bytes()).await?;
-        match output.status.code() {
-            Some(0) => Ok(()),
-            Some(EX_DATAERR) => Err(JobError::dead_letter(output.cause())),
-            Some(EX_UNAVAILABLE) => Err(JobError::unavailable(output.cause())),
-            _ => Err(output.cause().into()),
-        }
+    fn worker(&self, handler: impl Handler) -> Result<Worker> {
+        let worker = Worker::new(Config::from_env()?, handler)
+            .with_queue(self.queue.as_str())
+            .with_slots(self.slots.get().into());
+        Ok(self.grace.into_iter().fold(worker, Worker::with_grace))
     }
 }

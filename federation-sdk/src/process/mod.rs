@@ -18,5 +18,5 @@ mod signals;
 pub use atomic_file::AtomicFile;
 pub use group::ProcessGroup;
 pub(crate) use output_queue::{OutputQueue, STDERR, STDOUT};
-pub use program::{Program, ProgramOutput};
+pub use program::{Program, ProgramOutput, run_program_until};
 pub use signals::StopSignals;

@@ -5,7 +5,7 @@ use std::{
     io,
     pin::pin,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures_util::future::maybe_done;
@@ -34,8 +34,8 @@ pub(super) enum OutputMode {
 }
 
 pub(super) struct Finished {
-    /// `None` if the program was killed for taking too long.
-    pub exit: Option<io::Result<Exit>>,
+    /// The error is the cause for which the program was killed.
+    pub exit: Result<io::Result<Exit>, String>,
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
 }
@@ -67,13 +67,19 @@ impl Pipes {
         Ok((pipes, [their_stdin.into(), their_stdout.into(), their_stderr.into()]))
     }
 
-    /// Writes `input` and reads the output until the child ends or `limit` has passed.
-    pub(super) async fn exchange(self, child: Child, input: &[u8], limit: Duration) -> Finished {
+    /// Writes `input` and reads the output until the child ends or `kill` resolves.
+    pub(super) async fn exchange(
+        self,
+        child: Child,
+        input: &[u8],
+        kill: impl Future<Output = String>,
+        may_slow: impl Fn() -> bool,
+    ) -> Finished {
         let Self { mut stdin, stdout: stdout_relay, stderr: stderr_relay } = self;
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-        let (began, has_ended) = (Instant::now(), AtomicBool::new(false));
-        // A slow reader of the worker's output must not use up the run's time or delay its ack.
-        let may_wait = || !has_ended.load(Relaxed) && began.elapsed() < limit / 2;
+        let has_ended = AtomicBool::new(false);
+        // A slow reader of the worker's output must not delay the run's ack.
+        let may_wait = || !has_ended.load(Relaxed) && may_slow();
         let exit = {
             // A program need not read its input, so a broken pipe is no fault.
             let feed = async move { _ = stdin.write_all(input).await };
@@ -90,7 +96,9 @@ impl Pipes {
                 pending().await
             };
             let exit = tokio::select! {
-                exit = timeout(limit, child.wait()) => exit.ok(),
+                biased;
+                exit = child.wait() => Ok(exit),
+                cause = kill => Err(cause),
                 never = transfer_then_idle => never,
             };
             has_ended.store(true, Relaxed);

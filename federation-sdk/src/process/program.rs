@@ -1,13 +1,17 @@
 //! Running another program as part of a job.
 
 use std::{
-    ffi::OsString, fmt, os::unix::process::ExitStatusExt, path::PathBuf, process::ExitStatus,
-    time::Duration,
+    ffi::OsString,
+    fmt,
+    os::unix::process::ExitStatusExt,
+    path::PathBuf,
+    process::ExitStatus,
+    time::{Duration, Instant},
 };
 
 use federation_core::{JobError, internal::ending};
 use rustix::process::Signal;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::{
     child::{Child, Exit, Invocation},
@@ -122,34 +126,61 @@ impl Program {
     ///
     /// The last needs [`Worker::run`](crate::Worker::run) or [`StopSignals`](crate::StopSignals).
     pub async fn run(&self, input: &[u8]) -> Result<ProgramOutput, JobError> {
-        let output = self.execute(input, OutputMode::Relay).await;
-        tokio::join!(STDOUT.flush(FLUSH_DEADLINE), STDERR.flush(FLUSH_DEADLINE));
-        output
+        let began = Instant::now();
+        // A slow reader of the worker's output must not use up the run's time.
+        run_program_until(self, input, self.timed_out(), || began.elapsed() < self.timeout / 2)
+            .await
     }
 
     /// As [`run`](Self::run), but passes nothing on, and keeps all of standard output in memory.
     pub async fn capture(&self, input: &[u8]) -> Result<ProgramOutput, JobError> {
-        self.execute(input, OutputMode::Capture).await
+        self.execute(input, OutputMode::Capture, self.timed_out(), || false).await
     }
 
-    async fn execute(&self, input: &[u8], mode: OutputMode) -> Result<ProgramOutput, JobError> {
+    async fn timed_out(&self) -> String {
+        sleep(self.timeout).await;
+        format!("timed out after {:?}", self.timeout)
+    }
+
+    async fn execute(
+        &self,
+        input: &[u8],
+        mode: OutputMode,
+        kill: impl Future<Output = String>,
+        may_slow: impl Fn() -> bool,
+    ) -> Result<ProgramOutput, JobError> {
         let name = self.invocation.program.display();
         let cannot_start = |error| JobError::unavailable(format!("cannot run {name}: {error}"));
         let (pipes, streams) = Pipes::open(mode).map_err(cannot_start)?;
         let child = Child::start(&self.invocation, streams).await.map_err(cannot_start)?;
 
-        let Finished { exit, stdout, stderr } = pipes.exchange(child, input, self.timeout).await;
+        let Finished { exit, stdout, stderr } = pipes.exchange(child, input, kill, may_slow).await;
         let failure = match exit {
-            Some(Ok(exit)) if was_stopped_with_worker(&exit).await => {
+            Ok(Ok(exit)) if was_stopped_with_worker(&exit).await => {
                 tracing::info!("the signal that stops the worker also ended {name}");
                 return Err(JobError::snooze(Duration::ZERO));
             }
-            Some(Ok(Exit { status, .. })) => return Ok(ProgramOutput { status, stdout, stderr }),
-            Some(Err(error)) => format!("lost track of {name}: {error}"),
-            None => format!("timed out after {:?}", self.timeout),
+            Ok(Ok(Exit { status, .. })) => return Ok(ProgramOutput { status, stdout, stderr }),
+            Ok(Err(error)) => format!("lost track of {name}: {error}"),
+            Err(cause) => cause,
         };
         Err(with_stderr(failure, &stderr).into())
     }
+}
+
+/// As [`Program::run`], for a caller that keeps the time itself.
+///
+/// The program is killed when `kill` resolves, and the error has that cause. A slow
+/// reader of this process's output slows the program only while `may_slow` allows.
+pub async fn run_program_until(
+    program: &Program,
+    input: &[u8],
+    kill: impl Future<Output = String>,
+    may_slow: impl Fn() -> bool,
+) -> Result<ProgramOutput, JobError> {
+    let output = program.execute(input, OutputMode::Relay, kill, may_slow).await;
+    tokio::join!(STDOUT.flush(FLUSH_DEADLINE), STDERR.flush(FLUSH_DEADLINE));
+    output
 }
 
 impl fmt::Debug for Program {

@@ -23,7 +23,8 @@ const SDK: [&str; 16] = [
     "error",
     "runtime",
 ];
-const FEDCTL: [&str; 7] = ["commands", "ops", "doctor", "management", "input", "output", "text"];
+const FEDCTL: [&str; 8] =
+    ["commands", "programs", "ops", "doctor", "management", "input", "output", "text"];
 
 /// The code of a module and of all under it, without comments, by file.
 fn sources(path: &Path) -> Vec<(String, String)> {

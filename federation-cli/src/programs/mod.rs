@@ -1,0 +1,58 @@
+//! Programs as handlers: both ends of the socket in `specs/program-protocol.md`.
+//!
+//! [`PerJob`] starts a program for each job, and [`Persistent`] keeps one for each slot.
+//! Each started program has a session, which holds its job, and a socket of its own.
+//!
+//! It may use `input`, `text` and the SDK's `internal` module.
+
+mod client;
+mod per_job;
+mod persistent;
+mod protocol;
+mod run;
+mod server;
+mod session;
+mod socket;
+
+use std::time::Duration;
+
+use federation_sdk::{JobError, Program, ProgramOutput, RetryPolicy};
+
+pub use self::{
+    client::{Client, enclosing_batch},
+    per_job::PerJob,
+    persistent::Persistent,
+    protocol::Refusal,
+};
+
+// These two exit statuses come from sysexits.h.
+const EX_DATAERR: u8 = 65;
+const EX_UNAVAILABLE: u8 = 69;
+/// The handler's timeout is this much longer than the program's, so that the
+/// program's fires first and the cause keeps the end of its standard error.
+const TIMEOUT_MARGIN: Duration = Duration::from_secs(10);
+
+/// What to run, and how long and how often a job may be tried.
+pub struct Settings {
+    pub program: Program,
+    pub timeout: Duration,
+    /// Its attempts and backoff apply, and its timeout does not.
+    pub retries: RetryPolicy,
+}
+
+impl Settings {
+    /// The policy of a handler that may wait for `start_up` before the job begins.
+    fn policy(&self, start_up: Duration) -> RetryPolicy {
+        let timeout = self.timeout.saturating_add(start_up).saturating_add(TIMEOUT_MARGIN);
+        self.retries.clone().with_timeout(timeout)
+    }
+}
+
+/// The verdict on a job whose program ended with any status but 0.
+fn failure(output: &ProgramOutput) -> JobError {
+    match output.status.code().and_then(|code| u8::try_from(code).ok()) {
+        Some(EX_DATAERR) => JobError::dead_letter(output.cause()),
+        Some(EX_UNAVAILABLE) => JobError::unavailable(output.cause()),
+        _ => output.cause().into(),
+    }
+}

@@ -1,0 +1,89 @@
+//! One run of a job in a program: its token, its time and its verdict.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use federation_sdk::{Context, JobError, JobResult, internal::fresh_id};
+use serde_json::value::RawValue;
+use tokio::{sync::watch, time::timeout};
+use tracing::{Instrument, Span};
+
+use super::protocol::{FEATURES, JobFacts};
+
+pub(super) struct Run {
+    /// Names this run in requests, so that a late one is never taken for the next job's.
+    pub token: String,
+    pub ctx: Context,
+    span: Span,
+    began: Instant,
+    timeout: Duration,
+    /// How many of the program's requests are waiting for the broker or the database.
+    open_calls: watch::Sender<usize>,
+    verdict: watch::Sender<Option<JobResult>>,
+}
+
+impl Run {
+    pub(super) fn begin(ctx: &Context, timeout: Duration) -> Arc<Self> {
+        Arc::new(Self {
+            token: fresh_id().to_string(),
+            ctx: ctx.clone(),
+            span: Span::current(),
+            began: Instant::now(),
+            timeout,
+            open_calls: <_>::default(),
+            verdict: <_>::default(),
+        })
+    }
+
+    pub(super) fn facts(&self) -> Result<JobFacts, JobError> {
+        Ok(JobFacts {
+            run: self.token.clone(),
+            attempt: self.ctx.attempt(),
+            is_last_attempt: self.ctx.is_last_attempt(),
+            keeps_checkpoints: self.ctx.keeps_checkpoints(),
+            features: FEATURES,
+            envelope: RawValue::from_string(self.ctx.envelope().as_json().into())?,
+        })
+    }
+
+    /// Makes a call for the program, in the job's span and with its timeout standing still.
+    pub(super) async fn call<T>(&self, call: impl Future<Output = T>) -> T {
+        self.open_calls.send_modify(|count| *count += 1);
+        let result = call.instrument(self.span.clone()).await;
+        self.open_calls.send_modify(|count| *count -= 1);
+        result
+    }
+
+    /// Resolves with the cause once the program has used up its time.
+    pub(super) async fn timed_out(&self) -> String {
+        let (mut open_calls, mut left) = (self.open_calls.subscribe(), self.timeout);
+        loop {
+            _ = open_calls.wait_for(|count| *count == 0).await;
+            let since = Instant::now();
+            // A program that calls without a break may leave `timeout` no moment to fire in.
+            if left.is_zero() || timeout(left, open_calls.changed()).await.is_err() {
+                return format!("timed out after {:?}", self.timeout);
+            }
+            left = left.saturating_sub(since.elapsed());
+        }
+    }
+
+    /// A slow reader of the worker's output must not use up the run's time.
+    pub(super) fn may_be_slowed(&self) -> bool {
+        self.began.elapsed() < self.timeout / 2
+    }
+
+    pub(super) fn finish(&self, verdict: JobResult) {
+        self.verdict.send_replace(Some(verdict));
+    }
+
+    /// Waits for the program's verdict, and then for its open calls, so that a job is
+    /// never done before its follow-ups are stored.
+    pub(super) async fn verdict(&self) -> JobResult {
+        let verdict = super::session::when_set(&self.verdict).await;
+        _ = self.open_calls.subscribe().wait_for(|count| *count == 0).await;
+        verdict
+    }
+}

@@ -1,0 +1,161 @@
+//! The state of one started program, and the worker's answer to each of its requests.
+
+use std::{future::pending, sync::Arc};
+
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    protocol::{Code, Loaded, Op, Refusal, Reply, Request, Saved, Status},
+    run::Run,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mode {
+    PerJob,
+    Persistent,
+}
+
+#[derive(Clone)]
+pub(super) enum Phase {
+    /// The program has not asked for its first job.
+    Starting,
+    /// The program has asked for a job, and waits.
+    Ready,
+    Running(Arc<Run>),
+    /// The program has finished a job, and has not asked for the next.
+    Finished,
+    /// The program gets no more jobs, and none of its requests is carried out.
+    Closed,
+}
+
+pub(super) struct Session {
+    mode: Mode,
+    pub phase: watch::Sender<Phase>,
+    /// Why the program must be killed.
+    pub fault: watch::Sender<Option<String>>,
+    /// Cancelled once the program has ended.
+    pub exited: CancellationToken,
+}
+
+/// Waits until the channel holds a value.
+pub(super) async fn when_set<T: Clone>(channel: &watch::Sender<Option<T>>) -> T {
+    let value = channel.subscribe().wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
+    match value {
+        Some(value) => value,
+        None => pending().await,
+    }
+}
+
+impl Session {
+    pub(super) fn new(mode: Mode, phase: Phase) -> Self {
+        Self {
+            mode,
+            phase: watch::Sender::new(phase),
+            fault: <_>::default(),
+            exited: <_>::default(),
+        }
+    }
+
+    /// Has the program killed, which fails its job. The first cause stands.
+    pub(super) fn kill(&self, cause: String) {
+        self.phase.send_replace(Phase::Closed);
+        self.fault.send_modify(|fault| _ = fault.get_or_insert(cause));
+    }
+
+    pub(super) fn current_run(&self) -> Option<Arc<Run>> {
+        match &*self.phase.borrow() {
+            Phase::Running(run) => Some(run.clone()),
+            _ => None,
+        }
+    }
+
+    /// Waits until the phase is one that `is_wanted`, or the program has ended.
+    pub(super) async fn until(&self, is_wanted: impl FnMut(&Phase) -> bool) {
+        let mut phase = self.phase.subscribe();
+        self.exited.run_until_cancelled(async { _ = phase.wait_for(is_wanted).await }).await;
+    }
+
+    pub(super) async fn answer(&self, line: &[u8]) -> Result<Reply, Refusal> {
+        let Request { run: token, op } =
+            Request::parse(line).map_err(|fault| self.invalid(&fault))?;
+        let token = token.as_deref();
+        match op {
+            Op::Next | Op::Finish(_) if self.mode == Mode::PerJob => {
+                Err(self.invalid("next and finish need `fedctl work --persistent`"))
+            }
+            Op::Next => self.next().await,
+            Op::Job => Ok(Reply::Job { job: Some(self.run(token)?.facts()?) }),
+            Op::Status { wait } => self.status(token, wait).await,
+            Op::Publish { payload, options } => {
+                let run = self.run(token)?;
+                // The block delays the call, which must begin inside the job's span.
+                let id = run.call(async { run.ctx.publish_with(&payload, options).await }).await?;
+                Ok(Reply::Published { id })
+            }
+            Op::LoadCheckpoint => {
+                let run = self.run(token)?;
+                Ok(Reply::Loaded(Loaded { checkpoint: run.call(run.ctx.load_checkpoint()).await? }))
+            }
+            Op::SaveCheckpoint(value) => {
+                let run = self.run(token)?;
+                run.call(run.ctx.save_checkpoint(&value)).await?;
+                Ok(Reply::Saved(Saved { kept: run.ctx.keeps_checkpoints() }))
+            }
+            Op::Finish(_) if token.is_none() => Err(self.invalid("field run is missing")),
+            Op::Finish(verdict) => {
+                self.run(token)?.finish(verdict);
+                self.phase.send_replace(Phase::Finished);
+                Ok(Reply::Finished {})
+            }
+        }
+    }
+
+    fn invalid(&self, fault: &str) -> Refusal {
+        let cause = format!("the program sent an invalid request: {fault}");
+        self.kill(cause.clone());
+        Refusal::new(Code::Invalid, cause)
+    }
+
+    /// The run that a request is for. A program that is started for one job need not name it.
+    fn run(&self, token: Option<&str>) -> Result<Arc<Run>, Refusal> {
+        if token.is_none() && self.mode == Mode::Persistent {
+            let advice = "a persistent program must name its job: send the job's `run`, \
+                          or pass it to fedctl as FED_RUN";
+            return Err(Refusal::new(Code::NoJob, advice));
+        }
+        self.run_unless_ended(token)
+    }
+
+    fn run_unless_ended(&self, token: Option<&str>) -> Result<Arc<Run>, Refusal> {
+        let run = self.current_run().filter(|run| token.is_none_or(|token| token == run.token));
+        run.ok_or_else(|| Refusal::new(Code::NoJob, "the job has ended, or is not this program's"))
+    }
+
+    async fn next(&self) -> Result<Reply, Refusal> {
+        let phase = self.phase.borrow().clone();
+        match phase {
+            Phase::Starting | Phase::Finished => _ = self.phase.send_replace(Phase::Ready),
+            Phase::Ready | Phase::Running(_) => {
+                return Err(self.invalid("it asked for a second job before it finished the first"));
+            }
+            Phase::Closed => {}
+        }
+        self.until(|phase| !matches!(phase, Phase::Ready)).await;
+        Ok(Reply::Job { job: self.current_run().map(|run| run.facts()).transpose()? })
+    }
+
+    async fn status(&self, token: Option<&str>, wait: bool) -> Result<Reply, Refusal> {
+        let run = self.run_unless_ended(token)?;
+        if wait {
+            let has_ended =
+                |phase: &Phase| !matches!(phase, Phase::Running(it) if Arc::ptr_eq(it, &run));
+            tokio::select! {
+                () = run.ctx.stopping() => {}
+                () = self.until(has_ended) => {}
+            }
+        }
+        let batch = run.ctx.envelope().batch().map(Into::into);
+        Ok(Reply::Status(Status { stopping: run.ctx.is_stopping(), batch }))
+    }
+}
