@@ -22,6 +22,7 @@ mod ledger_faults;
 mod ledger_model;
 mod observability;
 mod ocr;
+mod program_batches;
 mod stored;
 
 use federation_tests::{Broker, Database, Queues, Site};

@@ -16,6 +16,8 @@ mod loading;
 mod logging;
 mod managed_broker;
 mod outcomes;
+mod persistent_programs;
+mod program_socket;
 mod programs;
 mod shutdown;
 mod slots;

@@ -31,17 +31,17 @@ async fn site_with_jobs(count: usize) -> Site {
     site
 }
 
-fn work(site: &Site, flags: &str, script: &str) -> Command {
+pub fn work(site: &Site, flags: &str, script: &str) -> Command {
     let mut command = site.command(&format!("fedctl work {QUEUE} {flags} -- sh -c"));
     command.arg(script);
     command
 }
 
-fn lines(site: &Site, file: &str) -> Vec<String> {
+pub fn lines(site: &Site, file: &str) -> Vec<String> {
     fs::read_to_string(site.path(file)).unwrap_or_default().lines().map(Into::into).collect()
 }
 
-async fn until_lines(site: &Site, file: &str, count: usize) -> Vec<String> {
+pub async fn until_lines(site: &Site, file: &str, count: usize) -> Vec<String> {
     until(&format!("{file} has {count} lines"), async || lines(site, file).len() >= count).await;
     lines(site, file)
 }
