@@ -5,7 +5,9 @@
 
 use anyhow::{Result, bail};
 
-use super::{columns::KnownNames, rows::Row, sample::Sample, shape::Likeness};
+use super::{
+    columns::KnownNames, rows::Row, sample::Sample, shape::Likeness, vocabulary::is_usual_name,
+};
 use crate::text::short;
 
 pub(super) fn find_line(sample: &Sample, known: &KnownNames<'_>) -> Result<u64> {
@@ -76,13 +78,15 @@ impl Search<'_> {
             Likeness::Unclear if let Some(rival) = rival => {
                 return Err(self.header_or_title(rival, at));
             }
-            Likeness::Names
+            Likeness::Names | Likeness::UsualNames
                 if let Some(rival) = rival.filter(|it| self.is_commented_header(*it)) =>
             {
                 return Err(self.header_or_title(rival, at));
             }
-            Likeness::Unclear if known.has_fields() => "names none of the schema's fields".into(),
-            Likeness::Unclear | Likeness::Names => return Ok(at),
+            Likeness::Unclear | Likeness::UsualNames if known.has_fields() => {
+                "names none of the schema's fields".into()
+            }
+            Likeness::Unclear | Likeness::Names | Likeness::UsualNames => return Ok(at),
         };
         let likeliest = rival.map_or(line, |above| self.rows[above].line);
         bail!(
@@ -128,6 +132,7 @@ impl Search<'_> {
         let row = &self.rows[above];
         let is_sentence = |text: &str| text.trim_start_matches('#').split_whitespace().count() > 2;
         let is_title = row.text(0).contains([':', '='])
+            || is_heading(row)
             || row.texts().filter(|text| !text.is_empty()).all(is_sentence);
         let could_be_header = if is_comment(row) {
             row.filled() >= self.columns && !is_title
@@ -160,6 +165,16 @@ impl Search<'_> {
             _ => stands_alone && is_prose,
         }
     }
+}
+
+/// A lone cell such as `Staff list`. One word with delimiters after it may be a header
+/// that names only its first column.
+fn is_heading(row: &Row) -> bool {
+    let text = row.text(0);
+    row.filled() == 1
+        && text.starts_with(char::is_uppercase)
+        && !is_usual_name(text)
+        && (row.cells.len() == 1 || text.contains(' '))
 }
 
 /// A line such as `# Exported today`, or Excel's `sep=;`.

@@ -15,6 +15,7 @@ mod quoting;
 mod rows;
 mod sample;
 mod shape;
+mod vocabulary;
 
 use std::io::{self, BufRead, BufReader, Read, Seek};
 
@@ -165,13 +166,21 @@ fn convert_rows(
         quote_check.as_mut().map_or(Ok(()), |check| check.check(row))
     };
     check_quotes(header).or_else(|fault| bail!("line {}: {fault}", header.line))?;
+    let Dialect { delimiter, trims_padding, .. } = rows.dialect;
+    if trims_padding {
+        tell("The header has spaces around a name, so spaces around cells are dropped too.");
+    }
     let mut converter = Converter::new(header, columns, options);
     for row in rows {
-        let row = row?;
-        sink((row.line, check_quotes(&row).and_then(|()| converter.payload(&row))))?;
+        let mut row = row?;
+        let checked = check_quotes(&row);
+        if trims_padding {
+            row.trim_quoted_cells();
+        }
+        sink((row.line, checked.and_then(|()| converter.payload(&row))))?;
     }
     let quote_notes = quote_check.map(QuoteCheck::finish).transpose()?.unwrap_or_default();
-    quote_notes.into_iter().chain(converter.finish()?).for_each(tell);
+    quote_notes.into_iter().chain(converter.finish(delimiter)?).for_each(tell);
     Ok(())
 }
 

@@ -2,10 +2,10 @@
 
 use anyhow::{Result, bail};
 
-use super::columns::Column;
+use super::{columns::Column, dialect::Delimiter};
 use crate::input::json::compact;
 
-/// Spreadsheets shorten a longer integer to a form such as `1.23457E+11`, losing digits.
+/// An integer with an exponent and more digits than this is likely a rounded id.
 const MAX_DIGITS_WITH_EXPONENT: usize = 11;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,6 +23,8 @@ pub(super) struct NumberColumn {
     decimal_comma: Option<u64>,
     /// The first number such as `1.234`, whose point could group thousands, and its line.
     unclear_point: Option<(u64, String)>,
+    /// Whether such a number ends in 0, as `1.250` does.
+    has_trailing_zero: bool,
     /// Whether the column has a number with no point or comma.
     has_plain_integer: bool,
     /// Whether the column's field takes only integers.
@@ -48,6 +50,7 @@ impl NumberColumn {
             }
             (None, Some(point), Some(_)) => {
                 self.unclear_point.get_or_insert_with(|| (line, text.to_owned()));
+                self.has_trailing_zero |= text.ends_with('0');
                 Some(point)
             }
             (None, point @ Some(_), None) => {
@@ -85,10 +88,17 @@ impl NumberColumn {
         let digits = |text: &str| text.bytes().filter(u8::is_ascii_digit).count();
         let has_underflowed =
             plain.ends_with('0') && digits(&plain) == 1 && mantissa.parse() != Ok(0.0);
+        // Spreadsheets round an id to `1.23457E+10` or `1E+10`. R's `1e+05` is exact.
+        let significant = |text: &str| digits(text.trim_start_matches(['-', '0', '.']));
+        let is_exact = significant(mantissa) >= significant(&plain)
+            || (digits(mantissa) == 1 && number.contains('e'));
         if plain.contains(['.', 'i']) || has_underflowed {
             Err(not_whole())
-        } else if digits(&plain).max(digits(mantissa)) > MAX_DIGITS_WITH_EXPONENT {
-            Err(format!("{text:?} may have lost digits: save the number in full"))
+        } else if !is_exact || digits(&plain).max(digits(mantissa)) > MAX_DIGITS_WITH_EXPONENT {
+            Err(format!(
+                "{text:?} may have lost digits: export it again from its source, \
+                with the column formatted as text or as a number with no decimals"
+            ))
         } else {
             Ok(plain)
         }
@@ -97,27 +107,46 @@ impl NumberColumn {
 
 const OPTIONS: &str = "give --decimal-point or --decimal-comma";
 
-/// `1.234` was read with a decimal point. This refuses the file if its other numbers
-/// suggest that the point groups thousands.
-pub(super) fn check_decimal_marks(columns: &[Column<'_>]) -> Result<()> {
+/// `1.234` was read with a decimal point. This refuses the file if it suggests that the
+/// point groups thousands, and returns a note if it only leaves that open.
+pub(super) fn check_decimal_marks(
+    columns: &[Column<'_>],
+    delimiter: Delimiter,
+) -> Result<Option<String>> {
     let comma_in_file = columns.iter().find_map(|column| column.numbers.decimal_comma);
+    let point_in_file = columns.iter().any(|column| column.numbers.has_decimal_point);
+    // Where the comma is the decimal mark, programs separate cells with something else.
+    let has_commas = delimiter == Delimiter::Comma && columns.len() > 1;
+    let mut note = None;
     for Column { name, numbers, .. } in columns {
         let Some((line, text)) = &numbers.unclear_point else { continue };
         let comma = numbers.decimal_comma.or(comma_in_file.filter(|_| !numbers.has_decimal_point));
+        // A program that wrote 1.25 as 1.250 would have written 500 as 500.000.
+        let is_uneven = numbers.has_trailing_zero && numbers.has_plain_integer;
+        let uneven = "other numbers in the column have no decimals";
         let reason = match comma {
-            Some(line) => format!("line {line} has a decimal comma"),
-            // A program that wrote 1 as 1.000 would have written 500 as 500.000.
-            None if numbers.is_integer && numbers.has_plain_integer => {
-                "other numbers in the column have no decimals".to_owned()
+            Some(line) => &format!("line {line} has a decimal comma"),
+            None if numbers.is_integer && is_uneven => uneven,
+            None if point_in_file => continue,
+            None if delimiter == Delimiter::Semicolon => "semicolons separate the cells",
+            None if !has_commas && numbers.is_integer => "the field is an integer",
+            None if !has_commas && is_uneven => uneven,
+            None => {
+                if !has_commas || numbers.is_integer || is_uneven {
+                    note.get_or_insert(format!(
+                        "{text:?} on line {line} is read with a decimal point; \
+                         --decimal-comma would read it as thousands."
+                    ));
+                }
+                continue;
             }
-            None => continue,
         };
         bail!(
             "line {line}: field {name}: the point in {text:?} may group thousands, \
-             since {reason}: {OPTIONS}"
+             since {reason}: give --decimal-comma if it does, or --decimal-point if not"
         );
     }
-    Ok(())
+    Ok(note)
 }
 
 /// The text as a JSON number, if it is a number with this decimal mark.

@@ -7,6 +7,7 @@ use super::{
     cell::{self, Notation},
     columns::Column,
     date::DateOptions,
+    dialect::Delimiter,
     number::{self, DecimalMark},
     rows::Row,
 };
@@ -80,9 +81,7 @@ impl<'a> Converter<'a> {
             let name = missing.map_or("", |column| &column.name);
             return Err(format!("field {name}: the row ends before it, after {cells} cells"));
         }
-        let [bytes, header_bytes] =
-            [row, self.header].map(|row| row.cells.iter().map(|it| &it.bytes));
-        if bytes.eq(header_bytes) {
+        if row.texts().eq(self.header.texts()) {
             return Err("the header is repeated here: remove the line".to_owned());
         }
         let is_unnamed = |at: usize| self.columns.get(at).is_none_or(|it| it.name.is_empty());
@@ -103,9 +102,9 @@ impl<'a> Converter<'a> {
     }
 
     /// Judges the file as a whole, and returns what the operator should be told.
-    pub(super) fn finish(self) -> Result<Vec<String>> {
-        number::check_decimal_marks(&self.columns)?;
+    pub(super) fn finish(self, delimiter: Delimiter) -> Result<Vec<String>> {
         let notes = [
+            number::check_decimal_marks(&self.columns, delimiter)?,
             self.row_number
                 .map(|_| "The first column only numbers the rows, and is left out.".into()),
             self.totals_line.map(|line| {

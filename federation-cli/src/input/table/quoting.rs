@@ -8,6 +8,7 @@ use anyhow::{Result, bail};
 use super::{
     dialect::{Delimiter, Dialect},
     rows::{Cell, Quoting, Row, UNCLOSED_QUOTE},
+    shape::are_like_ids,
 };
 
 const OPTIONS: &str = "give --quotes none if quotes are plain text in this file, \
@@ -55,9 +56,12 @@ impl QuoteCheck {
                 _ => continue,
             };
             first_line.get_or_insert(row.line);
-            if cell.spans_lines() && self.could_be_rows(cell, column, row.cells.len()) {
+            if cell.spans_lines()
+                && (self.could_be_rows(cell, column, row.cells.len())
+                    || self.could_be_ragged_rows(row, column))
+            {
                 return Err(format!(
-                    "cell {} is quoted over several lines, each of which could be a row: {OPTIONS}",
+                    "cell {} is quoted over several lines, which could be rows: {OPTIONS}",
                     column + 1
                 ));
             }
@@ -88,6 +92,34 @@ impl QuoteCheck {
             && delimiters(last) == column
     }
 
+    /// Whether the cell's lines look like rows, though some have too many cells or too few.
+    fn could_be_ragged_rows(&self, row: &Row, column: usize) -> bool {
+        let (cell, last_column) = (&row.cells[column], row.cells.len() - 1);
+        let delimiter = char::from(self.dialect.delimiter.byte());
+        let is_tsv = self.dialect.delimiter == Delimiter::Tab;
+        let text = String::from_utf8_lossy(&cell.bytes);
+        let lines: Vec<&str> = text.split('\n').collect();
+        let [first, middle @ .., last] = &lines[..] else { return false };
+        let is_row = |line: &str, delimiters: usize| {
+            line.matches(delimiter).count() >= delimiters
+                && (is_tsv || cell.is_indented || separates_cells(line, delimiter))
+        };
+        let last_id = last.split(delimiter).next().unwrap_or_default();
+        if column > 0 && is_row(last, column) && are_like_ids(row.text(0), last_id) {
+            return true;
+        }
+        // The first and last lines share their rows with the cells around this one.
+        let whole = middle.iter().filter(|line| !line.is_empty()).map(|line| (*line, last_column));
+        let verdicts: Vec<bool> = whole
+            .chain([(*first, last_column - column), (*last, column)])
+            .filter(|(_, delimiters)| *delimiters > 0)
+            .map(|(line, delimiters)| is_row(line, delimiters))
+            .collect();
+        let rows = verdicts.iter().filter(|is_row| **is_row).count();
+        // Text seldom has tabs, so half of the lines are enough in TSV.
+        rows > 0 && rows * 2 + usize::from(is_tsv) > verdicts.len() && !text.contains('"')
+    }
+
     /// Judges the file as a whole, and returns what the operator should be told.
     pub(super) fn finish(self) -> Result<Vec<String>> {
         let needless_quotes = self.needless_quotes.filter(|_| self.may_never_quote);
@@ -104,6 +136,17 @@ impl QuoteCheck {
         let advise = |note| format!("{note}; --quotes none would read quotes as plain text.");
         Ok(notes.into_iter().flatten().map(advise).collect())
     }
+}
+
+/// Whether the line has a delimiter that is not punctuation, as those in `Dear Pat,`,
+/// `Paris, France` and `about 1,000` are.
+fn separates_cells(line: &str, delimiter: char) -> bool {
+    let is_digit = |c: char| c.is_ascii_digit();
+    line.split(delimiter).zip(line.split(delimiter).skip(1)).any(|(before, after)| {
+        let is_in_number =
+            before.contains(' ') && before.ends_with(is_digit) && after.starts_with(is_digit);
+        !after.is_empty() && !after.starts_with(' ') && !is_in_number
+    })
 }
 
 /// Postgres quotes an empty string to tell it from NULL, and Excel quotes a comma.

@@ -31,6 +31,8 @@ pub(super) struct Cell {
     /// The content, without its quotes. Every line break in it is a line feed.
     pub bytes: Vec<u8>,
     pub quoting: Quoting,
+    /// Whether spaces were dropped before the cell, as in `a, "b"`.
+    pub is_indented: bool,
 }
 
 impl Cell {
@@ -57,6 +59,14 @@ pub(super) struct Row {
 }
 
 impl Row {
+    /// Drops the spaces inside each cell's quotes, unless its padding is outside them.
+    /// A batch knows a record by its payload, so this rule must not change between releases.
+    pub(super) fn trim_quoted_cells(&mut self) {
+        for cell in self.cells.iter_mut().filter(|cell| !cell.is_indented) {
+            cell.bytes = cell.bytes.trim_ascii().to_vec();
+        }
+    }
+
     /// How many cells are not blank.
     pub(super) fn filled(&self) -> usize {
         self.cells.iter().filter(|cell| !cell.is_blank()).count()
@@ -111,6 +121,7 @@ impl<R: BufRead> Rows<R> {
             unquoted.push(b' ');
             self.count_byte()?;
         }
+        let is_indented = !unquoted.is_empty();
         let has_quote = quotes != Quotes::None && self.skip(b'"');
         let quoted = has_quote.then(|| self.read_to_closing_quote()).transpose()?;
         let end = loop {
@@ -121,12 +132,14 @@ impl<R: BufRead> Rows<R> {
         };
         let trimmed = unquoted.trim_ascii();
         row.is_padded |= trimmed.len() < unquoted.len();
-        row.cells.push(match quoted {
-            None if trims_padding => Cell { bytes: trimmed.to_vec(), quoting: Quoting::Unquoted },
-            None => Cell { bytes: unquoted, quoting: Quoting::Unquoted },
-            Some(bytes) if trimmed.is_empty() => Cell { bytes, quoting: Quoting::Quoted },
-            Some(bytes) => Cell { bytes: [bytes, unquoted].concat(), quoting: Quoting::Malformed },
-        });
+        let (bytes, quoting) = match quoted {
+            None if trims_padding => (trimmed.to_vec(), Quoting::Unquoted),
+            None => (unquoted, Quoting::Unquoted),
+            Some(bytes) if trimmed.is_empty() => (bytes, Quoting::Quoted),
+            Some(bytes) => ([bytes, unquoted].concat(), Quoting::Malformed),
+        };
+        row.is_padded |= bytes.trim_ascii().len() < bytes.len();
+        row.cells.push(Cell { bytes, quoting, is_indented });
         Ok(end)
     }
 

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::RegexSet;
 
-use super::{cell::is_missing_marker, rows::Row};
+use super::{cell::is_missing_marker, rows::Row, vocabulary::is_usual_name};
 
 /// What a cell's text looks like, if that is not a word or a phrase.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,39 +44,72 @@ pub(super) enum Likeness<'a> {
     Data(&'a str),
     /// A word stands above a column of numbers, dates, paths or the like.
     Names,
+    /// Words that often name a column outweigh any sign of data.
+    UsualNames,
     Unclear,
 }
 
 impl<'a> Likeness<'a> {
     pub(super) fn of(row: &'a Row, below: &[Row]) -> Self {
-        let (mut has_name, mut repeated) = (false, None);
+        // Each cell may speak for a header or for data.
+        let (mut names, mut usual_names, mut like_values) = (0, 0, Vec::new());
+        let (mut repeated, mut missing) = (None, None);
         for (column, text) in row.texts().enumerate().filter(|(_, text)| !text.is_empty()) {
             let values = || {
                 let texts = below.iter().map(|row| row.text(column));
                 texts.filter(|text| !text.is_empty() && !is_missing_marker(text))
             };
             let (has_values, shape) = (values().next().is_some(), Shape::of(text));
-            if shape.is_some() {
-                // A date may name a column of numbers, as it does in a time series.
-                let is_alike = |value| Shape::of(value) == shape && is_date(value) == is_date(text);
+            if [r"\N", "#N/A"].contains(&text) {
+                return Self::Data(text);
+            } else if ["NULL", "null", "NA", "N/A", "n/a", "NaN", "nan"].contains(&text) {
+                // These may be names too, as in `region,NA,EU`.
+                missing.get_or_insert(text);
+            } else if let Some(shape) = shape {
+                let is_alike =
+                    |value| Shape::of(value) == Some(shape) && marks(value) == marks(text);
                 if below.is_empty() || values().any(is_alike) {
-                    return Self::Data(text);
+                    if !matches!(shape, Shape::Digits | Shape::Boolean) {
+                        return Self::Data(text);
+                    }
+                    like_values.push(text);
                 }
             } else if has_values && values().all(|value| Shape::of(value).is_some()) {
-                has_name |= !is_missing_marker(text);
-            } else if values().any(|value| differ_only_in_digits(text, value)) {
-                repeated.get_or_insert(text);
+                names += 1;
+            } else {
+                let repeats = values().filter(|value| differ_only_in_digits(text, value)).count();
+                repeated = repeated.or((repeats > 0).then_some(text));
+                usual_names += usize::from(repeats <= 1 && is_usual_name(text));
             }
         }
-        if has_name { Self::Names } else { repeated.map_or(Self::Unclear, Self::Data) }
+        let starts_with_name = is_usual_name(row.text(0));
+        // Percentages often name columns, so `name,10%` is a header despite the tie.
+        let wins_tie = starts_with_name && like_values.iter().all(|text| text.ends_with('%'));
+        let votes = names + usual_names + usize::from(wins_tie);
+        let has_usual_names =
+            usual_names * 2 >= row.filled().max(1) && (repeated.is_none() || starts_with_name);
+        match (like_values.first().copied(), missing) {
+            (Some(text), _) if votes <= like_values.len() => Self::Data(text),
+            _ if names > 0 => Self::Names,
+            (_, Some(text)) if !starts_with_name => Self::Data(text),
+            _ if has_usual_names || !like_values.is_empty() => Self::UsualNames,
+            _ => repeated.map_or(Self::Unclear, Self::Data),
+        }
     }
 }
 
-/// For a text that has a shape: whether it is digits with a dash or slash among them.
-fn is_date(text: &str) -> bool {
-    text.starts_with(|c: char| c.is_ascii_digit())
-        && text.contains(['-', '/'])
-        && Shape::of(text) == Some(Shape::Digits)
+/// Whether a text that has a shape is a date or range, a time, and a percentage. Any of
+/// these may name a column of plain numbers, as in a time series.
+fn marks(text: &str) -> [bool; 3] {
+    let has_digits = Shape::of(text) == Some(Shape::Digits);
+    let is_date = text.starts_with(|c: char| c.is_ascii_digit()) && text.contains(['-', '/']);
+    [is_date, !is_date && text.contains(':'), text.ends_with('%')].map(|has| has && has_digits)
+}
+
+/// Whether both are numbers, dates, paths or the like, or codes of one pattern.
+pub(super) fn are_like_ids(one: &str, other: &str) -> bool {
+    Shape::of(one).is_some_and(|shape| Shape::of(other) == Some(shape))
+        || (one.contains(|c: char| c.is_ascii_digit()) && differ_only_in_digits(one, other))
 }
 
 /// True of two equal words, and of two codes such as `INV-17` and `INV-204`.

@@ -99,6 +99,9 @@ fn a_row_of_data_is_not_taken_for_the_header() {
         ("Pat;12,5\nSam;7,25\nKim;3\n", "", "add a header"),
         ("CIK0000320193\nCIK0000789019\n", "", "add a header"),
         ("pat,eng\nsam,deu\nkim,eng\n", "", "add a header"),
+        ("pat,text\nsam,text\n", "", "add a header"),
+        ("email,2026-11-30\nphone,2026-12-01\n", "", "add a header"),
+        ("Pat,10%\nSam,5%\n", "", "add a header"),
         ("pat,paris\nsam,rome\n", "SCHEMA", "none of the schema's fields"),
         ("name,\npat,paris\nsam,rome\n", "", "--header-line 1 if"),
         ("name\npat,paris\nsam,rome\n", "", "--header-line 1 if"),
@@ -238,8 +241,10 @@ fn a_point_that_may_group_thousands_is_refused() {
 
 #[test]
 fn an_integer_with_an_exponent_is_converted_only_if_it_is_exact() {
-    assert_eq!(column("count", &["1.2E+3", "-5e0", "0e0"], ""), Ok(json!([1200, -5, 0])));
-    assert_refused(column("count", &["1.23457E+11"], ""), &["may have lost digits"]);
+    assert_eq!(column("count", &["1.200E+3", "-5e0", "0e0"], ""), Ok(json!([1200, -5, 0])));
+    for cell in ["1.23457E+11", "1.23457E+10", "1.23457e+06", "1.23E+08", "1E+10", "1,2E+10"] {
+        assert_refused(column("count", &[cell], ""), &["may have lost digits", "as text"]);
+    }
     for cell in ["1.25e1", "1e-400", "1e400"] {
         assert_refused(column("count", &[cell], ""), &["not a whole number"]);
     }
@@ -252,6 +257,95 @@ fn a_very_wide_table_is_read_up_to_the_limit() {
     assert_eq!(read(&table, "").unwrap()[0].as_object().unwrap().len(), names.len());
     let too_wide = format!("a{}\n", ",".repeat(1_000_000));
     assert_refused(read(&too_wide, "--delimiter comma"), &["line 1", "1,000,000 cells"]);
+}
+
+#[test]
+fn a_point_with_two_readings_is_refused_unless_commas_separate_the_cells() {
+    for (table, name, thousands) in [
+        ("id;price\nA;1.250\nB;25\nC;980\n", "price", 1250),
+        ("id;price\nA;1.234\n", "price", 1234),
+        ("id;count\n1;1.000\n2;25.000\n", "count", 1000),
+        ("id\tcount\n1\t1.000\n2\t25.000\n", "count", 1000),
+        ("price\n1.250\n25\n", "price", 1250),
+    ] {
+        assert_refused(read(table, "SCHEMA"), &["line 2", "--decimal-comma", "--decimal-point"]);
+        assert_eq!(read(table, "SCHEMA --decimal-comma").unwrap()[0][name], thousands);
+    }
+    for table in ["id,price\nA,1.250\nB,25\n", "id;price\nA;1.250\nB;0.500\n"] {
+        assert_eq!(read(table, "SCHEMA").unwrap()[0]["price"], 1.25);
+    }
+    assert_eq!(read("id;count\nA;12.0\nB;3\n", "SCHEMA").unwrap()[0]["count"], 12);
+}
+
+#[test]
+fn a_ragged_line_does_not_hide_rows_between_stray_quotes() {
+    for table in [
+        "id,text\n1,\"Cut\n2,Two, too\n3,Screen 36\"\n4,Last\n",
+        "id,text\n1,\"Cut\n2\n3,Screen 36\"\n4,Last\n",
+        "id,text\n1,\"Cut, short\n2,Screen 36\"\n3,Last\n",
+        "id,text\na,\"Cut\nb,Two, too\nc,Screen 36\"\nd,Last\n",
+        "id,text,n\n1,\"Cut\n2,Two,x\n3,Screen 36\",x\n4,Last,x\n",
+        "text,id\n\"Cut,1\nTwo, too,2\nScreen 36\",3\nLast,4\n",
+    ] {
+        for delimiter in [",", "\t", ";"] {
+            let table = table.replace(',', delimiter);
+            assert_refused(read(&table, ""), &["line 2: ", "--quotes none"]);
+        }
+    }
+}
+
+#[test]
+fn addresses_and_prose_may_span_lines() {
+    for text in [
+        "Pat Smith\n12, Main Road\nLeeds, UK",
+        "Pat Smith\nMain Road\nSpringfield,IL",
+        "Dear Pat,\n\nYes, it is about 1,000 pages.\nThanks,\nSam",
+        "Hello, Pat\nit costs 1,000",
+    ] {
+        for table in [format!("id,text\n1,\"{text}\"\n"), format!("text\tid\n\"{text}\"\t1\n")] {
+            assert_eq!(texts(read(&table, "")), [text]);
+        }
+    }
+}
+
+#[test]
+fn a_first_row_with_a_missing_value_is_not_the_header() {
+    for marker in [r"\N", "NULL", "NA", "#N/A", "NaN"] {
+        for below in ["Bob,3\nCy,4", "Bob,red\nCy,blue"] {
+            assert_refused(read(&format!("Ann,{marker}\n{below}\n"), ""), &["add a header"]);
+        }
+    }
+}
+
+#[test]
+fn an_ordinary_header_is_not_taken_for_data_or_a_title_for_the_header() {
+    for (table, name) in [
+        ("text,label\nhello,a\ntext,b\n", "label"),
+        ("word,meaning\nword,unit\nrun,go\n", "meaning"),
+        ("name,1st,2nd,10%\nAnn,1,2,5%\nBob,3,4,6%\n", "10%"),
+        ("name,1st,2nd,10%\nAnn,a,b,5%\nBob,c,d,6%\n", "10%"),
+        ("fund,25%,50%\nAnn,1,2\nBob,3,4\n", "50%"),
+        ("room,09:00,10:00\nAnn,1,2\nBob,3,4\n", "09:00"),
+        ("id,true,guess\n1,True,False\n2,False,False\n", "true"),
+        ("quarter,NA,EU\nfirst,1,2\nlast,3,4\n", "na"),
+        ("sample,Na\nfirst,1\nlast,3\n", "na"),
+        ("Report,\nname,city\npat,paris\nsam,rome\n", "city"),
+        ("Report\nSpecies,Habitat\nfox,wood\nowl,barn\n", "habitat"),
+        ("Bird list,\nSpecies,Habitat\ntit,wood\nowl,barn\n", "habitat"),
+    ] {
+        let payloads = read(table, "").unwrap_or_else(|error| panic!("{table}: {error}"));
+        assert_eq!(payloads.as_array().unwrap().len(), 2, "{table}");
+        assert!(payloads[0].get(name).is_some(), "{table}: {payloads}");
+    }
+}
+
+#[test]
+fn a_padded_header_has_cells_trimmed_unless_their_padding_is_outside_the_quotes() {
+    for header in ["id ,text", "\"id \",text"] {
+        let table = format!("{header}\n1,\"  a \"\n2,  b\n3, \" c \"\n");
+        assert_eq!(texts(read(&table, "")), ["a", "b", " c "]);
+    }
+    assert_eq!(texts(read("id,text\n1,\"  a \"\n2,  b\n", "")), ["  a ", "  b"]);
 }
 
 proptest! {
