@@ -109,9 +109,8 @@ impl Batch {
     /// It first looks for jobs that the broker itself has dead-lettered. If the
     /// broker is away, it logs a warning and counts those as pending.
     pub async fn status(&self) -> Result<BatchStatus, Error> {
-        let id = self.id().await?;
-        self.check_dead_letters(id).await;
-        status::read(&self.database, id).await
+        self.check_dead_letters(self.id().await?).await;
+        status::read(&self.database, &self.name).await
     }
 
     /// Returns once no job is pending, and shows `progress` each count on the
@@ -172,14 +171,7 @@ impl Batch {
     }
 
     pub(super) async fn id(&self) -> Result<BatchId, Error> {
-        let id = query("SELECT id FROM federation.batches WHERE name = $1").bind(&self.name);
-        self.database.optional(id).await?.map(|(id,)| BatchId(id)).ok_or_else(|| {
-            let text = format!(
-                "there is no batch {:?}: `fedctl batch list` shows those that exist",
-                self.name
-            );
-            Error::new(ErrorKind::NotFound, text)
-        })
+        batch_id(&self.database, &self.name).await
     }
 
     /// Fills the window of each of its queues.
@@ -223,6 +215,15 @@ impl Batch {
         };
         Ok(counter.insert(connection).count(queue).await?.map(|(ready, _)| ready))
     }
+}
+
+pub(super) async fn batch_id(database: &impl Statements, name: &str) -> Result<BatchId, Error> {
+    let id = query("SELECT id FROM federation.batches WHERE name = $1").bind(name);
+    database.optional(id).await?.map(|(id,)| BatchId(id)).ok_or_else(|| {
+        let text =
+            format!("there is no batch {name:?}: `fedctl batch list` shows those that exist");
+        Error::new(ErrorKind::NotFound, text)
+    })
 }
 
 impl fmt::Debug for Batch {

@@ -12,7 +12,9 @@ use sqlx::query;
 use tokio::time::{MissedTickBehavior, timeout};
 use uuid::Uuid;
 
-use super::{BatchId, BatchQueue, Claim, Lease, Sending, canonical::same_payload, insert::NewJobs};
+use super::{
+    BatchId, BatchMessage, BatchQueue, Claim, Lease, canonical::same_payload, insert::NewJobs,
+};
 use crate::{
     amqp::DeliveryState,
     error::{Error, Refusal},
@@ -56,13 +58,13 @@ pub(super) fn digest(envelope: &Envelope) -> Vec<u8> {
 
 pub(super) async fn claim(
     database: &Database,
-    sending: &Sending,
+    message: &BatchMessage,
     queue: &QueueName,
     state: &DeliveryState,
 ) -> Result<Claim, Error> {
-    let claim = match sending.epoch {
-        Some(epoch) => claim_row(database, sending, epoch, queue, state).await,
-        None => store_message(database, sending, queue).await,
+    let claim = match message.epoch {
+        Some(epoch) => claim_row(database, message, epoch, queue, state).await,
+        None => store_message(database, message, queue).await,
     };
     match claim {
         // No batch can have a name that the database's encoding cannot hold.
@@ -73,17 +75,17 @@ pub(super) async fn claim(
 
 async fn claim_row(
     database: &Database,
-    sending: &Sending,
+    message: &BatchMessage,
     epoch: u32,
     queue: &QueueName,
     state: &DeliveryState,
 ) -> Result<Claim, Error> {
-    let (job, run) = (sending.envelope.id(), Uuid::now_v7());
+    let (job, run) = (message.envelope.id(), Uuid::now_v7());
     let claim = query(CLAIM)
-        .bind(&sending.batch)
+        .bind(&message.batch)
         .bind(uuid_of(job))
         .bind(i64::from(epoch))
-        .bind(digest(&sending.envelope))
+        .bind(digest(&message.envelope))
         .bind(LEASE.as_secs_f64())
         .bind(run)
         .bind(i64::from(state.attempt))
@@ -95,9 +97,10 @@ async fn claim_row(
     };
     let place = BatchQueue { batch: BatchId(batch), queue: own_queue.parse()? };
     if is_superseded {
-        Ok(Claim::Superseded(place))
+        // The message frees a place in the window of the queue that delivered it.
+        Ok(Claim::Superseded(BatchQueue { queue: queue.clone(), ..place }))
     } else if !is_same_body {
-        store_message(database, sending, queue).await
+        store_message(database, message, queue).await
     } else if is_leased {
         Ok(Claim::Leased)
     } else {
@@ -109,26 +112,25 @@ async fn claim_row(
 
 /// Deals with a message that this ledger did not send as it is: an edited job, a
 /// job that another client put in the batch, or a job of a forgotten batch.
-async fn store_message(
+pub(super) async fn store_message(
     database: &Database,
-    sending: &Sending,
+    message: &BatchMessage,
     queue: &QueueName,
 ) -> Result<Claim, Error> {
     let transaction = database.begin().await?;
-    let id = uuid_of(sending.envelope.id());
-    let batch = query("SELECT id FROM federation.batches WHERE name = $1").bind(&sending.batch);
+    let id = uuid_of(message.envelope.id());
+    let batch = query("SELECT id FROM federation.batches WHERE name = $1").bind(&message.batch);
     let Some((batch,)): Option<(i64,)> = transaction.optional(batch).await? else {
         return transaction.commit().await.map(|()| Claim::Outside);
     };
     let row = query(
-        "SELECT queue, epoch, state = 'done', coalesce(lease_until > now(), false)
+        "SELECT epoch, state = 'done', coalesce(lease_until > now(), false)
          FROM federation.jobs WHERE batch = $1 AND id = $2 FOR UPDATE",
     );
-    let row: Option<(String, i32, bool, bool)> =
-        transaction.optional(row.bind(batch).bind(id)).await?;
-    let Some((own_queue, epoch, is_done, is_leased)) = row else {
-        let place = BatchQueue { batch: BatchId(batch), queue: queue.clone() };
-        let job = Outgoing::resend(&sending.envelope, queue.clone(), Duration::ZERO);
+    let row: Option<(i32, bool, bool)> = transaction.optional(row.bind(batch).bind(id)).await?;
+    let place = BatchQueue { batch: BatchId(batch), queue: queue.clone() };
+    let Some((epoch, is_done, is_leased)) = row else {
+        let job = Outgoing::resend(&message.envelope, queue.clone(), Duration::ZERO);
         let added = NewJobs::of(job).insert(&transaction, place.batch).await?;
         transaction.commit().await?;
         return Ok(match added {
@@ -145,15 +147,14 @@ async fn store_message(
     let stored = Envelope::decode(&body).ok();
     let is_edit = !stored
         .as_ref()
-        .is_some_and(|it| same_payload(it.payload_json(), sending.envelope.payload_json()));
+        .is_some_and(|it| same_payload(it.payload_json(), message.envelope.payload_json()));
     // An edit keeps `created_at`. A job that was submitted anew has another.
-    let is_same_job = stored.is_some_and(|it| it.created_at() == sending.envelope.created_at());
-    let superseded =
-        Claim::Superseded(BatchQueue { batch: BatchId(batch), queue: own_queue.parse()? });
-    let claim = match sending.epoch {
+    let is_same_job = stored.is_some_and(|it| it.created_at() == message.envelope.created_at());
+    let superseded = Claim::Superseded(place);
+    let claim = match message.epoch {
         Some(sent) if !is_same_job || is_done || sent < epoch.unsigned_abs() => superseded,
         None if is_done && !is_edit => superseded,
-        // Somebody published this payload on purpose, so it runs, but the row does not stand for it.
+        // Somebody published this payload on purpose, so it runs as a plain job and leaves the row alone.
         None if is_done || !is_same_job => Claim::Outside,
         _ if is_leased => Claim::Leased,
         _ => {
@@ -162,7 +163,7 @@ async fn store_message(
                      UPDATE federation.job_bodies SET body = $3 WHERE batch = $1 AND id = $2
                  ), held AS (
                      UPDATE federation.jobs
-                     SET state = 'held', epoch = epoch + 1,
+                     SET state = 'held', epoch = epoch + 1, queue = $6,
                          payload_epoch = CASE WHEN $4 THEN epoch + 1 ELSE payload_epoch END,
                          attempt = 1, crashes = 0, not_before = NULL, lease_until = NULL, run = NULL,
                          finished_at = NULL, reason = NULL, error = NULL, cause = NULL
@@ -171,8 +172,10 @@ async fn store_message(
                  INSERT INTO federation.events (batch, id, what, worker)
                  VALUES ($1, $2, CASE WHEN $4 THEN 'edited' ELSE 'resent' END, $5)",
             );
-            let store = store.bind(batch).bind(id).bind(sending.envelope.as_json().as_bytes());
-            transaction.execute(store.bind(is_edit).bind(ascii_only(&identity::PROCESS))).await?;
+            let store = store.bind(batch).bind(id).bind(message.envelope.as_json().as_bytes());
+            let store =
+                store.bind(is_edit).bind(ascii_only(&identity::PROCESS)).bind(queue.as_str());
+            transaction.execute(store).await?;
             superseded
         }
     };

@@ -13,7 +13,10 @@ use sqlx::query;
 use tokio::time::{Instant, timeout};
 use uuid::Uuid;
 
-use super::{Batch, BatchId, Sending, claim::digest};
+use super::{
+    Batch, BatchId, BatchMessage,
+    claim::{digest, store_message},
+};
 use crate::{
     amqp::{Browser, Delivery, Failure},
     error::{Error, ErrorKind},
@@ -23,7 +26,7 @@ use crate::{
 /// A status waits this long for the broker, or for another reader of the queue.
 const BROKER_TIMEOUT: Duration = Duration::from_secs(3);
 /// Each search counts as a delivery of every dead job, and keeps a replay waiting.
-const SHORTEST_REST: Duration = Duration::from_secs(10);
+const MIN_SCAN_INTERVAL: Duration = Duration::from_secs(10);
 
 /// A dead letter of a batch job, without its body.
 struct Found {
@@ -34,8 +37,8 @@ struct Found {
     failure: Failure,
 }
 
-fn sending(message: &Delivery) -> Option<Sending> {
-    Sending::of(&Envelope::decode(message.body()).ok()?, &message.state())
+fn batch_message(message: &Delivery) -> Option<BatchMessage> {
+    BatchMessage::of(&Envelope::decode(message.body()).ok()?, &message.state())
 }
 
 /// Marks as dead the queued jobs that are in a dead-letter queue. It reads a
@@ -56,7 +59,10 @@ pub(super) async fn find_unrecorded(batch: &Batch, id: BatchId) -> Result<bool, 
     for domain in domains(batch.database.all(queues.bind(id.0)).await?.iter().map(|(queue,)| queue))
     {
         let length = timeout(BROKER_TIMEOUT, batch.ready_jobs(&domain.dlq())).await;
-        let Some(length @ 1..) = length.map_err(|_| silent())?? else { continue };
+        let Some(length @ 1..) = length.map_err(|_| silent())?? else {
+            forget_last_scan(&batch.database, &domain).await?;
+            continue;
+        };
         let due = query(
             "WITH now AS (
                  SELECT $2 - count(*) AS surplus FROM federation.jobs
@@ -80,12 +86,24 @@ pub(super) async fn find_unrecorded(batch: &Batch, id: BatchId) -> Result<bool, 
              ON CONFLICT (domain) DO UPDATE
              SET surplus = excluded.surplus, scanned_at = now(), not_before = excluded.not_before",
         );
-        let rest = (20 * began.elapsed()).max(SHORTEST_REST);
-        let note = note.bind(domain.as_str()).bind(surplus - marked).bind(rest.as_secs_f64());
+        let interval = (20 * began.elapsed()).max(MIN_SCAN_INTERVAL);
+        let note = note.bind(domain.as_str()).bind(surplus - marked).bind(interval.as_secs_f64());
         batch.database.execute(note).await?;
         has_marked |= marked > 0;
     }
     Ok(has_marked)
+}
+
+/// The last search says nothing about a queue that has been empty since.
+async fn forget_last_scan(database: &Database, domain: &Domain) -> Result<(), Error> {
+    // It looks first, so that a role that may only read gets no error where there is nothing to do.
+    let exists = query("SELECT FROM federation.dlq_scans WHERE domain = $1").bind(domain.as_str());
+    if database.rows(exists).await?.is_empty() {
+        return Ok(());
+    }
+    database
+        .execute(query("DELETE FROM federation.dlq_scans WHERE domain = $1").bind(domain.as_str()))
+        .await
 }
 
 /// Covers every batch, since one search serves them all. Returns how many jobs it marked.
@@ -98,8 +116,10 @@ async fn scan(database: &Database, mut pass: Browser, domain: &Domain) -> Result
     let mut found = Vec::new();
     while let chunk @ [_, ..] = &pass.next_chunk().await?[..] {
         for message in chunk {
-            let is_queued = |it: &Sending| queued.contains(&uuid_of(it.envelope.id()));
-            if let Some(Sending { batch, envelope, epoch }) = sending(message).filter(is_queued) {
+            let is_queued = |it: &BatchMessage| queued.contains(&uuid_of(it.envelope.id()));
+            if let Some(BatchMessage { batch, envelope, epoch }) =
+                batch_message(message).filter(is_queued)
+            {
                 let (id, digest) = (uuid_of(envelope.id()), digest(&envelope));
                 found.push(Found { batch, id, epoch, digest, failure: message.failure() });
             }
@@ -134,6 +154,53 @@ async fn scan(database: &Database, mut pass: Browser, domain: &Domain) -> Result
     Ok(database.all_with_text::<()>(mark).await?.len() as i64)
 }
 
+/// A worker of the first release ran an edited job without storing the edit, so only
+/// the job's latest dead letter has it. This stores such edits, which makes their jobs
+/// held, and returns how many they are.
+pub(super) async fn adopt_unstored_edits(batch: &Batch, id: BatchId) -> Result<u64, Error> {
+    // Such a job died at least twice: once before the edit, and once after.
+    let rows = query(
+        "SELECT id, epoch, queue, (SELECT sha256(body) FROM federation.job_bodies WHERE batch = $1 AND id = j.id)
+         FROM federation.jobs j WHERE batch = $1 AND state = 'dead'
+           AND (SELECT count(*) FROM federation.events WHERE batch = $1 AND id = j.id AND what = 'dead') > 1",
+    );
+    let rows: Vec<(Uuid, i32, String, Vec<u8>)> = batch.database.all(rows.bind(id.0)).await?;
+    let stored: HashMap<_, _> =
+        rows.iter().map(|(id, epoch, _, digest)| (*id, (epoch.unsigned_abs(), digest))).collect();
+    let mut latest: HashMap<Uuid, (Failure, Option<BatchMessage>)> = HashMap::new();
+    for domain in domains(rows.iter().map(|(_, _, queue, _)| queue)) {
+        let mut pass = Browser::open(&batch.config, &domain).await?;
+        while let chunk @ [_, ..] = &pass.next_chunk().await?[..] {
+            for (failure, message) in
+                chunk.iter().filter_map(|it| Some((it.failure(), batch_message(it)?)))
+            {
+                let job = uuid_of(message.envelope.id());
+                if let Some((epoch, stored_digest)) = stored.get(&job)
+                    && (&message.batch, message.epoch) == (&batch.name, Some(*epoch))
+                    && latest.get(&job).is_none_or(|(known, _)| known.at < failure.at)
+                {
+                    latest.insert(
+                        job,
+                        (
+                            failure,
+                            Some(message).filter(|it| digest(&it.envelope) != **stored_digest),
+                        ),
+                    );
+                }
+            }
+        }
+        pass.finish(0).await?;
+    }
+    let mut adopted = 0;
+    for (failure, edit) in latest.into_values() {
+        if let (Some(edit), Some(Ok(queue))) = (edit, failure.queue.as_deref().map(str::parse)) {
+            store_message(&batch.database, &edit, &queue).await?;
+            adopted += 1;
+        }
+    }
+    Ok(adopted)
+}
+
 /// Purges the dead letters of jobs that have been sent again since.
 pub(super) async fn purge_superseded(batch: &Batch, id: BatchId) -> Result<(), Error> {
     let resent =
@@ -142,14 +209,14 @@ pub(super) async fn purge_superseded(batch: &Batch, id: BatchId) -> Result<(), E
     let epochs: HashMap<Uuid, u32> =
         resent.iter().map(|(id, epoch, _)| (*id, epoch.unsigned_abs())).collect();
     // A dead letter with no epoch may be an edit that the ledger has never seen.
-    let is_superseded = |sent: Sending| {
+    let is_superseded = |sent: BatchMessage| {
         let epochs = sent.epoch.zip(epochs.get(&uuid_of(sent.envelope.id())));
         sent.batch == batch.name && epochs.is_some_and(|(sent, now)| sent < *now)
     };
     for domain in domains(resent.iter().map(|(.., queue)| queue)) {
         let (mut pass, mut purged) = (Browser::open(&batch.config, &domain).await?, 0);
         while let chunk @ [_, ..] = &pass.next_chunk().await?[..] {
-            for message in chunk.iter().filter(|it| sending(it).is_some_and(is_superseded)) {
+            for message in chunk.iter().filter(|it| batch_message(it).is_some_and(is_superseded)) {
                 message.ack().await?;
                 purged += 1;
             }

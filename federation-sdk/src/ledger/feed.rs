@@ -24,9 +24,9 @@ const ROUND_BYTES: i64 = 16 * 1024 * 1024;
 #[derive(Clone, Copy)]
 pub(super) enum Refill {
     Always,
-    /// Saves a transaction for each job.
+    /// When a quarter is free, which avoids a transaction for each job.
     AtAQuarter,
-    /// The last chance: with the window empty, no later ack would cause a refill.
+    /// Only when the window is empty, since no later ack would trigger a refill.
     WhenEmpty,
 }
 

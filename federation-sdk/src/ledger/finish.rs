@@ -46,6 +46,7 @@ pub(super) async fn finish(batch: &Batch, canaries: Option<NonZeroU16>) -> Resul
     wait_for_dead_workers_leases(database, id).await?;
     let republished = resend(database, id, Selection::Queued).await?.len() as u64;
     let mut finished = Finished { republished, ..Finished::default() };
+    finished.replayed += dead_letters::adopt_unstored_edits(batch, id).await?;
     let mut causes = status::causes(database, id).await?;
     if let Some(canaries) = canaries {
         let (mut trials, died_by) = (Vec::new(), now(database).await?);
@@ -90,7 +91,7 @@ async fn resend(
         Selection::Dead { cause, died_by, limit } => (Some(cause), Some(died_by), Some(limit)),
         Selection::Queued => (None, None, None),
     };
-    // Canaries are the jobs that were sent least, so that one odd job cannot hold its cause back.
+    // Canaries are the least resent jobs, so that one bad job cannot block its whole group.
     // A lease that lapsed without an outcome is a crash, and the job's next message must say so.
     let resend = query(
         "WITH picked AS (

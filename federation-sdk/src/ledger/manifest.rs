@@ -206,7 +206,7 @@ impl<'a> Manifest<'a> {
     pub async fn submit(mut self) -> Result<Submitted, Error> {
         self.flush().await?;
         if self.added > CHUNK_ROWS as u64 {
-            // Plans that were made for a small table would scan a large one for every job.
+            // Without fresh statistics, plans made for a small table would scan the large one for every job.
             self.transaction
                 .script("ANALYZE (SKIP_LOCKED) federation.jobs, federation.job_bodies")
                 .await?;

@@ -37,7 +37,7 @@ mod status;
 
 use std::sync::Arc;
 
-pub(crate) use store::{BatchId, BatchQueue, Claim, JobStore, Lease, Sending};
+pub(crate) use store::{BatchId, BatchMessage, BatchQueue, Claim, JobStore, Lease};
 #[cfg(feature = "postgres")]
 pub use {
     batch::Batch,

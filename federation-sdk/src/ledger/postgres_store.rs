@@ -9,7 +9,7 @@ use secrecy::SecretString;
 use tokio::{sync::Semaphore, time::Instant};
 
 use super::{
-    BatchId, BatchQueue, Claim, JobStore, Lease, Sending, checkpoints, claim,
+    BatchId, BatchMessage, BatchQueue, Claim, JobStore, Lease, checkpoints, claim,
     feed::{Refill, feed},
     insert::NewJobs,
     record,
@@ -44,14 +44,14 @@ impl PostgresStore {
     }
 
     /// A message with an epoch was sent by a ledger, so this one should know it.
-    fn warn_if_sent_by_a_ledger(&self, sending: &Sending) {
+    fn warn_if_sent_by_a_ledger(&self, message: &BatchMessage) {
         let mut unknown = self.unknown.lock();
-        if sending.epoch > Some(Sending::NO_EPOCH)
+        if message.epoch > Some(BatchMessage::NO_EPOCH)
             && unknown.len() < MAX_WARNINGS
-            && unknown.insert(sending.batch.clone())
+            && unknown.insert(message.batch.clone())
         {
             tracing::warn!(
-                batch = sending.batch,
+                batch = message.batch,
                 database = self.database.address(),
                 "this worker's database does not have the job's batch, so the job runs unrecorded: \
                  the batch was forgotten, or FEDERATION_DATABASE_URL names the wrong database"
@@ -63,14 +63,14 @@ impl PostgresStore {
 impl JobStore for PostgresStore {
     fn claim<'a>(
         &'a self,
-        sending: &'a Sending,
+        message: &'a BatchMessage,
         queue: &'a QueueName,
         state: &'a DeliveryState,
     ) -> Reply<'a, Claim> {
         Box::pin(async move {
-            let claim = claim::claim(&self.database, sending, queue, state).await?;
+            let claim = claim::claim(&self.database, message, queue, state).await?;
             if matches!(claim, Claim::Outside) {
-                self.warn_if_sent_by_a_ledger(sending);
+                self.warn_if_sent_by_a_ledger(message);
             }
             Ok(claim)
         })
@@ -96,8 +96,8 @@ impl JobStore for PostgresStore {
         runtime::run(async move { feed(&database, &publishing, &place, refill).await }).boxed()
     }
 
-    fn replayed(&self, sendings: Vec<Sending>, began: Instant) -> Reply<'_, ()> {
-        record::replayed(&self.database, sendings, began).boxed()
+    fn replayed(&self, messages: Vec<BatchMessage>, began: Instant) -> Reply<'_, ()> {
+        record::replayed(&self.database, messages, began).boxed()
     }
 
     fn clear_checkpoint(&self, job: JobId) -> Reply<'_, ()> {

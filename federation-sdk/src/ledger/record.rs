@@ -9,7 +9,7 @@ use federation_core::{
 use sqlx::query;
 use tokio::time::Instant;
 
-use super::{Lease, Sending, claim::digest, insert::milliseconds};
+use super::{BatchMessage, Lease, claim::digest, insert::milliseconds};
 use crate::{
     error::Error,
     postgres::{Database, Statements, ascii_only},
@@ -73,7 +73,7 @@ pub(super) async fn outcome(
 /// message is one that could not claim it.
 pub(super) async fn replayed(
     database: &Database,
-    sendings: Vec<Sending>,
+    messages: Vec<BatchMessage>,
     began: Instant,
 ) -> Result<(), Error> {
     // Names are compared as bytes, since the database's encoding may not hold every one.
@@ -88,10 +88,10 @@ pub(super) async fn replayed(
            AND finished_at < now() - make_interval(secs => $5)",
     );
     let revive = revive
-        .bind(sendings.iter().map(|it| it.batch.as_bytes()).collect::<Vec<_>>())
-        .bind(sendings.iter().map(|it| uuid_of(it.envelope.id())).collect::<Vec<_>>())
-        .bind(sendings.iter().map(|it| it.epoch.map(i64::from)).collect::<Vec<_>>())
-        .bind(sendings.iter().map(|it| digest(&it.envelope)).collect::<Vec<_>>());
+        .bind(messages.iter().map(|it| it.batch.as_bytes()).collect::<Vec<_>>())
+        .bind(messages.iter().map(|it| uuid_of(it.envelope.id())).collect::<Vec<_>>())
+        .bind(messages.iter().map(|it| it.epoch.map(i64::from)).collect::<Vec<_>>())
+        .bind(messages.iter().map(|it| digest(&it.envelope)).collect::<Vec<_>>());
     // The time is taken once there is a connection, because `now()` is the transaction's start.
     let transaction = database.begin().await?;
     transaction.execute(revive.bind(began.elapsed().as_secs_f64())).await?;

@@ -10,7 +10,7 @@ use serde::Serialize;
 use sqlx::query;
 use uuid::Uuid;
 
-use super::BatchId;
+use super::{BatchId, batch::batch_id};
 use crate::{
     error::Error,
     postgres::{Database, Statements},
@@ -68,8 +68,10 @@ pub struct Cause {
 const SPANS: [f64; 3] = [60.0, 3600.0, 86_400.0];
 const ENOUGH_JOBS: i64 = 20;
 
-pub(super) async fn read(database: &Database, batch: BatchId) -> Result<BatchStatus, Error> {
+pub(super) async fn read(database: &Database, name: &str) -> Result<BatchStatus, Error> {
     let snapshot = database.snapshot().await?;
+    // The id is read in the snapshot too, so that a batch that was just forgotten does not count as empty.
+    let batch = batch_id(&snapshot, name).await?;
     // One scan groups the rows by state, and by how long ago they ended.
     let count = query(
         "SELECT state, width_bucket(date_part('epoch', now() - finished_at), $2), count(*),

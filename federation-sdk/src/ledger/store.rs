@@ -23,15 +23,15 @@ pub(crate) struct BatchQueue {
     pub queue: QueueName,
 }
 
-/// What a message says about the sending that it comes from.
-pub(crate) struct Sending {
+/// A message that names a batch.
+pub(crate) struct BatchMessage {
     pub(super) batch: String,
     pub(super) envelope: Envelope,
     /// `None` if something other than the ledger published the message.
     pub(super) epoch: Option<u32>,
 }
 
-impl Sending {
+impl BatchMessage {
     /// The epoch of a follow-up that names a batch but is no part of it. The
     /// ledger's epochs start at 1, so such a message can claim nothing.
     pub(crate) const NO_EPOCH: u32 = 0;
@@ -75,7 +75,7 @@ pub(crate) trait JobStore: Checkpoints {
     /// Asks whether a message that `queue` delivered may run.
     fn claim<'a>(
         &'a self,
-        sending: &'a Sending,
+        message: &'a BatchMessage,
         queue: &'a QueueName,
         state: &'a DeliveryState,
     ) -> Reply<'a, Claim>;
@@ -90,7 +90,7 @@ pub(crate) trait JobStore: Checkpoints {
     fn feed<'a>(&'a self, place: &'a BatchQueue) -> Reply<'a, ()>;
 
     /// Makes dead jobs pending again, after a replay that started at `began` has sent them.
-    fn replayed(&self, sendings: Vec<Sending>, began: Instant) -> Reply<'_, ()>;
+    fn replayed(&self, messages: Vec<BatchMessage>, began: Instant) -> Reply<'_, ()>;
 
     /// Deletes the checkpoint of a job that is done.
     fn clear_checkpoint(&self, job: JobId) -> Reply<'_, ()>;

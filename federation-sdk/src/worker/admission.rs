@@ -8,7 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::settlement::Settlement;
 use crate::{
     amqp::DeliveryState,
-    ledger::{Claim, JobStore, Lease, Sending},
+    ledger::{BatchMessage, Claim, JobStore, Lease},
     observe::JobInfo,
 };
 
@@ -32,12 +32,12 @@ pub(super) async fn admit(
     job: &JobInfo,
     state: &DeliveryState,
 ) -> Admission {
-    let Some(sending) = Sending::of(envelope, state) else { return Admission::Plain };
+    let Some(message) = BatchMessage::of(envelope, state) else { return Admission::Plain };
     let Some(store) = store else {
         warn_of_no_database(envelope);
         return Admission::Plain;
     };
-    match store.claim(&sending, &job.queue, state).await {
+    match store.claim(&message, &job.queue, state).await {
         Ok(Claim::Granted(lease, renewal)) => Admission::Claimed(lease, renewal),
         Ok(Claim::Outside) => Admission::Plain,
         Ok(Claim::Leased) => {

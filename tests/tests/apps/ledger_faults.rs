@@ -146,21 +146,65 @@ async fn the_ledger_holds_an_edited_payload_and_the_old_one_never_runs_again() {
 
 /// The first release gave an edited job its row's epoch, and left the row's body as it was.
 #[tokio::test]
-async fn an_edit_that_the_first_release_parked_is_replayed_and_stored() {
-    let (site, _database) = site_with_ledger(&[QUEUE]).await;
+async fn an_edit_that_the_first_release_parked_is_what_a_replay_or_a_finish_runs() {
+    for command in ["replay-dlq drill", "batch finish b"] {
+        let (site, database) = site_with_ledger(&[QUEUE]).await;
+        submit(&site, "b", "bad", 1).await;
+        let _worker = work(&site);
+        site.until_ready("drill.dlq", 1).await;
+        let exported = site.fedctl("dlq export drill").await.exits(0).stdout;
+        let mut headers = FieldTable::default();
+        headers.insert("fed-epoch".into(), AMQPValue::LongLongInt(1));
+        for (name, text) in [("fed-queue", QUEUE), ("fed-failed-at", "2999-01-01T00:00:00Z")] {
+            headers.insert(name.into(), AMQPValue::LongString(text.into()));
+        }
+        let edited = exported.trim().replace("\"bad\"", "\"good\"").into_bytes();
+        site.inject("drill.dlq", [(edited, BasicProperties::default().with_headers(headers))])
+            .await;
+        database.execute("INSERT INTO federation.events SELECT * FROM federation.events").await;
+        site.fedctl(command).await.exits(0);
+        until("it is done", async || status(&site, "b").await["done"] == 1).await;
+        assert_eq!(history(&site).await.0["text"], "good");
+    }
+}
+
+#[tokio::test]
+async fn a_dead_job_that_is_published_to_another_queue_runs_there() {
+    let (site, _database) = site_with_ledger(&[QUEUE, "drill.next"]).await;
     submit(&site, "b", "bad", 1).await;
-    let _worker = work(&site);
+    let _workers = [work(&site), site.start("fedctl work drill.next -- true")];
     site.until_ready("drill.dlq", 1).await;
-    let exported = site.fedctl("dlq export drill").await.exits(0).stdout;
-    site.fedctl("dlq purge drill --yes").await.exits(0);
-    let mut headers = FieldTable::default();
-    headers.insert("fed-epoch".into(), AMQPValue::LongLongInt(1));
-    headers.insert("fed-queue".into(), AMQPValue::LongString(QUEUE.into()));
-    let edited = exported.trim().replace("\"bad\"", "\"good\"").into_bytes();
-    site.inject("drill.dlq", [(edited, BasicProperties::default().with_headers(headers))]).await;
-    site.fedctl("replay-dlq drill").await.exits(0);
+    site.write("dead.jsonl", site.fedctl("dlq export drill").await.exits(0).stdout);
+    site.fedctl("publish drill.next dead.jsonl --envelopes").await.exits(0);
     until("it is done", async || status(&site, "b").await["done"] == 1).await;
-    assert_eq!(history(&site).await.0["text"], "good");
+}
+
+#[tokio::test]
+async fn a_batch_that_is_forgotten_during_a_wait_is_not_taken_for_done() {
+    let (site, _database) = site_with_ledger(&[QUEUE]).await;
+    submit(&site, "b", "never run", 1).await;
+    // The wait is held up at the broker, after it has found the batch and before it counts.
+    let (through, proxy) = site.proxied();
+    proxy.set(Flow::Silent);
+    let waiting = through.start("fedctl batch wait b");
+    until("it asks the broker", async || proxy.accepted() > 0).await;
+    site.fedctl("batch forget b --yes").await.exits(0);
+    assert_has(&waiting.ended().await.exits(1).stderr, "there is no batch");
+}
+
+#[tokio::test]
+async fn a_purged_dlq_does_not_hide_the_next_job_that_the_broker_dead_letters() {
+    let (site, _database) = site_with_ledger(&[QUEUE]).await;
+    site.inject("drill.dlq", [(b"of no batch".to_vec(), <_>::default())]).await;
+    submit(&site, "b", "rejected", 1).await;
+    status(&site, "b").await;
+    site.fedctl("dlq purge drill --yes").await.exits(0);
+    status(&site, "b").await;
+    let (_connection, channel) = site.foreign_client().await;
+    let job = channel.basic_get(QUEUE.into(), <_>::default()).await.unwrap().unwrap();
+    job.reject(<_>::default()).await.unwrap();
+    site.until_ready("drill.dlq", 1).await;
+    assert_eq!(status(&site, "b").await["causes"][0]["reason"], "nacked");
 }
 
 #[tokio::test]
