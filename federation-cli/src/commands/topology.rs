@@ -51,7 +51,7 @@ enum Action {
         /// The work queue, such as reports.render
         name: QueueName,
         /// The definitions file. A missing one is created with the examples' queues too;
-        /// `init` creates one without them
+        /// `topology init` creates one without them
         #[arg(long, value_name = "F")]
         file: PathBuf,
     },

@@ -39,7 +39,7 @@ impl Properties {
         let base = BasicProperties::default()
             .with_content_type("application/json".into())
             .with_message_id(id.to_string().into());
-        Self::with_stamp(base, Headers::new(), state)
+        Self::with_state(base, Headers::new(), state)
     }
 
     /// The properties of a delivered job that is published again, to retry, park or replay it.
@@ -70,10 +70,10 @@ impl Properties {
             // `state` may hold a new trace, so the original's `tracestate` must not be kept.
             headers.remove(TRACESTATE);
         }
-        Self::with_stamp(copy, headers, state)
+        Self::with_state(copy, headers, state)
     }
 
-    fn with_stamp(base: BasicProperties, mut headers: Headers, state: &DeliveryState) -> Self {
+    fn with_state(base: BasicProperties, mut headers: Headers, state: &DeliveryState) -> Self {
         headers::write(state, &mut headers);
         let base = base.with_delivery_mode(PERSISTENT);
         Self(Box::new(if headers.is_empty() { base } else { base.with_headers(headers.into()) }))

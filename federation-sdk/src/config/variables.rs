@@ -27,12 +27,12 @@ const MAX_VALUE_LINES: usize = 200;
 pub(crate) struct Variables {
     values: HashMap<String, String>,
     /// The settings of the file that may not be what their author meant.
-    doubts: HashMap<String, (usize, Doubt)>,
+    warnings: HashMap<String, (usize, ParseWarning)>,
     unreadable: Option<io::Error>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Doubt {
+enum ParseWarning {
     Malformed,
     /// A `$NAME` in the value was replaced by that variable's value.
     Expanded,
@@ -49,7 +49,8 @@ impl Variables {
             Err(error) => Self { unreadable: Some(error), ..Self::default() },
         };
         let is_ours = |name: &str| OURS.contains(&name) || name.starts_with("FEDERATION_");
-        let malformed = variables.doubts.iter().filter(|(_, (_, it))| *it == Doubt::Malformed);
+        let malformed =
+            variables.warnings.iter().filter(|(_, (_, it))| *it == ParseWarning::Malformed);
         let faults = malformed.filter(|(name, _)| is_ours(name));
         match faults.filter_map(|(name, _)| variables.hint(name)).min() {
             Some(fault) => Err(Error::config(fault)),
@@ -60,7 +61,7 @@ impl Variables {
     /// Parses each setting alone, so that a stray quote in one cannot swallow the next.
     fn parse(text: &str) -> Self {
         let lines: Vec<&str> = text.trim_start_matches('\u{feff}').split_inclusive('\n').collect();
-        let (mut doubts, mut sound, mut at) = (HashMap::new(), String::new(), 0);
+        let (mut warnings, mut sound, mut at) = (HashMap::new(), String::new(), 0);
         while at < lines.len() {
             let (number, (name, value)) = (at + 1, lines[at].split_once('=').unwrap_or_default());
             let name = name.split_whitespace().last().filter(|_| !name.contains('#'));
@@ -71,24 +72,26 @@ impl Variables {
             let found = ends
                 .map(|end| (end, lines[at..=end].concat() + "\n"))
                 .find_map(|(end, setting)| Some((end, value_of(&setting)?, setting)));
-            let doubt = match found {
+            let warning = match found {
                 Some((end, value, setting)) => {
                     at = end;
                     sound += &setting;
-                    is_expanded(&setting, &value).then_some(Doubt::Expanded)
+                    is_expanded(&setting, &value).then_some(ParseWarning::Expanded)
                 }
-                None => Some(Doubt::Malformed),
+                None => Some(ParseWarning::Malformed),
             };
-            match (name, doubt) {
-                (Some(name), Some(doubt)) => _ = doubts.insert(name.to_owned(), (number, doubt)),
-                (Some(name), None) => _ = doubts.remove(name),
+            match (name, warning) {
+                (Some(name), Some(warning)) => {
+                    _ = warnings.insert(name.to_owned(), (number, warning))
+                }
+                (Some(name), None) => _ = warnings.remove(name),
                 (None, _) => {}
             }
             at += 1;
         }
         // A value may refer to an earlier one, so the well-formed settings are read together.
         let values = dotenvy::from_read_iter(sound.as_bytes()).flatten().collect();
-        Self { values, doubts, unreadable: None }
+        Self { values, warnings, unreadable: None }
     }
 
     /// An empty variable in the environment hides the file's, and counts as unset.
@@ -99,13 +102,13 @@ impl Variables {
 
     /// Why the file may have given `name` a wrong value, or none. It never quotes the value.
     pub(crate) fn hint(&self, name: &str) -> Option<String> {
-        let (line, doubt) = self.doubts.get(name).filter(|_| env::var(name).is_err())?;
-        Some(match doubt {
-            Doubt::Malformed => format!(
+        let (line, warning) = self.warnings.get(name).filter(|_| env::var(name).is_err())?;
+        Some(match warning {
+            ParseWarning::Malformed => format!(
                 "{name} on line {line} of .env cannot be read: save the file as UTF-8, and put a \
                  value that has a space, a backslash or a $ in single quotes"
             ),
-            Doubt::Expanded => format!(
+            ParseWarning::Expanded => format!(
                 "{name} on line {line} of .env has a $, which was read as the start of a \
                  variable: if it is part of the password, put the value in single quotes"
             ),
@@ -164,8 +167,8 @@ mod tests {
             ("'a\\$b'", false),
             ("ab # costs $5", false),
         ] {
-            let doubt = Variables::parse(&format!("A=1\nB={value}")).doubts.remove("B");
-            assert_eq!(doubt, is_doubted.then_some((2, Doubt::Expanded)), "{value}");
+            let warning = Variables::parse(&format!("A=1\nB={value}")).warnings.remove("B");
+            assert_eq!(warning, is_doubted.then_some((2, ParseWarning::Expanded)), "{value}");
         }
     }
 

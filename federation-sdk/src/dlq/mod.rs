@@ -21,7 +21,7 @@ use crate::{
     amqp::{Browser, Dialer},
     config::Config,
     error::{Error, ErrorKind},
-    ledger::{self, Sending},
+    ledger::{self, BatchMessage},
     publish::{PublishConnection, PublishError},
 };
 
@@ -172,7 +172,7 @@ impl<'a> DeadLetters<'a> {
                     Ok(()) => {
                         replayed += 1;
                         let envelope = store.as_ref().and_then(|_| job.envelope());
-                        revived.extend(envelope.and_then(|it| Sending::of(&it, &job.state)));
+                        revived.extend(envelope.and_then(|it| BatchMessage::of(&it, &job.state)));
                         let acked = job.delivery.ack().await;
                         report(&job, result);
                         acked

@@ -139,7 +139,7 @@ impl Context {
     }
 
     /// True with feature `postgres` and `FEDERATION_DATABASE_URL`. Otherwise a
-    /// job that steps aside starts over, and had better finish.
+    /// snoozed job starts over, so it should finish instead.
     pub fn keeps_checkpoints(&self) -> bool {
         self.0.services.checkpoints.is_some()
     }

@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use crate::{
     error::Error,
     handler::{FollowUps, Reply},
-    ledger::{BatchId, BatchQueue, JobStore, Sending},
+    ledger::{BatchId, BatchMessage, BatchQueue, JobStore},
     publish::{Outgoing, PublishConnection, PublishError, PublishOptions},
 };
 
@@ -34,7 +34,7 @@ impl RunFollowUps {
         let mut job = job.clone();
         if job.batch.is_some() && self.store.is_some() {
             // The parent is in no batch, so its follow-up must not join a new batch of that name.
-            job.state.epoch = Some(Sending::NO_EPOCH);
+            job.state.epoch = Some(BatchMessage::NO_EPOCH);
         }
         let sent = match job.queue == self.queue {
             // This worker drains that queue, so waiting for room there would never end.

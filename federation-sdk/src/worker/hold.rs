@@ -42,19 +42,19 @@ impl Holds {
         });
     }
 
-    /// Takes in the outcome of a run that `began` then. Returns the wait, if it starts one.
+    /// Updates the hold from the outcome of a run that `began` then. Returns any new wait.
     pub(super) fn record(&self, outcome: &Outcome, began: Instant) -> Option<Duration> {
         let mut started = None;
         self.0.send_if_modified(|hold| {
-            let is_news = hold.is_none_or(|hold| hold.since <= began);
+            let began_after_hold = hold.is_none_or(|hold| hold.since <= began);
             let Outcome::Unavailable { hold: asked, .. } = outcome else {
-                return is_news && hold.take().is_some();
+                return began_after_hold && hold.take().is_some();
             };
             let (now, asked) = (Instant::now(), (*asked).min(LONGEST_HOLD));
             match hold {
-                Some(_) if !is_news && asked.is_zero() => return false,
-                // The handler asked for a quiet time, which binds even if a probe has begun.
-                Some(hold) if !is_news => {
+                Some(_) if !began_after_hold && asked.is_zero() => return false,
+                // The hold that a handler asks for applies even during a probe.
+                Some(hold) if !began_after_hold => {
                     (hold.next_probe, hold.prober) = (hold.next_probe.max(now + asked), None)
                 }
                 _ => {

@@ -51,7 +51,7 @@ pub(super) struct Slot {
 }
 
 /// A delivery, and what it takes up until it is settled.
-struct InHand {
+struct ActiveDelivery {
     delivery: Delivery,
     job: JobInfo,
     state: DeliveryState,
@@ -62,7 +62,7 @@ struct InHand {
     lingering: Option<Run>,
 }
 
-impl InHand {
+impl ActiveDelivery {
     fn ended(&self, outcome: Outcome, elapsed: Duration) -> Settlement {
         Settlement::new(self.job.clone(), outcome, self.state.clone(), elapsed)
     }
@@ -98,35 +98,42 @@ impl Slot {
             );
             #[cfg(feature = "otel")]
             crate::observe::traces::running(&span, &mut state.trace);
-            let hand =
-                InHand { delivery, job, state, permit: None, renewal: None, lingering: None };
-            self.process(hand, envelope).instrument(span).await;
+            let active = ActiveDelivery {
+                delivery,
+                job,
+                state,
+                permit: None,
+                renewal: None,
+                lingering: None,
+            };
+            self.process(active, envelope).instrument(span).await;
         }
         self.flow.consumer
     }
 
-    async fn process(&mut self, mut hand: InHand, envelope: Result<Envelope, Outcome>) {
+    async fn process(&mut self, mut active: ActiveDelivery, envelope: Result<Envelope, Outcome>) {
         let shared = self.shared.clone();
-        let known = shared.recent.begin(self.number, &hand.delivery, &hand.state);
+        let known = shared.recent.begin(self.number, &active.delivery, &active.state);
         // On a stop, the other slot's run still ends within the grace.
         let mut settlement = match self.flow.await_step(known, StopDeadline::Grace).await {
             Some(Some(settlement)) => settlement,
-            Some(None) => self.decide(&mut hand, envelope).await,
-            None => hand.requeue(Duration::ZERO),
+            Some(None) => self.decide(&mut active, envelope).await,
+            None => active.requeue(Duration::ZERO),
         };
 
-        if hand.lingering.is_some() {
+        if active.lingering.is_some() {
             self.flow.unsubscribe().await;
         }
         let (group, observer) = (&shared.group, &shared.observer);
         let settling = async {
             settlement
-                .settle(&hand.delivery, &group.publishing, group.store.as_deref(), observer)
+                .settle(&active.delivery, &group.publishing, group.store.as_deref(), observer)
                 .await;
-            if let (Some(Reason::Crashed), Some(id)) = (settlement.outcome().reason(), hand.job.id)
+            if let (Some(Reason::Crashed), Some(id)) =
+                (settlement.outcome().reason(), active.job.id)
             {
                 // A marker that stays expires by itself.
-                let _ = Box::pin(hand.marker(id).clear()).await;
+                let _ = Box::pin(active.marker(id).clear()).await;
             }
         };
         if self.flow.await_step(settling, StopDeadline::Settling).await.is_none() {
@@ -134,8 +141,8 @@ impl Slot {
                 .report(observer, "the worker stopped; the broker will deliver it again".into());
         }
         shared.recent.end(self.number, settlement);
-        drop(hand.renewal);
-        if let Some(mut run) = hand.lingering {
+        drop(active.renewal);
+        if let Some(mut run) = active.lingering {
             tracing::warn!("the handler still blocks its thread: taking no job until it returns");
             self.flow.await_step(run.ended(), StopDeadline::Settling).await;
         }
@@ -144,19 +151,19 @@ impl Slot {
     /// Works out how to settle a delivery that this worker has not run before.
     async fn decide(
         &mut self,
-        hand: &mut InHand,
+        active: &mut ActiveDelivery,
         envelope: Result<Envelope, Outcome>,
     ) -> Settlement {
         let decision =
-            self.crashes.decide(&hand.delivery, &mut hand.state, self.flow.consumer.sessions());
+            self.crashes.decide(&active.delivery, &mut active.state, self.flow.consumer.sessions());
         let settlement = match (envelope, decision) {
-            (Ok(envelope), decision) => self.decide_job(hand, envelope, decision).await,
-            (Err(_), Decision::Requeue(wait)) => hand.requeue(wait),
-            (Err(outcome), Decision::Run) => hand.ended(outcome, Duration::ZERO),
+            (Ok(envelope), decision) => self.decide_job(active, envelope, decision).await,
+            (Err(_), Decision::Requeue(wait)) => active.requeue(wait),
+            (Err(outcome), Decision::Run) => active.ended(outcome, Duration::ZERO),
         };
         let (executor, runtime) = (&self.shared.executor, &self.shared.group.runtime);
         if let Some(hooks) =
-            executor.before_park(hand.delivery.body(), &hand.job, settlement.outcome(), runtime)
+            executor.before_park(active.delivery.body(), &active.job, settlement.outcome(), runtime)
         {
             self.flow.await_step(hooks, StopDeadline::Settling).await;
         }
@@ -165,74 +172,74 @@ impl Slot {
 
     async fn decide_job(
         &mut self,
-        hand: &mut InHand,
+        active: &mut ActiveDelivery,
         envelope: Envelope,
         decision: Decision,
     ) -> Settlement {
         let mut verdict = None;
-        if hand.state.crashes >= MAX_CRASHES {
-            let marker = hand.marker(envelope.id());
+        if active.state.crashes >= MAX_CRASHES {
+            let marker = active.marker(envelope.id());
             match self.flow.await_step(Box::pin(marker.exists()), StopDeadline::Settling).await {
                 Some(Ok(is_guilty)) => {
                     verdict = is_guilty.then(|| dead(Reason::Crashed, CRASHED_ALONE))
                 }
-                _ => return hand.requeue(MARKER_RETRY),
+                _ => return active.requeue(MARKER_RETRY),
             }
         }
         match decision {
             _ if verdict.is_some() => {}
-            Decision::Requeue(wait) => return hand.requeue(wait),
-            Decision::Run if self.enter(hand).await => {}
-            Decision::Run => return hand.requeue(Duration::ZERO),
+            Decision::Requeue(wait) => return active.requeue(wait),
+            Decision::Run if self.enter(active).await => {}
+            Decision::Run => return active.requeue(Duration::ZERO),
         }
 
         let began = Instant::now();
         let admitting =
-            admit(self.shared.group.store.as_deref(), &envelope, &hand.job, &hand.state);
+            admit(self.shared.group.store.as_deref(), &envelope, &active.job, &active.state);
         let lease = match self.flow.await_step(admitting, StopDeadline::Settling).await {
             Some(Admission::Plain) => None,
             Some(Admission::Claimed(lease, renewal)) => {
-                hand.renewal = Some(renewal);
+                active.renewal = Some(renewal);
                 Some(lease)
             }
             Some(Admission::Refused(settlement)) => return *settlement,
             Some(Admission::Unavailable(outcome)) => {
                 self.hold_if_unavailable(&outcome, began);
-                return hand.ended(outcome, Duration::ZERO);
+                return active.ended(outcome, Duration::ZERO);
             }
-            None => return hand.requeue(Duration::ZERO),
+            None => return active.requeue(Duration::ZERO),
         };
         let batch = lease.as_ref().map(|lease| lease.place.batch);
         let settlement = match verdict {
-            Some(outcome) => hand.ended(outcome, Duration::ZERO),
-            None if hand.state.crashes < SUSPECT_FROM => {
-                self.run_handler(hand, envelope, batch).await
+            Some(outcome) => active.ended(outcome, Duration::ZERO),
+            None if active.state.crashes < SUSPECT_FROM => {
+                self.run_handler(active, envelope, batch).await
             }
-            None => Box::pin(self.run_suspect(hand, envelope, batch)).await,
+            None => Box::pin(self.run_suspect(active, envelope, batch)).await,
         };
         lease.into_iter().fold(settlement, Settlement::with_lease)
     }
 
     /// Takes a place among the process's running jobs. False if the job must go back,
     /// as when it was on its way while the consumer unsubscribed.
-    async fn enter(&mut self, hand: &mut InHand) -> bool {
+    async fn enter(&mut self, active: &mut ActiveDelivery) -> bool {
         if self.flow.may_start() {
-            let entering = isolation::of_this_process().enter(hand.state.crashes);
-            hand.permit = self.flow.await_step(entering, StopDeadline::Immediate).await.flatten();
+            let entering = isolation::of_this_process().enter(active.state.crashes);
+            active.permit = self.flow.await_step(entering, StopDeadline::Immediate).await.flatten();
         }
         // A suspect may have waited long, so the orders and its channel are checked again.
-        hand.permit.is_some() && self.flow.may_start() && hand.delivery.is_held()
+        active.permit.is_some() && self.flow.may_start() && active.delivery.is_held()
     }
 
     /// Runs a job that has been present at several crashes.
     async fn run_suspect(
         &mut self,
-        hand: &mut InHand,
+        active: &mut ActiveDelivery,
         envelope: Envelope,
         batch: Option<BatchId>,
     ) -> Settlement {
-        let (id, crashes) = (envelope.id(), hand.state.crashes);
-        if hand.permit.as_ref().is_some_and(Permit::displaces_others) {
+        let (id, crashes) = (envelope.id(), active.state.crashes);
+        if active.permit.as_ref().is_some_and(Permit::displaces_others) {
             tracing::warn!(
                 crashes,
                 "this job was present at several crashes, so fewer jobs run beside it"
@@ -240,42 +247,42 @@ impl Slot {
             self.flow.await_step(sleep(CLEARING_TIME), StopDeadline::Settling).await;
         }
         if crashes < ALONE_FROM {
-            return self.run_handler(hand, envelope, batch).await;
+            return self.run_handler(active, envelope, batch).await;
         }
-        match self.flow.await_step(hand.marker(id).set(), StopDeadline::Settling).await {
+        match self.flow.await_step(active.marker(id).set(), StopDeadline::Settling).await {
             Some(Ok(None)) => {}
             // Without markers the count alone must decide, or the job would kill workers for ever.
             Some(Ok(Some(_))) if crashes >= MAX_CRASHES => {
-                return hand.ended(dead(Reason::Crashed, CRASHED), Duration::ZERO);
+                return active.ended(dead(Reason::Crashed, CRASHED), Duration::ZERO);
             }
             Some(Ok(Some(error))) => {
                 tracing::warn!(%error, "cannot record that the job runs alone")
             }
-            _ => return hand.ended(Outcome::HandedBack, Duration::ZERO),
+            _ => return active.ended(Outcome::HandedBack, Duration::ZERO),
         }
-        let settlement = self.run_handler(hand, envelope, batch).await;
+        let settlement = self.run_handler(active, envelope, batch).await;
         // If this fails, the connection is lost, which counts as a crash anyway.
-        self.flow.await_step(hand.marker(id).clear(), StopDeadline::Settling).await;
+        self.flow.await_step(active.marker(id).clear(), StopDeadline::Settling).await;
         settlement
     }
 
     async fn run_handler(
         &mut self,
-        hand: &mut InHand,
+        active: &mut ActiveDelivery,
         envelope: Envelope,
         batch: Option<BatchId>,
     ) -> Settlement {
         let (QueueShared { group, queue, executor, observer, .. }, began) =
             (&*self.shared, Instant::now());
         let (id, age) = (envelope.id(), envelope.created_at().elapsed().unwrap_or_default());
-        observer.emit(Event::JobStarted { job: hand.job.clone(), age });
+        observer.emit(Event::JobStarted { job: active.job.clone(), age });
         let (publishing, store) = (group.publishing.clone(), group.store.clone());
         let services = Services {
             follow_ups: Arc::new(RunFollowUps { queue: queue.clone(), batch, publishing, store }),
             checkpoints: group.store.clone().map(|store| store as _),
             stopping: group.handle.stopping().clone(),
         };
-        let mut run = executor.start(envelope, &hand.state, services, &group.runtime);
+        let mut run = executor.start(envelope, &active.state, services, &group.runtime);
         let outcome = match self.flow.await_step(run.outcome(), StopDeadline::Grace).await {
             Some(outcome) => outcome,
             None => run.abort().await,
@@ -286,14 +293,14 @@ impl Slot {
 
         // A batch job's checkpoint is cleared by the statement that records it as done.
         let is_plain_and_done = batch.is_none() && outcome == Outcome::Done;
-        let mut settlement = hand.ended(outcome, began.elapsed());
+        let mut settlement = active.ended(outcome, began.elapsed());
         if is_plain_and_done && run.used_checkpoint() {
             settlement = settlement.with_checkpoint_cleared(id);
         } else if is_plain_and_done && let Some(store) = &group.store {
             // An earlier run may have left one. This run needed no database, so no outage may hold it up.
             store.clear_checkpoint_later(id);
         }
-        hand.lingering = Some(run).filter(Run::lingers);
+        active.lingering = Some(run).filter(Run::lingers);
         settlement
     }
 

@@ -79,7 +79,7 @@ impl Fleet {
     }
 
     /// Injects the fault, and returns how many duplicates it can cause.
-    pub(super) async fn suffer(&mut self, fault: Fault) -> usize {
+    pub(super) async fn inject(&mut self, fault: Fault) -> usize {
         let worker = &mut self.workers[self.random.usize(..WORKERS)];
         match fault {
             Fault::KillWorker => {

@@ -89,7 +89,7 @@ pub async fn run(Plan { seed, jobs, nodes }: Plan) -> Audit {
         until_within(Duration::from_secs(300), "the workers get on", has_come).await;
         allow.send_modify(|allowed| *allowed += 300);
         eprintln!("after {due} runs: {fault:?}");
-        explained += fleet.suffer(*fault).await;
+        explained += fleet.inject(*fault).await;
     }
     allow.send_replace(usize::MAX);
     until_within(Duration::from_secs(300), "all is published", async || producer.is_finished())

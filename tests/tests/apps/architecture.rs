@@ -76,7 +76,8 @@ fn imports_run_one_way_and_never_through_a_crates_root() {
 
 #[test]
 fn each_layer_keeps_to_its_own_means() {
-    let printing_or_environment = ["output::", "print", "env::", "from_env", "clap", "StopSignals"];
+    let printing_or_environment =
+        ["output::", "print!", "println!", "env::", "from_env", "clap", "StopSignals"];
     for (folder, forbidden) in [
         ("federation-cli/src/ops", &printing_or_environment[..]),
         ("federation-cli/src/doctor", &printing_or_environment),

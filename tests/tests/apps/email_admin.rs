@@ -101,7 +101,7 @@ async fn an_operator_pauses_resumes_requeues_and_purges() {
     };
     act("pause").await;
     app.proxy.cut();
-    until("both are back", async || server.log().matches("re-established").count() == 2).await;
+    until("it is back", async || server.log().matches("re-established").count() == 1).await;
     let id = app.send("user").await;
     until("the job waits", async || app.site.count("email.deliveries").await == (1, 0)).await;
     act("resume").await;

@@ -36,7 +36,7 @@ impl Replay {
         let (config, selection) = (Config::from_env()?, Selection::from(self.selection));
         let interrupt = Interrupt::default();
         let summary = match self.dry_run {
-            true => dlq::rehearse(&config, &selection).await?,
+            true => dlq::dry_run(&config, &selection).await?,
             false => replay(&config, &selection, self.rate, &interrupt).await?,
         };
         let replayed: u64 = summary.by_queue.values().sum();

@@ -10,5 +10,5 @@ mod selection;
 use federation_sdk::DeadLetters;
 pub use groups::{Groups, MAX_GROUPS, group};
 pub use purge::{Counted, count, purge};
-pub use replay::{ReplayProgress, Replayed, rehearse, replay};
+pub use replay::{ReplayProgress, Replayed, dry_run, replay};
 pub use selection::{Selection, browse};

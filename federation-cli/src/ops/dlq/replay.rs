@@ -58,7 +58,7 @@ pub async fn replay(
 }
 
 /// What a replay would do. Changes nothing.
-pub async fn rehearse(config: &Config, selection: &Selection) -> Result<Replayed> {
+pub async fn dry_run(config: &Config, selection: &Selection) -> Result<Replayed> {
     let mut found = BTreeMap::new();
     let browsing = browse(config, selection, |job| {
         let queue = job.queue().and_then(|name| name.parse::<QueueName>().ok());

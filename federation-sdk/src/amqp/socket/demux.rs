@@ -24,7 +24,7 @@ const FRAME_END: u8 = 0xCE;
 const HEARTBEAT_FRAME: [u8; 8] = [HEARTBEAT, 0, 0, 0, 0, 0, 0, FRAME_END];
 /// How often lapin is given a heartbeat frame while only messages arrive. It is shorter
 /// than any heartbeat interval.
-const SIGN_OF_LIFE: Duration = Duration::from_millis(250);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
 
 /// The most memory that a message gets before its body has arrived.
 const MAX_RESERVED: u64 = 16 * 1024 * 1024;
@@ -96,7 +96,7 @@ impl FrameDemux {
         self.partial = partial;
 
         // A busy broker sends no heartbeats, and lapin would take it for dead.
-        if passed.is_empty() && self.last_passed.is_some_and(|at| now - at > SIGN_OF_LIFE) {
+        if passed.is_empty() && self.last_passed.is_some_and(|at| now - at > HEARTBEAT_INTERVAL) {
             passed.extend(HEARTBEAT_FRAME);
         }
         if !passed.is_empty() {
@@ -153,7 +153,7 @@ mod tests {
         let (open_ok, job) = (frame(METHOD, 1, &[0, 20, 0, 11]), delivery(1, b"{}").concat());
         assert_eq!(demux.accept(&open_ok, start).unwrap(), open_ok);
         assert!(demux.accept(&job, start).unwrap().is_empty());
-        assert_eq!(demux.accept(&job, start + 2 * SIGN_OF_LIFE).unwrap(), HEARTBEAT_FRAME);
+        assert_eq!(demux.accept(&job, start + 2 * HEARTBEAT_INTERVAL).unwrap(), HEARTBEAT_FRAME);
     }
 
     proptest! {
