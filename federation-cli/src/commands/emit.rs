@@ -2,12 +2,12 @@
 
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use federation_sdk::QueueName;
 use serde_json::{json, value::RawValue};
 
 use crate::{
-    input::{self, Record},
+    input,
     output::{self, Form, tell},
     programs::{Client, Refusal},
     text::counted,
@@ -68,10 +68,10 @@ fn parse_json(text: &str) -> Result<Box<RawValue>, String> {
 
 impl Emit {
     pub async fn run(self, form: Form) -> Result<ExitCode> {
-        let mut client = Client::from_env().await?;
+        let client = Client::from_env().await?;
         let result = match self.action {
-            Action::Publish(action) => action.run(&mut client, form).await,
-            Action::Checkpoint(action) => action.run(&mut client).await,
+            Action::Publish(action) => action.run(client, form).await,
+            Action::Checkpoint(action) => action.run(client).await,
         };
         let Err(error) = result else { return Ok(ExitCode::SUCCESS) };
         output::tell_error(&error);
@@ -80,22 +80,17 @@ impl Emit {
 }
 
 impl Publish {
-    async fn run(self, client: &mut Client, form: Form) -> Result<()> {
+    async fn run(self, client: Client, form: Form) -> Result<()> {
         let spool = self.input.read(&self.file, &self.queue)?;
         let (count, delay) = (spool.count, self.delay.unwrap_or_default());
-        for (number, record) in (1u64..).zip(spool.records()) {
-            if let Record::Payload { queue, key, payload } = record? {
-                let publishing = client.publish(&queue, &payload.0, key.as_deref(), delay);
-                publishing.await.with_context(|| format!("record {number} of {count}"))?;
-            }
-        }
+        client.publish_all(spool, delay).await?;
         let text = format!("Confirmed {}.", counted(count, "follow-up"));
         Ok(form.print(&json!({"confirmed": count}), text)?)
     }
 }
 
 impl Checkpoint {
-    async fn run(self, client: &mut Client) -> Result<()> {
+    async fn run(self, mut client: Client) -> Result<()> {
         if let Some(value) = self.value {
             if !client.save_checkpoint(&value).await? {
                 tell(

@@ -1,8 +1,9 @@
 //! The program's end of the socket, for `fedctl emit`.
 
-use std::{env, time::Duration};
+use std::{collections::HashSet, env, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use futures_util::future::join_all;
 use serde::{
     Deserialize, Serialize,
     de::{DeserializeOwned, IgnoredAny},
@@ -17,7 +18,9 @@ use tokio::{
 use super::protocol::{
     Loaded, RUN_VARIABLE, Refusal, SOCKET_VARIABLE, Saved, Status, VERSION, json_line,
 };
+use crate::input::{Record, Spool};
 
+const PUBLISH_CONNECTIONS: u64 = 16;
 const STATUS_DEADLINE: Duration = Duration::from_secs(2);
 
 /// A request waits for as long as its job does. The worker ends both.
@@ -55,15 +58,40 @@ impl Client {
         Ok(Self { stream: BufReader::new(stream), run })
     }
 
-    pub async fn publish(
-        &mut self,
-        queue: &str,
-        payload: &RawValue,
-        key: Option<&str>,
-        delay: Duration,
-    ) -> Result<()> {
-        let delay_ms = delay.as_millis().try_into().unwrap_or(u64::MAX);
-        self.ask::<IgnoredAny>(Op::Publish { queue, payload, key, delay_ms }).await.map(drop)
+    /// Publishes several records at a time, because each waits for its own confirm.
+    pub async fn publish_all(self, spool: Spool, delay: Duration) -> Result<()> {
+        let (count, delay_ms) = (spool.count, delay.as_millis().try_into().unwrap_or(u64::MAX));
+        let mut clients = vec![self];
+        for _ in 1..count.min(PUBLISH_CONNECTIONS) {
+            clients.push(Self::from_env().await?);
+        }
+        let mut records = (1u64..).zip(spool.records()).peekable();
+        while records.peek().is_some() {
+            let (mut keys, mut sends) = (HashSet::new(), Vec::new());
+            for client in &mut clients {
+                // A repeated key waits for the next round, so that a batch keeps its first payload.
+                let next = records.next_if(|(_, record)| match record {
+                    Ok(Record::Payload { key: Some(key), .. }) => keys.insert(key.clone()),
+                    _ => true,
+                });
+                let Some((number, record)) = next else { break };
+                sends.push(async move {
+                    let sent = client.publish(record?, delay_ms).await;
+                    sent.with_context(|| format!("record {number} of {count}"))
+                });
+            }
+            // Every reply is awaited, since a failure that reaches nobody would fail the job.
+            join_all(sends).await.into_iter().collect::<Result<()>>()?;
+        }
+        Ok(())
+    }
+
+    async fn publish(&mut self, record: Record, delay_ms: u64) -> Result<()> {
+        let Record::Payload { queue, key, payload } = &record else {
+            bail!("a whole envelope cannot be a follow-up");
+        };
+        let op = Op::Publish { queue, payload: &payload.0, key: key.as_deref(), delay_ms };
+        self.ask::<IgnoredAny>(op).await.map(drop)
     }
 
     pub async fn load_checkpoint(&mut self) -> Result<Option<Box<RawValue>>> {

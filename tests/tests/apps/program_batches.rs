@@ -41,7 +41,7 @@ async fn a_python_stages_follow_ups_keep_its_batch_open_until_the_node_stage_has
 async fn a_script_resumes_from_its_checkpoint_and_is_warned_of_jobs_outside_its_batch() {
     let (site, _database) = site_with_ledger(&[QUEUE, "drill.next"]).await;
     site.write("jobs.jsonl", "{}");
-    site.write("pages.csv", "Page;Title\r\n1;a\r\n2;b\r\n");
+    site.write("pages.csv", "Page;Title\r\n1;a\r\n1;again\r\n2;b\r\n");
     site.fedctl("batch submit b drill.jobs jobs.jsonl").await.exits(0);
     let script = r#"set -e
         echo "[$($0 emit checkpoint)]" >> checkpoints

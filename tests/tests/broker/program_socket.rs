@@ -40,19 +40,21 @@ async fn a_scripts_follow_up_has_its_key_its_parent_its_trace_and_every_digit() 
     let trace = format!("00-{trace_id}-{}-01", "2".repeat(16));
     headers.insert("traceparent".into(), AMQPValue::LongString(trace.into()));
     site.inject(QUEUE, [(body, BasicProperties::default().with_headers(headers))]).await;
-    site.write(
-        "pages.jsonl",
-        "{\"page\": \"a\", \"n\": 1.000000000000000000010}\n{\"page\": \"b\"}",
-    );
+    site.write("pages.jsonl", "{\"page\": \"a\", \"n\": 1.000000000000000000010}");
     let script = "$FEDCTL emit publish drill.next pages.jsonl --key page > said
+        seq 100 | $FEDCTL emit publish drill.next >> said
         : | $FEDCTL emit publish drill.next >> said
         $FEDCTL emit checkpoint -1 2>> said
         echo 1 | $FEDCTL publish drill.next >> said 2>&1";
     let _worker = Process::start(&mut work(&site, "", script));
-    let said = until_lines(&site, "said", 4).await;
-    assert_eq!(said[..2], ["Confirmed 2 follow-ups.", "Confirmed 0 follow-ups."]);
-    assert_has(&said[2], "the checkpoint is not kept");
-    assert_eq!(said[3], "Confirmed 1 job.", "outside a batch there is nothing to warn of");
+    let said = until_lines(&site, "said", 5).await;
+    assert_eq!(
+        said[..3],
+        ["Confirmed 1 follow-up.", "Confirmed 100 follow-ups.", "Confirmed 0 follow-ups."]
+    );
+    assert_has(&said[3], "the checkpoint is not kept");
+    assert_eq!(said[4], "Confirmed 1 job.", "outside a batch there is nothing to warn of");
+    site.until_ready(NEXT, 102).await;
 
     let message = site.peek(NEXT).await;
     let follow_up = Envelope::decode(&message.data).unwrap();
