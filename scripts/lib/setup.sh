@@ -10,6 +10,10 @@ export CARGO_TARGET_DIR=$target
 unset "${!AMQP_@}" "${!EVENTS_AMQP_@}" "${!EDGAR_@}" "${!OTEL_@}" "${!OCR_@}" RABBITMQ_PASSWORD \
     DATABASE_URL SMTP_URL SMTP_PASSWORD FEDERATION_DATABASE_URL FEDERATION_METRICS_ADDR FEDERATION_GRACE_SEC
 
+# shellcheck disable=SC2034
+test_packages=(rabbitmq-server postgresql pgbouncer tesseract-ocr tesseract-ocr-eng tesseract-ocr-osd
+    poppler-utils fonts-dejavu-core python3-pika python3-aiosmtpd chromium-driver prometheus openssl curl nodejs)
+
 # Whether what a Debian package provides is here, however it was installed.
 has() {
     case $1 in
