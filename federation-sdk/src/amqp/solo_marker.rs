@@ -4,12 +4,13 @@
 //! was running or only waiting for its turn. So an empty queue exists for as long
 //! as the job runs alone. If the next worker finds it, that run never ended.
 
-use federation_core::{JobId, QueueName};
+use federation_core::QueueName;
 use lapin::{
     Channel,
     options::QueueDeclareOptions,
     types::{AMQPValue, FieldTable, ShortString},
 };
+use uuid::Uuid;
 
 use super::{Delivery, connection::REPLY_SUCCESS};
 use crate::error::{Error, ErrorKind};
@@ -23,9 +24,11 @@ pub(crate) struct SoloMarker<'a> {
 }
 
 impl<'a> SoloMarker<'a> {
-    pub(crate) fn of(delivery: &'a Delivery, queue: &QueueName, job: JobId) -> Self {
+    pub(crate) fn of(delivery: &'a Delivery, queue: &QueueName) -> Self {
+        // The name comes from the whole body, since two batches can have a job with one id.
+        let body = Uuid::new_v5(&Uuid::NAMESPACE_OID, delivery.body());
         // No work queue's name can start with a tilde.
-        let name = format!("~alone.{}", JobId::for_key(queue, &job.to_string()));
+        let name = format!("~alone.{}", Uuid::new_v5(&body, queue.as_str().as_bytes()));
         Self { delivery, name: name.into() }
     }
 

@@ -63,6 +63,10 @@ impl Executor {
         self.middleware = self.middleware.iter().cloned().chain([middleware]).collect();
     }
 
+    pub(crate) fn has_middleware(&self) -> bool {
+        !self.middleware.is_empty()
+    }
+
     /// Spawns the run on `runtime`, which is the application's.
     pub(crate) fn start(
         &self,
@@ -81,7 +85,7 @@ impl Executor {
             used_checkpoint: false.into(),
         });
         let (mut work, mut limit) = ((self.call)(Context(state.clone())), self.policy.timeout());
-        if !self.middleware.is_empty() {
+        if self.has_middleware() {
             work = wrapped(work, Context(state.clone()), self.middleware.clone(), limit).boxed();
             limit = limit.saturating_add(MIDDLEWARE_MARGIN);
         }
@@ -97,7 +101,7 @@ impl Executor {
         outcome: &Outcome,
         runtime: &Handle,
     ) -> Option<BoxFuture<'static, ()>> {
-        let reason = outcome.reason().filter(|_| !self.middleware.is_empty())?;
+        let reason = outcome.reason().filter(|_| self.has_middleware())?;
         let (envelope, error) =
             (Envelope::decode(body).ok(), outcome.error().unwrap_or_default().to_owned());
         let parked =

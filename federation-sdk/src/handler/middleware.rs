@@ -38,7 +38,8 @@ pub trait Middleware: Send + Sync + 'static {
     }
 
     /// Is called before the worker puts a job in the dead-letter queue, for any reason,
-    /// and at least once. It cannot prevent that, and the hooks of one job get 30 s.
+    /// and at least once. It cannot prevent that, and the hooks of one job get 30 s,
+    /// or 8 s in a worker that is stopping.
     ///
     /// No worker sees a job that the broker itself dead-letters, such as an expired one.
     fn before_park(&self, job: &ParkedJob) -> impl Future<Output = ()> + Send {

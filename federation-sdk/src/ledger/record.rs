@@ -24,7 +24,7 @@ const RECORD: &str = "
         SET state = CASE WHEN $5 IN ('done', 'dead') THEN $5 ELSE 'queued' END,
             finished_at = CASE WHEN $5 IN ('done', 'dead') THEN now() END,
             attempt = CASE $5 WHEN 'retry' THEN $6 + 1 WHEN 'dead' THEN 1 ELSE $6 END,
-            crashes = CASE $5 WHEN 'dead' THEN 0 ELSE crashes END,
+            crashes = CASE WHEN $5 IN ('dead', 'retry', 'snoozed') THEN 0 ELSE crashes END,
             not_before = now() + $11::bigint * interval '1 ms',
             lease_until = NULL, run = NULL,
             reason = $9, cause = $10, error = CASE $5 WHEN 'dead' THEN $8 END

@@ -22,8 +22,8 @@ use crate::{
 /// Runs several handlers, each with as many slots as it needs.
 ///
 /// A slot runs one job at a time, on a channel of its own with prefetch 1. However
-/// many there are, the group has two connections to the broker, and the process
-/// has at most four to Postgres. It stops, pauses and reports as one worker.
+/// many there are, the group has two connections to the broker, and the process's
+/// workers have at most four to Postgres. It stops, pauses and reports as one worker.
 ///
 /// The first connect fails fast, and fails too if a queue, its dead-letter queue or
 /// a wait queue is missing. After that each slot reconnects for good.
@@ -63,12 +63,18 @@ impl WorkerGroup {
     }
 
     /// Adds a handler that runs up to `slots` jobs at once. No two handlers may have one queue.
-    pub fn with_slots<H: Handler>(mut self, handler: H, slots: usize) -> Self {
-        self.members.push(Member {
-            queue: H::Job::QUEUE.to_owned(),
-            executor: Executor::new(handler),
-            slots,
-        });
+    pub fn with_slots<H: Handler>(self, handler: H, slots: usize) -> Self {
+        self.with_slots_on(H::Job::QUEUE, handler, slots)
+    }
+
+    /// As [`with_slots`](Self::with_slots), on `queue` instead of [`Job::QUEUE`].
+    pub fn with_slots_on(
+        mut self,
+        queue: impl Into<String>,
+        handler: impl Handler,
+        slots: usize,
+    ) -> Self {
+        self.members.push(Member { queue: queue.into(), executor: Executor::new(handler), slots });
         self
     }
 

@@ -73,6 +73,10 @@ impl Isolation {
         Slots(self, count)
     }
 
+    pub(super) fn slots(&self) -> usize {
+        self.0.borrow().slots
+    }
+
     pub(super) fn watch(&self) -> watch::Receiver<Occupancy> {
         self.0.subscribe()
     }
@@ -119,7 +123,7 @@ impl Permit<'_> {
 
     /// Whether other slots may just have got deliveries that they must now send back.
     pub(super) fn displaces_others(&self) -> bool {
-        self.limit.is_some_and(|limit| limit < self.isolation.0.borrow().slots)
+        self.limit.is_some_and(|limit| limit < self.isolation.slots())
     }
 }
 

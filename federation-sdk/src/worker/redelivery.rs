@@ -11,7 +11,10 @@ use std::{
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::timeout};
 
-use super::{isolation::MAX_CRASHES, settlement::Settlement};
+use super::{
+    isolation::{self, MAX_CRASHES},
+    settlement::Settlement,
+};
 use crate::amqp::{ChannelStatus, Delivery, DeliveryState};
 
 /// How many unconfirmed settlements are kept, beyond one for each slot.
@@ -157,12 +160,15 @@ impl CrashCounter {
         } else if counted == 0 && self.after_reconnect {
             return Decision::Run;
         }
-        state.crashes = state.crashes.saturating_add(counted.max(1));
-        // A classic queue keeps no count, so ours must be stored before the run. A quorum
-        // queue's must not grow towards its delivery limit while the job waits to be alone.
-        match counted == 0 || state.crashes >= MAX_CRASHES {
-            true => Decision::Requeue(Duration::ZERO),
-            false => Decision::Run,
+        // As a quorum queue closes a dead process's channels, it delivers the job to that
+        // process's idle slots, and counts each. So its count is exact only among workers of
+        // one slot. It is then at most 2, because a copy with no count is made at that point.
+        let is_exact = isolation::of_this_process().slots() == 1 && (1..=2).contains(&counted);
+        state.crashes = state.crashes.saturating_add(if is_exact { counted } else { 1 });
+        // Unless the broker can count the next crash, ours must be stored before the run.
+        match is_exact && counted == 1 && state.crashes < MAX_CRASHES {
+            true => Decision::Run,
+            false => Decision::Requeue(Duration::ZERO),
         }
     }
 }

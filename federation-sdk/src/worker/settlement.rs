@@ -50,6 +50,10 @@ impl Settlement {
             at: Some(SystemTime::now()),
             worker: Some(identity::PROCESS.clone()),
         };
+        // A run that ended by itself clears the job of suspicion. `ledger::record` does the same.
+        if matches!(outcome, Outcome::Retry { .. } | Outcome::Snoozed { .. }) {
+            state.crashes = 0;
+        }
         // Even a job that goes straight back takes a wait queue, which is never
         // full. A requeue would count against the broker's delivery limit.
         let route = match &outcome {

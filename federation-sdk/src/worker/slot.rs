@@ -12,7 +12,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use federation_core::{Envelope, JobId, Outcome, Reason, internal::dead};
+use federation_core::{Envelope, Outcome, Reason, internal::dead};
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
@@ -34,8 +34,8 @@ use crate::{
     observe::{Event, JobInfo},
 };
 
-const CRASHED_ALONE: &str =
-    "it was present at five crashes, and crashed the process while it ran alone";
+const CRASHED_ALONE: &str = "it crashed the process while it ran alone, unless that was killed or \
+                             lost its connection; four workers had died holding it before";
 const CRASHED: &str = "five workers died or lost their connection while they held this job";
 /// How long a job waits after the broker could not say whether it crashed alone.
 const MARKER_RETRY: Duration = Duration::from_secs(5);
@@ -71,8 +71,8 @@ impl ActiveDelivery {
         Settlement::requeue(self.job.clone(), self.state.clone(), wait)
     }
 
-    fn marker(&self, id: JobId) -> SoloMarker<'_> {
-        SoloMarker::of(&self.delivery, &self.job.queue, id)
+    fn marker(&self) -> SoloMarker<'_> {
+        SoloMarker::of(&self.delivery, &self.job.queue)
     }
 }
 
@@ -129,11 +129,9 @@ impl Slot {
             settlement
                 .settle(&active.delivery, &group.publishing, group.store.as_deref(), observer)
                 .await;
-            if let (Some(Reason::Crashed), Some(id)) =
-                (settlement.outcome().reason(), active.job.id)
-            {
+            if settlement.outcome().reason() == Some(Reason::Crashed) {
                 // A marker that stays expires by itself.
-                let _ = Box::pin(active.marker(id).clear()).await;
+                let _ = Box::pin(active.marker().clear()).await;
             }
         };
         if self.flow.await_step(settling, StopDeadline::Settling).await.is_none() {
@@ -141,7 +139,8 @@ impl Slot {
                 .report(observer, "the worker stopped; the broker will deliver it again".into());
         }
         shared.recent.end(self.number, settlement);
-        drop(active.renewal);
+        // A handler that never returns must not keep a suspect waiting for good.
+        drop((active.renewal, active.permit));
         if let Some(mut run) = active.lingering {
             tracing::warn!("the handler still blocks its thread: taking no job until it returns");
             self.flow.await_step(run.ended(), StopDeadline::Settling).await;
@@ -162,8 +161,14 @@ impl Slot {
             (Err(outcome), Decision::Run) => active.ended(outcome, Duration::ZERO),
         };
         let (executor, runtime) = (&self.shared.executor, &self.shared.group.runtime);
-        if let Some(hooks) =
-            executor.before_park(active.delivery.body(), &active.job, settlement.outcome(), runtime)
+        // So many crashes may be the doing of a hook, which would then never let the job be parked.
+        if active.state.crashes < 2 * MAX_CRASHES
+            && let Some(hooks) = executor.before_park(
+                active.delivery.body(),
+                &active.job,
+                settlement.outcome(),
+                runtime,
+            )
         {
             self.flow.await_step(hooks, StopDeadline::Settling).await;
         }
@@ -178,7 +183,7 @@ impl Slot {
     ) -> Settlement {
         let mut verdict = None;
         if active.state.crashes >= MAX_CRASHES {
-            let marker = active.marker(envelope.id());
+            let marker = active.marker();
             match self.flow.await_step(Box::pin(marker.exists()), StopDeadline::Settling).await {
                 Some(Ok(is_guilty)) => {
                     verdict = is_guilty.then(|| dead(Reason::Crashed, CRASHED_ALONE))
@@ -187,7 +192,8 @@ impl Slot {
             }
         }
         match decision {
-            _ if verdict.is_some() => {}
+            // A hook could crash on the job too, so with hooks it is parked as it would be run.
+            _ if verdict.is_some() && !self.shared.executor.has_middleware() => {}
             Decision::Requeue(wait) => return active.requeue(wait),
             Decision::Run if self.enter(active).await => {}
             Decision::Run => return active.requeue(Duration::ZERO),
@@ -238,18 +244,21 @@ impl Slot {
         envelope: Envelope,
         batch: Option<BatchId>,
     ) -> Settlement {
-        let (id, crashes) = (envelope.id(), active.state.crashes);
+        let crashes = active.state.crashes;
         if active.permit.as_ref().is_some_and(Permit::displaces_others) {
             tracing::warn!(
                 crashes,
                 "this job was present at several crashes, so fewer jobs run beside it"
             );
-            self.flow.await_step(sleep(CLEARING_TIME), StopDeadline::Settling).await;
+            self.flow.await_step(sleep(CLEARING_TIME), StopDeadline::Immediate).await;
+            if !self.flow.may_start() || !active.delivery.is_held() {
+                return active.ended(Outcome::HandedBack, Duration::ZERO);
+            }
         }
         if crashes < ALONE_FROM {
             return self.run_handler(active, envelope, batch).await;
         }
-        match self.flow.await_step(active.marker(id).set(), StopDeadline::Settling).await {
+        match self.flow.await_step(active.marker().set(), StopDeadline::Settling).await {
             Some(Ok(None)) => {}
             // Without markers the count alone must decide, or the job would kill workers for ever.
             Some(Ok(Some(_))) if crashes >= MAX_CRASHES => {
@@ -262,7 +271,7 @@ impl Slot {
         }
         let settlement = self.run_handler(active, envelope, batch).await;
         // If this fails, the connection is lost, which counts as a crash anyway.
-        self.flow.await_step(active.marker(id).clear(), StopDeadline::Settling).await;
+        self.flow.await_step(active.marker().clear(), StopDeadline::Settling).await;
         settlement
     }
 

@@ -191,6 +191,7 @@ async fn the_additions(
     let group: WorkerGroup = WorkerGroup::new(config.clone())
         .with(Renderer)
         .with_slots(Renderer, 20)
+        .with_slots_on("reports.other", Renderer, 1)
         .with_middleware(Audit)
         .with_grace(SECOND)
         .with_observer(observe)

@@ -164,6 +164,43 @@ async fn several_jobs_that_kill_at_once_take_no_innocent_job_with_them() {
     only_killers_die(&Site::new().await, "drill-worker 1 8", vec![Act::Abort; 3], 9).await;
 }
 
+#[tokio::test]
+async fn one_kill_is_one_crash_however_many_slots_were_idle() {
+    let site = Site::new().await;
+    let id = site.publish(wait_for_go()).await;
+    for run in 1..=5 {
+        let mut worker = site.start("drill-worker 1 64");
+        site.journal.until(Mark::Started, run).await;
+        assert_eq!(worker.log().contains("fewer jobs run beside it"), run > 2);
+        if run == 5 {
+            site.journal.raise("go");
+            worker.until_logged("job done").await;
+        }
+        worker.kill();
+    }
+    assert_eq!((site.journal.attempts(id).len(), site.count("drill.dlq").await.0), (5, 0));
+}
+
+#[tokio::test]
+async fn a_suspect_does_not_start_after_a_stop_and_is_cleared_by_a_run_that_ends() {
+    let site = Site::new().await;
+    let mut headers = lapin::types::FieldTable::default();
+    headers.insert("fed-crashes".into(), lapin::types::AMQPValue::LongLongInt(4));
+    let job = crate::envelope(Act::Snooze { times: 3, wait: 10 }).1;
+    site.inject(QUEUE, [(job, lapin::BasicProperties::default().with_headers(headers))]).await;
+    let worker = site.start("drill-worker 1 4");
+    worker.until_logged("fewer jobs run beside it").await;
+    worker.terminate();
+    let log = worker.ended().await.exits(0).stderr;
+    // The signal can come too late on a busy machine. The job has then started before the stop.
+    let ran_first = log.split("stopping").next().unwrap().contains("snoozed");
+    assert!(ran_first || site.journal.count(Mark::Started) == 0, "{log}");
+
+    let worker = site.start("drill-worker 1 4");
+    worker.until_logged("job done").await;
+    assert!(worker.log().matches("fewer jobs run beside it").count() <= 1, "{}", worker.log());
+}
+
 /// Notes what it sees, refuses one kind of job and forgives another.
 #[derive(Default)]
 struct Recorder(Mutex<Vec<String>>);
