@@ -13,6 +13,8 @@ use super::{
 
 const BATCHES: [&str; 2] = ["a", "b"];
 const MAX_CRASHES: u32 = 5;
+/// A probe can overtake a message that is still inside the broker, so one is not proof of a loss.
+const EXTRA_PROBES: u32 = 20;
 
 #[derive(Debug)]
 #[allow(dead_code, reason = "the fields are read by whoever reads the failure")]
@@ -234,6 +236,7 @@ impl Model {
 
     /// Lets the worker go on until it is in a run or idle, then checks the ledger.
     async fn settle(&mut self) -> Result<(), Violation> {
+        let mut probes_left = EXTRA_PROBES;
         loop {
             if self.running.is_none() {
                 let next = self.system.next_run().await;
@@ -241,6 +244,7 @@ impl Model {
             }
             match &self.running {
                 Some((payload, _)) if self.poisoned.contains(payload) => self.kill().await?,
+                None if probes_left > 0 && self.has_job_to_run().await => probes_left -= 1,
                 _ => break,
             }
         }
@@ -251,6 +255,14 @@ impl Model {
         }
         self.rows = rows;
         Ok(())
+    }
+
+    async fn has_job_to_run(&self) -> bool {
+        self.system.rows().await.iter().any(|row| self.must_run(row))
+    }
+
+    fn must_run(&self, row: &Row) -> bool {
+        matches!(&*row.state, "held" | "queued") && !self.purged.contains(&*row.batch)
     }
 
     /// A run holds the lease of the row that has its payload, or belongs to no batch.
@@ -279,7 +291,6 @@ impl Model {
         let replaced =
             before.filter(|it| it.payload != row.payload && !self.edits.contains(&it.payload));
         self.replaced.extend(replaced.map(|it| it.payload.clone()));
-        let is_pending = matches!(&*row.state, "held" | "queued");
         if row.state == "done" && !self.succeeded.contains(&row.payload) {
             Err(Violation::DoneWithoutASuccess(row.clone()))
         } else if before.is_some_and(|it| {
@@ -288,7 +299,7 @@ impl Model {
             Err(Violation::DoneWasNotFinal(row.payload.clone()))
         } else if self.replaced.contains(&row.payload) {
             Err(Violation::EarlierPayloadCameBack(row.clone()))
-        } else if is_pending && self.running.is_none() && !self.purged.contains(&*row.batch) {
+        } else if self.running.is_none() && self.must_run(row) {
             // The worker is idle, so the broker has nothing, and nobody will send this job.
             Err(Violation::PendingJobIsNowhere(row.clone()))
         } else {
