@@ -93,6 +93,7 @@ impl Counter {
         Dialer::new(config, "counting").dial().await.map(Self)
     }
 
+    #[cfg(feature = "postgres")]
     pub(crate) fn is_open(&self) -> bool {
         self.0.is_open()
     }

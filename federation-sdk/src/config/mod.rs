@@ -47,8 +47,10 @@ pub struct Config {
     pub(crate) endpoints: Vec<Endpoint>,
     /// Why `.env` may have given a wrong URL or password, for the error of a failed connect.
     pub(crate) url_hints: Vec<String>,
+    #[cfg_attr(not(feature = "management"), allow(dead_code))]
     pub(crate) management_url: Option<SecretString>,
     /// Why `.env` may have given a wrong `AMQP_MANAGEMENT_URL`.
+    #[cfg_attr(not(feature = "management"), allow(dead_code))]
     pub(crate) management_url_hint: Option<String>,
     pub(crate) tls: TlsFiles,
     pub(crate) heartbeat_sec: u16,

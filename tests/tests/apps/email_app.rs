@@ -175,7 +175,7 @@ impl EmailApp {
     pub fn assert_no_secret(&self, text: &str) {
         let url = self.database.url();
         for secret in
-            [TOKEN, SMTP_PASSWORD, &self.site.password(), url.split([':', '@']).nth(2).unwrap()]
+            [TOKEN, SMTP_PASSWORD, self.site.password(), url.split([':', '@']).nth(2).unwrap()]
         {
             assert!(!text.contains(secret), "{text}");
         }

@@ -220,7 +220,7 @@ async fn each_failure_to_connect_has_its_own_cause_and_shows_no_password() {
             tokio::join!(Publisher::connect(&config), traced.start("drill-worker").ended());
         assert_eq!(error.as_ref().unwrap_err().kind(), kind, "{error:?}");
         let shown = format!("{error:?} {config:?} {:?} ", ran.exits(1));
-        assert!(!shown.contains("hunter2") && !shown.contains(&site.password()), "{shown}");
+        assert!(!shown.contains("hunter2") && !shown.contains(site.password()), "{shown}");
     }
 }
 
