@@ -2,6 +2,7 @@
 // Copy this file beside your program. It needs Node 18 and its standard library.
 
 import { connect } from "node:net";
+import { types } from "node:util";
 
 // The worker shortens a cause further, after it has masked the passwords.
 const MAX_CAUSE_LENGTH = 100_000;
@@ -16,7 +17,7 @@ export class JobError extends Error {
   }
 }
 
-/** Runs the job again after `waitMs`, with no attempt spent. */
+/** Runs the job again after `waitMs`, or at once without it, with no attempt spent. */
 export class Snooze extends JobError {
   verdict = "snooze";
 }
@@ -82,7 +83,9 @@ export async function serve(handler) {
 
 async function runHandler(handler, job) {
   try {
-    await handler(job);
+    if (types.isGeneratorObject(await handler(job))) {
+      throw new JobError("the handler is a generator, so its body never ran");
+    }
     return { verdict: "done" };
   } catch (error) {
     if (!(error instanceof JobError)) console.error(error);

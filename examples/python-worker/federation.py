@@ -3,12 +3,15 @@
 Copy this file beside your program. It needs Python 3.10 and its standard library.
 """
 
+import asyncio
+import inspect
 import json
 import os
 import socket
 import sys
 import traceback
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
 # The worker shortens a cause further, after it has masked the passwords.
@@ -26,7 +29,7 @@ class JobError(Exception):
 
 
 class Snooze(JobError):
-    """Runs the job again after `wait`, with no attempt spent."""
+    """Runs the job again after `wait`, or at once without it, with no attempt spent."""
 
     verdict = "snooze"
 
@@ -77,12 +80,18 @@ class Job:
 
 
 def serve(handler: Callable[[Job], object]) -> None:
-    """Calls `handler` for job after job, and returns when the worker stops."""
-    while facts := _request("next")["job"]:
-        job = Job(facts)
-        verdict = _run(handler, job)
-        sys.stdout.flush()
-        _request("finish", run=job.run, **verdict)
+    """Calls `handler`, which may be async, for job after job. Returns when the worker stops."""
+    pid = os.getpid()
+    # One loop serves all jobs, because async clients are bound to theirs.
+    with closing(asyncio.new_event_loop()) as loop:
+        while facts := _request("next")["job"]:
+            job = Job(facts)
+            verdict = _run(handler, job, loop)
+            sys.stdout.flush()
+            if os.getpid() != pid:
+                # A forked child has left the handler. The verdict is its parent's to give.
+                os._exit(0 if verdict["verdict"] == "done" else 1)
+            _request("finish", run=job.run, **verdict)
 
 
 def this_job() -> Job:
@@ -90,9 +99,15 @@ def this_job() -> Job:
     return Job(_request("job")["job"])
 
 
-def _run(handler: Callable[[Job], object], job: Job) -> dict[str, object]:
+def _run(
+    handler: Callable[[Job], object], job: Job, loop: asyncio.AbstractEventLoop
+) -> dict[str, object]:
     try:
-        handler(job)
+        result = handler(job)
+        if inspect.isawaitable(result):
+            result = loop.run_until_complete(result)
+        if inspect.isgenerator(result) or inspect.isasyncgen(result):
+            raise JobError("the handler is a generator, so its body never ran")
     except JobError as error:
         failure = error
     except Exception as error:  # noqa: BLE001 - Any exception fails the job, not the program.

@@ -21,6 +21,10 @@ function isFirstTime(name) {
   return isFirst;
 }
 
+async function* pages() {
+  yield 1;
+}
+
 async function handle(job) {
   const act = job.payload;
   note("runs", `${act} ${job.attempt} ${job.isLastAttempt}`);
@@ -30,6 +34,7 @@ async function handle(job) {
   if (act === "snooze" && isFirstTime("snoozed")) throw new Snooze("", { waitMs: 1 });
   if (act === "outage" && isFirstTime("was-down")) throw new Unavailable("the model is down");
   if (act === "oversized") await job.saveCheckpoint("x".repeat(70_000));
+  if (act === "generator") return pages();
   if (act === "follow-up") {
     const publishing = job.publish("drill.next", { text: "é\u2028\n" }, { key: "k", delayMs: 1 });
     const [id] = await Promise.all([publishing, job.loadCheckpoint()]);

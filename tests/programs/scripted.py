@@ -4,6 +4,7 @@ It notes its starts, its runs and its clean exits in files of those names.
 Usage: scripted.py [SECONDS TO START]
 """
 
+import asyncio
 import os
 import subprocess
 import sys
@@ -34,7 +35,12 @@ def publish_as(token: str) -> str:
     return (ran.stdout + ran.stderr).strip()
 
 
-def handle(job: Job) -> None:
+async def reject_later() -> None:
+    await asyncio.sleep(0)
+    raise DeadLetter("it was awaited")
+
+
+def handle(job: Job) -> object:
     note("runs", f"{job.payload} {job.attempt} {job.is_last_attempt}".lower())
     match job.payload:
         case "raise":
@@ -54,6 +60,14 @@ def handle(job: Job) -> None:
         case "crash":
             print("out of memory", file=sys.stderr, flush=True)
             os._exit(3)
+        case "async":
+            return reject_later()
+        case "generator":
+            return (page for page in range(2))
+        case "fork":
+            if child := os.fork():
+                os.waitpid(child, 0)
+                raise DeadLetter("the parent failed")
         case "hang":
             time.sleep(600)
         case "until-stop":
@@ -68,6 +82,7 @@ def handle(job: Job) -> None:
             for token in [earlier_jobs[-1].run, other_slot, "", job.run]:
                 note("answers", publish_as(token))
     earlier_jobs.append(job)
+    return None
 
 
 note("starts", os.getpid())

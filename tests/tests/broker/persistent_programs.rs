@@ -86,6 +86,25 @@ async fn a_node_program_gives_every_verdict_and_sees_the_stop() {
 }
 
 #[tokio::test]
+async fn a_handler_that_returns_before_its_work_has_run_is_not_done() {
+    let never_ran = "the handler is a generator, so its body never ran";
+    for (program, acts, expected) in [
+        (
+            PYTHON,
+            &["async", "fork", "generator"][..],
+            &["it was awaited", "the parent failed", never_ran][..],
+        ),
+        (NODE, &["generator"], &[never_ran]),
+    ] {
+        let site = two_stage_site().await;
+        publish_texts(&site, acts).await;
+        let _worker = start(&site, "--max-attempts 1", program);
+        site.until_ready("drill.dlq", acts.len() as u32).await;
+        assert_eq!(site.dead(|job| job.error().to_owned()).await, expected);
+    }
+}
+
+#[tokio::test]
 async fn a_program_is_started_again_after_a_crash_a_timeout_and_a_death_between_jobs() {
     let site = two_stage_site().await;
     publish_texts(&site, &["crash", "hang", "reject"]).await;
