@@ -1,16 +1,21 @@
 //! Adds rows to the ledger, for a submit or a follow-up.
 
-use std::time::Duration;
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
-use federation_core::internal::uuid_of;
+use federation_core::{Envelope, internal::uuid_of};
 use sqlx::query;
 use uuid::Uuid;
 
-use super::BatchId;
+use super::{BatchId, canonical::same_payload};
 use crate::{error::Error, postgres::Statements, publish::Outgoing};
 
 /// About 3,000 years, which a timestamp can still hold.
 const LONGEST_DELAY_MS: u128 = 100_000_000_000_000;
+/// Bounds the stored bodies that are read at once, to compare them.
+const COMPARED_BYTES: i64 = 8 * 1024 * 1024;
 
 /// A delay, rounded up so that a job is never early.
 pub(super) fn milliseconds(delay: Duration) -> i64 {
@@ -75,5 +80,45 @@ impl NewJobs {
         let insert = insert.bind(batch.0).bind(&self.ids).bind(&self.queues).bind(&self.bodies);
         let insert = insert.bind(&self.delays).bind(&self.traceparents).bind(&self.tracestates);
         Ok(database.optional(insert).await?.map(|(added,)| added))
+    }
+
+    /// How many of the jobs that were not `added` have another payload than the batch holds.
+    pub(super) async fn count_differing(
+        self,
+        database: &impl Statements,
+        batch: BatchId,
+        added: Vec<Uuid>,
+    ) -> Result<u64, Error> {
+        let added: HashSet<Uuid> = added.into_iter().collect();
+        let known = self.ids.into_iter().zip(self.bodies).filter(|(id, _)| !added.contains(id));
+        let mut given: HashMap<Uuid, Vec<u8>> = known.collect();
+        let mut differing = 0;
+        while !given.is_empty() {
+            // The stored bodies may be much larger than the given ones, so they come in chunks.
+            let stored = query(
+                "SELECT id, body FROM (
+                     SELECT id, body, sum(octet_length(body)) OVER (ROWS UNBOUNDED PRECEDING) - octet_length(body) AS before
+                     FROM unnest($2::uuid[]) AS given (id), LATERAL (
+                         SELECT body FROM federation.job_bodies WHERE batch = $1 AND id = given.id LIMIT 1
+                     ) AS stored
+                 ) AS sized WHERE before < $3",
+            );
+            let ids: Vec<Uuid> = given.keys().copied().collect();
+            let stored = stored.bind(batch.0).bind(ids).bind(COMPARED_BYTES);
+            let stored: Vec<(Uuid, Vec<u8>)> = database.all(stored).await?;
+            if stored.is_empty() {
+                break;
+            }
+            for (id, stored) in stored {
+                let given = given.remove(&id).unwrap_or_default();
+                if let (Ok(given), Ok(stored)) =
+                    (Envelope::decode(&given), Envelope::decode(&stored))
+                {
+                    differing +=
+                        u64::from(!same_payload(given.payload_json(), stored.payload_json()));
+                }
+            }
+        }
+        Ok(differing)
     }
 }

@@ -1,22 +1,14 @@
 //! Adds jobs to a batch, in one transaction.
 
-use std::{
-    collections::{HashMap, HashSet},
-    fmt,
-    time::Duration,
-};
+use std::{collections::HashMap, fmt, time::Duration};
 
-use federation_core::{Envelope, Job, JobId, QueueName};
+use federation_core::{Job, JobId, QueueName};
 use serde::Serialize;
 use sqlx::query;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::{
-    Batch, BatchId,
-    canonical::{canonical, same_payload},
-    insert::NewJobs,
-};
+use super::{Batch, BatchId, canonical::canonical, insert::NewJobs};
 use crate::{
     error::{Error, ErrorKind, Refusal},
     postgres::{Statements, Transaction},
@@ -161,44 +153,8 @@ impl<'a> Manifest<'a> {
         let rows = std::mem::take(&mut self.rows);
         let added = rows.insert(&self.transaction, self.id).await?.unwrap_or_default();
         self.added += added.len() as u64;
-        if added.len() < rows.ids.len() {
-            let added: HashSet<Uuid> = added.into_iter().collect();
-            let known = rows.ids.into_iter().zip(rows.bodies).filter(|(id, _)| !added.contains(id));
-            self.differing += self.count_differing(known.collect()).await?;
-        }
+        self.differing += rows.count_differing(&self.transaction, self.id, added).await?;
         Ok(())
-    }
-
-    /// How many of these bodies have another payload than the batch holds under their id.
-    async fn count_differing(&self, mut given: HashMap<Uuid, Vec<u8>>) -> Result<u64, Error> {
-        let mut differing = 0;
-        while !given.is_empty() {
-            // The stored bodies may be much larger than the given ones, so they come in chunks.
-            let stored = query(
-                "SELECT id, body FROM (
-                     SELECT id, body, sum(octet_length(body)) OVER (ROWS UNBOUNDED PRECEDING) - octet_length(body) AS before
-                     FROM unnest($2::uuid[]) AS given (id), LATERAL (
-                         SELECT body FROM federation.job_bodies WHERE batch = $1 AND id = given.id LIMIT 1
-                     ) AS stored
-                 ) AS sized WHERE before < $3",
-            );
-            let ids: Vec<Uuid> = given.keys().copied().collect();
-            let stored = stored.bind(self.id.0).bind(ids).bind(2 * CHUNK_BYTES as i64);
-            let stored: Vec<(Uuid, Vec<u8>)> = self.transaction.all(stored).await?;
-            if stored.is_empty() {
-                break;
-            }
-            for (id, stored) in stored {
-                let given = given.remove(&id).unwrap_or_default();
-                if let (Ok(given), Ok(stored)) =
-                    (Envelope::decode(&given), Envelope::decode(&stored))
-                {
-                    differing +=
-                        u64::from(!same_payload(given.payload_json(), stored.payload_json()));
-                }
-            }
-        }
-        Ok(differing)
     }
 
     /// Records the jobs, then sends the first of them. If only the sending

@@ -82,7 +82,16 @@ impl JobStore for PostgresStore {
 
     fn add<'a>(&'a self, batch: BatchId, job: &'a Outgoing) -> Reply<'a, bool> {
         Box::pin(async move {
-            Ok(NewJobs::of(job.clone()).insert(&self.database, batch).await?.is_some())
+            let row = NewJobs::of(job.clone());
+            let Some(added) = row.insert(&self.database, batch).await? else { return Ok(false) };
+            // This is no error, because a parent that runs again may word a follow-up anew.
+            if row.count_differing(&self.database, batch, added).await? > 0 {
+                tracing::warn!(
+                    follow_up = %job.id,
+                    "dropping a follow-up: its batch has another payload under the same key"
+                );
+            }
+            Ok(true)
         })
     }
 
