@@ -31,7 +31,10 @@ static STRICT: LazyLock<Strict> = LazyLock::new(|| {
 });
 
 async fn strict_site() -> Site {
-    Site::on(&STRICT.broker, Queues::Quorum, &[QUEUE]).await
+    let site = Site::on(&STRICT.broker, Queues::Quorum, &[QUEUE]).await;
+    // From 3.12 on, the shipped policy would lift the broker's `consumer_timeout`.
+    site.set_policy(QUEUE, serde_json::json!({"max-length": 1000})).await;
+    site
 }
 
 fn over_tls(site: &Site) -> Site {
