@@ -52,10 +52,11 @@ async fn a_worker_recovers_and_a_wait_ends_when_their_connections_go_silent_twic
             async || site.fedctl("batch status b --json").await.json()["done"] == done;
         until_within(MINUTE, "the job is recorded", is_recorded).await;
     }
-    // A wait outlasts an outage only once it has had a first count.
+    // A wait outlasts an outage only once it has had a first count. It may still be connecting.
     let waited = ended_within_a_minute(wait).await;
+    let silences = ["Postgres did not answer", "it did not answer within 8s"];
     assert!(
-        waited.status.success() || waited.stderr.contains("Postgres did not answer"),
+        waited.status.success() || silences.iter().any(|it| waited.stderr.contains(it)),
         "{waited:?}"
     );
     assert_eq!(site.journal.count(Mark::Started), 2);
