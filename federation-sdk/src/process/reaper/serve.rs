@@ -9,7 +9,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures_util::FutureExt;
 use rustix::{
     net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg},
     process::{
@@ -21,6 +20,7 @@ use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::UnixStream,
     signal::unix::{SignalKind, signal},
+    time::timeout,
 };
 
 use super::{NAME, Report, json_line};
@@ -31,6 +31,8 @@ use crate::process::{
 
 /// A process that is stuck in the kernel, or that belongs to another user, is left after this.
 const KILL_DEADLINE: Duration = Duration::from_secs(5);
+/// A signal that reached this process first can be noticed only after the program's exit.
+const SIGNAL_DELAY: Duration = Duration::from_millis(50);
 
 /// Serves one run over the socket on standard input, and exits.
 pub(super) fn run() -> ! {
@@ -38,7 +40,7 @@ pub(super) fn run() -> ! {
     let _ = fs::write("/proc/self/comm", NAME);
     // The caller may be inside a runtime already, where a second one cannot block.
     let served = thread::spawn(|| {
-        tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(serve())
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve())
     });
     std::process::exit(if matches!(served.join(), Ok(Ok(()))) { 0 } else { 1 })
 }
@@ -58,7 +60,8 @@ async fn run_program(socket: &mut BufReader<UnixStream>, streams: Streams) -> io
     setsid()?;
     set_child_subreaper(Some(getpid()))?;
     // The reaper must outlive the program, so it catches the signals that stop a service.
-    let mut stop_signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+    let mut terminated = signal(SignalKind::terminate())?;
+    let mut interrupted = signal(SignalKind::interrupt())?;
     let _hang_ups = signal(SignalKind::hangup())?;
     let mut child_ended = signal(SignalKind::child())?;
 
@@ -84,7 +87,13 @@ async fn run_program(socket: &mut BufReader<UnixStream>, streams: Streams) -> io
     };
     drop(group);
     drop(descendants);
-    let saw_stop_signal = stop_signals.iter_mut().any(|it| it.recv().now_or_never().is_some());
+    let stopped = async {
+        tokio::select! {
+            _ = terminated.recv() => {}
+            _ = interrupted.recv() => {}
+        }
+    };
+    let saw_stop_signal = wait_status != 0 && timeout(SIGNAL_DELAY, stopped).await.is_ok();
     Ok(Report::Ended { wait_status, saw_stop_signal })
 }
 
