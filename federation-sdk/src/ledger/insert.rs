@@ -89,6 +89,9 @@ impl NewJobs {
         batch: BatchId,
         added: Vec<Uuid>,
     ) -> Result<u64, Error> {
+        if added.len() == self.ids.len() {
+            return Ok(0);
+        }
         let added: HashSet<Uuid> = added.into_iter().collect();
         let known = self.ids.into_iter().zip(self.bodies).filter(|(id, _)| !added.contains(id));
         let mut given: HashMap<Uuid, Vec<u8>> = known.collect();
