@@ -13,6 +13,9 @@ use crate::{JobId, QueueName, cause::bounded};
 pub const MAX_BODY_BYTES: usize = 8 * 1024 * 1024;
 const MAX_DEPTH: usize = 128;
 const VERSION: u64 = 1;
+/// The batch that a tracked job's envelope names. A worker of the first release
+/// consults the ledger only for a job that names one.
+pub const TRACKED_BATCH: &str = "federation:tracked-jobs";
 
 /// The body of every Federation job. Unknown fields are allowed.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -116,18 +119,12 @@ impl Envelope {
 
     /// The batch that the job belongs to.
     pub fn batch(&self) -> Option<&str> {
-        self.fields.batch.as_deref()
+        ledger_batch(self).filter(|name| *name != TRACKED_BATCH)
     }
 
     /// Decodes the payload.
     pub fn payload<T: DeserializeOwned>(&self) -> Result<T, DecodeError> {
-        let mut json = serde_json::Deserializer::from_str(self.payload_json());
-        serde_path_to_error::deserialize(&mut json).map_err(|error| {
-            let path = error.path().to_string();
-            let dot = if path.starts_with(['.', '[']) { "" } else { "." };
-            let path = if path == "." { "" } else { &path };
-            DecodeError::new(format!("payload{dot}{path}: {}", error.inner()))
-        })
+        decode_named("payload", self.payload_json())
     }
 
     /// The payload, exactly as the producer wrote it.
@@ -139,6 +136,30 @@ impl Envelope {
     pub fn as_json(&self) -> &str {
         &self.body
     }
+}
+
+/// The batch that an envelope names, which for a tracked job is [`TRACKED_BATCH`].
+pub fn ledger_batch(envelope: &Envelope) -> Option<&str> {
+    envelope.fields.batch.as_deref()
+}
+
+/// Decodes a job's result. None counts as `null`.
+pub fn decode_result<T: DeserializeOwned>(json: Option<&str>) -> Result<T, DecodeError> {
+    match json {
+        Some(json) => decode_named("result", json),
+        None => serde_json::from_str("null").map_err(|_| DecodeError::new("the job set no result")),
+    }
+}
+
+/// An error gives the path to the field at fault, starting from `name`.
+fn decode_named<T: DeserializeOwned>(name: &str, json: &str) -> Result<T, DecodeError> {
+    let mut json = serde_json::Deserializer::from_str(json);
+    serde_path_to_error::deserialize(&mut json).map_err(|error| {
+        let path = error.path().to_string();
+        let dot = if path.starts_with(['.', '[']) { "" } else { "." };
+        let path = if path == "." { "" } else { &path };
+        DecodeError::new(format!("{name}{dot}{path}: {}", error.inner()))
+    })
 }
 
 /// Parses an invalid body again, more slowly, so that the error can name the field at fault.
@@ -180,9 +201,14 @@ fn check_limits(body: &[u8]) -> Result<(), EncodeError> {
     if body.len() > MAX_BODY_BYTES {
         return Err(EncodeError::TooLarge(body.len()));
     }
+    if is_too_deep(body) { Err(EncodeError::TooDeep) } else { Ok(()) }
+}
+
+/// Whether JSON is nested more than 128 levels deep.
+pub fn is_too_deep(body: &[u8]) -> bool {
     // Counting brackets is much quicker than the scan below, and is enough for most bodies.
     if body.iter().filter(|byte| matches!(byte, b'{' | b'[')).count() <= MAX_DEPTH {
-        return Ok(());
+        return false;
     }
     // serde_json does not count the levels of a value that it only skips.
     let (mut depth, mut in_string) = (0usize, false);
@@ -191,13 +217,13 @@ fn check_limits(body: &[u8]) -> Result<(), EncodeError> {
         match byte {
             b'"' => in_string = !in_string,
             b'\\' if in_string => drop(bytes.next()),
-            b'{' | b'[' if !in_string && depth == MAX_DEPTH => return Err(EncodeError::TooDeep),
+            b'{' | b'[' if !in_string && depth == MAX_DEPTH => return true,
             b'{' | b'[' if !in_string => depth += 1,
             b'}' | b']' if !in_string => depth = depth.saturating_sub(1),
             _ => {}
         }
     }
-    Ok(())
+    false
 }
 
 /// An envelope's fields, before the payload is added.

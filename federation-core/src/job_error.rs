@@ -32,6 +32,8 @@ pub enum JobErrorKind {
     Unavailable,
     /// [`JobError::dead_letter`], or a panic or an undecodable payload that middleware sees.
     DeadLetter,
+    /// The job was cancelled while it ran. Only the SDK makes this error.
+    Cancelled,
 }
 
 #[derive(Debug, Clone)]
@@ -40,6 +42,7 @@ pub(crate) enum Verdict {
     Snooze { wait: Duration },
     Unavailable { hold: Duration, error: String },
     DeadLetter { reason: Reason, error: String },
+    Cancelled,
 }
 
 fn text(cause: impl Into<Cause>) -> String {
@@ -82,6 +85,7 @@ impl JobError {
             Verdict::Snooze { .. } => JobErrorKind::Snooze,
             Verdict::Unavailable { .. } => JobErrorKind::Unavailable,
             Verdict::DeadLetter { .. } => JobErrorKind::DeadLetter,
+            Verdict::Cancelled => JobErrorKind::Cancelled,
         }
     }
 
@@ -99,7 +103,7 @@ impl JobError {
             Verdict::Retry { wait, .. } => wait,
             Verdict::Snooze { wait } => Some(wait),
             Verdict::Unavailable { hold, .. } => Some(hold).filter(|hold| !hold.is_zero()),
-            Verdict::DeadLetter { .. } => None,
+            Verdict::DeadLetter { .. } | Verdict::Cancelled => None,
         }
     }
 }
@@ -107,6 +111,11 @@ impl JobError {
 /// An error that parks the job for a reason that no handler can give.
 pub fn fatal_error(reason: Reason, error: &str) -> JobError {
     JobError(Verdict::DeadLetter { reason, error: bounded(error) })
+}
+
+/// The error of a run whose job was cancelled.
+pub fn cancelled_error() -> JobError {
+    JobError(Verdict::Cancelled)
 }
 
 // This conversion is why `JobError` cannot implement `Error` itself.
@@ -120,6 +129,7 @@ impl fmt::Display for JobError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Verdict::Snooze { wait } => write!(f, "snoozed for {wait:?}"),
+            Verdict::Cancelled => f.write_str("the job was cancelled"),
             Verdict::Retry { error, .. }
             | Verdict::Unavailable { error, .. }
             | Verdict::DeadLetter { error, .. } => f.write_str(error),

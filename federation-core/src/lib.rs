@@ -9,29 +9,37 @@ mod envelope;
 mod error_shape;
 mod job;
 mod job_error;
+mod job_state;
 mod names;
 mod outcome;
 mod passwords;
 mod policy;
+mod priority;
 mod topology;
 mod wait_tier;
 
 pub use envelope::{DecodeError, Envelope};
 pub use job::{Job, JobId, JobIdError, json_schema};
 pub use job_error::{JobError, JobErrorKind, JobResult};
+pub use job_state::{JobState, Progress};
 pub use names::{Domain, NameError, QueueName};
 pub use outcome::{Outcome, Reason};
 pub use policy::RetryPolicy;
+pub use priority::{Priority, PriorityError};
 
 /// Shared by Federation's own crates. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::backoff::Backoff;
     pub use crate::cause::{bounded, describe, ending};
-    pub use crate::envelope::{Draft, EncodeError, MAX_BODY_BYTES, envelope_schema};
+    pub use crate::envelope::{
+        Draft, EncodeError, MAX_BODY_BYTES, TRACKED_BATCH, decode_result, envelope_schema,
+        is_too_deep, ledger_batch,
+    };
     pub use crate::error_shape::{error_shape, group_id};
     pub use crate::job::{fresh_id, id_from_uuid, uuid_of};
-    pub use crate::job_error::fatal_error;
+    pub use crate::job_error::{cancelled_error, fatal_error};
+    pub use crate::job_state::{progress, state_named};
     pub use crate::outcome::{dead, judge, reason_named};
     pub use crate::topology::{
         Binding, CONSUMER_TIMEOUT_MS, DLQ_DELIVERY_LIMIT, Definitions, Exchange, ExchangeRole,

@@ -44,11 +44,13 @@ pub enum Outcome {
         /// The cause.
         error: String,
     },
+    /// The job was cancelled while it ran, and will not run again.
+    Cancelled,
 }
 
 impl Outcome {
     /// The name used in logs and metrics: `done`, `retry`, `snoozed`,
-    /// `unavailable`, `handed_back` or `dead`.
+    /// `unavailable`, `handed_back`, `dead` or `cancelled`.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Done => "done",
@@ -57,6 +59,7 @@ impl Outcome {
             Self::Unavailable { .. } => "unavailable",
             Self::HandedBack => "handed_back",
             Self::Dead { .. } => "dead",
+            Self::Cancelled => "cancelled",
         }
     }
 
@@ -66,7 +69,7 @@ impl Outcome {
             Self::Retry { error, .. }
             | Self::Unavailable { error, .. }
             | Self::Dead { error, .. } => Some(error),
-            Self::Done | Self::Snoozed { .. } | Self::HandedBack => None,
+            Self::Done | Self::Snoozed { .. } | Self::HandedBack | Self::Cancelled => None,
         }
     }
 
@@ -92,6 +95,8 @@ pub fn judge(result: JobResult, attempt: u32, policy: &RetryPolicy) -> Outcome {
         Verdict::Snooze { wait } => Outcome::Snoozed { wait },
         Verdict::Unavailable { hold, error } => Outcome::Unavailable { hold, error },
         Verdict::DeadLetter { reason, error } => Outcome::Dead { reason, error },
+        // An error that was kept from another job's run must not end this job unrecorded.
+        Verdict::Cancelled => Outcome::HandedBack,
     }
 }
 

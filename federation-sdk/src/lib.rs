@@ -54,10 +54,11 @@ pub use dlq::{DeadJob, DeadLetters};
 pub use error::{Error, ErrorKind};
 pub use federation_core::{
     DecodeError, Domain, Envelope, Job, JobError, JobErrorKind, JobId, JobIdError, JobResult,
-    NameError, Outcome, QueueName, Reason, RetryPolicy, json_schema,
+    JobState, NameError, Outcome, Priority, PriorityError, Progress, QueueName, Reason,
+    RetryPolicy, json_schema,
 };
 pub use fleet::RateLimit;
-pub use handler::{Context, Handler, Middleware, Next, ParkedJob};
+pub use handler::{Child, Children, Context, FanOut, Handler, Middleware, Next, ParkedJob};
 #[cfg(feature = "postgres")]
 pub use ledger::{Batch, BatchStatus, Cause, Finished, Manifest, Submitted};
 #[cfg(feature = "management")]

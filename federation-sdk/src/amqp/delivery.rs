@@ -8,6 +8,7 @@ use super::{
     Properties,
     connection::Shared,
     headers::{self, Headers},
+    properties,
     socket::Message,
 };
 use crate::{
@@ -47,7 +48,8 @@ impl Delivery {
     }
 
     pub(crate) fn state(&self) -> DeliveryState {
-        headers::read(self.headers())
+        let priority = properties::priority(&self.message.properties);
+        DeliveryState { priority, ..headers::read(self.headers()) }
     }
 
     /// Why the message is in a dead-letter queue. If the broker dead-lettered it, that

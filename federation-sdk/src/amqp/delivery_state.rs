@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use federation_core::{
-    Reason,
+    Priority, Reason,
     internal::{error_shape, group_id},
 };
 
@@ -21,6 +21,8 @@ pub(crate) struct DeliveryState {
     pub remaining: Option<Duration>,
     /// A batch job's epoch. A message with a later epoch supersedes this one.
     pub epoch: Option<u32>,
+    /// From the message's `priority` property, which is no header.
+    pub priority: Priority,
     pub trace: Option<TraceContext>,
     /// The last failure.
     pub failure: Option<Failure>,
@@ -28,7 +30,15 @@ pub(crate) struct DeliveryState {
 
 impl Default for DeliveryState {
     fn default() -> Self {
-        Self { attempt: 1, crashes: 0, remaining: None, epoch: None, trace: None, failure: None }
+        Self {
+            attempt: 1,
+            crashes: 0,
+            remaining: None,
+            epoch: None,
+            priority: Priority::Normal,
+            trace: None,
+            failure: None,
+        }
     }
 }
 

@@ -80,6 +80,7 @@ pub(super) fn read(headers: &Headers) -> DeliveryState {
         crashes: number(headers, CRASHES).unwrap_or(0),
         remaining: number(headers, REMAINING).filter(|ms| *ms > 0).map(Duration::from_millis),
         epoch: number(headers, EPOCH),
+        priority: <_>::default(),
         trace: text(headers, TRACEPARENT)
             .filter(|value| value.len() <= 128)
             .map(|parent| TraceContext { parent, state: trace_state(headers) }),

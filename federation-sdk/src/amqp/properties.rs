@@ -1,6 +1,6 @@
 //! What a published message carries besides its body.
 
-use federation_core::{JobId, internal::WAIT_HEADER};
+use federation_core::{JobId, Priority, internal::WAIT_HEADER};
 use lapin::{
     BasicProperties,
     protocol::basic::gen_properties,
@@ -11,6 +11,9 @@ use super::headers::{self, Headers, REMAINING, TRACEPARENT, TRACESTATE};
 use crate::amqp::{DeliveryState, Route};
 
 const PERSISTENT: u8 = 2;
+/// The highest priority that a quorum queue takes as normal, and the one that we send as high.
+const NORMAL_PRIORITY: u8 = 4;
+const HIGH_PRIORITY: u8 = 9;
 /// Room in a header frame for its framing and for what the broker adds.
 const FRAME_RESERVE: usize = 1024;
 
@@ -29,6 +32,10 @@ fn is_dropped_from_copies(name: &str) -> bool {
         || ["fed-", "x-first-death-", "x-last-death-"].iter().any(|start| name.starts_with(start))
 }
 
+pub(super) fn priority(properties: &BasicProperties) -> Priority {
+    if *properties.priority() > Some(NORMAL_PRIORITY) { Priority::High } else { Priority::Normal }
+}
+
 /// The properties of a message to publish. They are boxed to keep each pending publish small.
 #[derive(Clone)]
 pub(crate) struct Properties(Box<BasicProperties>);
@@ -39,6 +46,10 @@ impl Properties {
         let base = BasicProperties::default()
             .with_content_type("application/json".into())
             .with_message_id(id.to_string().into());
+        let base = match state.priority {
+            Priority::High => base.with_priority(HIGH_PRIORITY),
+            _ => base,
+        };
         Self::with_state(base, Headers::new(), state)
     }
 

@@ -8,7 +8,11 @@ use std::{
     },
 };
 
-use federation_core::{Envelope, Job, JobError, JobId, internal::Backoff};
+use federation_core::{
+    Envelope, Job, JobError, JobId, Priority,
+    internal::{Backoff, cancelled_error, is_too_deep, ledger_batch, progress},
+};
+use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use uuid::Uuid;
 
@@ -20,6 +24,7 @@ use crate::{
 };
 
 const MAX_CHECKPOINT_BYTES: usize = 64 * 1024;
+const MAX_RESULT_BYTES: usize = 1024 * 1024;
 
 /// What a handler knows of the job that it runs, and what it can ask for.
 ///
@@ -33,10 +38,13 @@ pub(super) struct RunState {
     pub envelope: Envelope,
     pub attempt: u32,
     pub max_attempts: u32,
+    pub priority: Priority,
     pub trace: Option<TraceContext>,
     pub services: Services,
     pub clock: Clock,
     pub used_checkpoint: AtomicBool,
+    /// The last step's queue of each join that this run has made.
+    pub join_queues: Mutex<Vec<String>>,
 }
 
 impl Context {
@@ -71,8 +79,62 @@ impl Context {
         self.0.services.stopping.cancelled().await;
     }
 
-    /// Publishes a follow-up job, confirmed. It names this job as its parent and
-    /// joins its batch and its trace.
+    /// Whether the job was cancelled, or given to another worker. Once this has been
+    /// true, the run does not count as a success, whatever the handler returns.
+    ///
+    /// The handler should then clean up and return. After 10 s it is dropped.
+    pub fn is_cancelled(&self) -> bool {
+        self.0.services.report.tell_handler()
+    }
+
+    /// Resolves once [`is_cancelled`](Self::is_cancelled) is true.
+    pub async fn cancelled(&self) {
+        self.0.services.report.interrupted().await;
+        self.is_cancelled();
+    }
+
+    /// Says how far the job has come. It never waits: with a database, the worker
+    /// passes on the latest figures about once a second.
+    pub fn progress(&self, done: u64, total: u64) {
+        self.0.services.report.set_progress(progress(done, total, None));
+    }
+
+    /// As [`progress`](Self::progress), with a note that is cut at 200 characters.
+    pub fn progress_with_note(&self, done: u64, total: u64, note: &str) {
+        self.0.services.report.set_progress(progress(done, total, Some(note)));
+    }
+
+    /// Sets the job's result, as at most 1 MiB of JSON. If this run succeeds, the
+    /// ledger stores it with the done state. A job outside the ledger keeps none.
+    /// The error parks the job, so pass it on with `?`.
+    pub fn set_result<T: Serialize + ?Sized>(&self, value: &T) -> Result<(), JobError> {
+        let json = serde_json::to_string(value).map_err(|error| {
+            JobError::dead_letter(format!("the result cannot be written as JSON: {error}"))
+        })?;
+        let fault = if json.len() > MAX_RESULT_BYTES {
+            format!("the result is {} bytes, over the limit of 1 MiB", json.len())
+        } else if is_too_deep(json.as_bytes()) {
+            "the result is nested deeper than the limit of 128 levels".to_owned()
+        } else {
+            self.0.services.report.set_result(json);
+            return Ok(());
+        };
+        Err(JobError::dead_letter(fault))
+    }
+
+    /// Adds to what the job has cost, in a unit of your choice. The ledger counts every
+    /// run, failed ones too, against the batch's budget. It never waits. An amount that
+    /// is negative or not finite is logged and left out.
+    pub fn add_cost(&self, amount: f64) {
+        if amount.is_finite() && amount >= 0.0 {
+            self.0.services.report.add_cost(amount);
+        } else {
+            tracing::warn!(amount, "leaving out a cost that is negative or not finite");
+        }
+    }
+
+    /// Publishes a follow-up job, confirmed. It names this job as its parent, has its
+    /// priority, and joins its batch and its trace. That of a tracked job is tracked.
     ///
     /// While the queue is full or the broker is away, this waits, and the job's
     /// timeout stands still. The error is the right verdict, so pass it on with
@@ -91,14 +153,22 @@ impl Context {
         job: &J,
         options: PublishOptions,
     ) -> impl Future<Output = Result<JobId, JobError>> + Send + use<'a, J> {
-        let lineage = Lineage { parent_id: Some(self.id()), batch: self.0.envelope.batch() };
+        let envelope = &self.0.envelope;
+        let batch = if self.0.services.has_row { ledger_batch(envelope) } else { envelope.batch() };
+        let lineage = Lineage { parent_id: Some(self.id()), batch };
         let outgoing = Outgoing::within(lineage, J::QUEUE, job, &options);
         async move {
             let mut outgoing = outgoing.map_err(JobError::dead_letter)?;
-            outgoing.state.trace = outgoing.state.trace.or(self.0.trace.clone());
+            self.pass_on(&mut outgoing, &options);
             self.retrying(|| self.0.services.follow_ups.publish(&outgoing, &options)).await?;
             Ok(outgoing.id)
         }
+    }
+
+    /// Gives a follow-up this job's trace and priority, where it has none of its own.
+    pub(super) fn pass_on(&self, job: &mut Outgoing, options: &PublishOptions) {
+        job.state.trace = job.state.trace.take().or_else(|| self.0.trace.clone());
+        job.state.priority = options.priority.unwrap_or(self.0.priority);
     }
 
     /// The value that an earlier run of this job saved, if any did.
@@ -153,12 +223,16 @@ impl Context {
     }
 
     /// Repeats a request through an outage, with the job's timeout standing still.
-    async fn retrying<'a, T>(&self, request: impl Fn() -> Reply<'a, T>) -> Result<T, JobError> {
+    pub(super) async fn retrying<'a, T>(
+        &self,
+        request: impl Fn() -> Reply<'a, T>,
+    ) -> Result<T, JobError> {
         let _pause = self.0.clock.pause();
         let mut failures = 0u32;
         loop {
             let cause = match request().await {
                 Ok(value) => return Ok(value),
+                Err(_) if self.is_cancelled() => return Err(cancelled_error()),
                 // A missing queue needs an operator, so the worker holds.
                 Err(error) if error.kind() == ErrorKind::Topology => {
                     return Err(JobError::unavailable(error));

@@ -10,7 +10,7 @@ use std::{
 
 use federation_core::{
     DecodeError, Envelope, JobError, JobResult, Outcome, Reason, RetryPolicy,
-    internal::{dead, fatal_error, judge},
+    internal::{cancelled_error, dead, fatal_error, judge},
 };
 use futures_util::{FutureExt, future::BoxFuture};
 use tokio::{runtime::Handle, time::timeout};
@@ -18,13 +18,14 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use super::{
-    Context, DynMiddleware, Handler, Next, ParkedJob, Services, clock::Clock, context::RunState,
+    Context, DynMiddleware, Handler, Interruption, Next, ParkedJob, Services, clock::Clock,
+    context::RunState,
 };
 use crate::{amqp::DeliveryState, observe::JobInfo};
 
 /// How long an aborted handler gets to reach an `.await`, where it can be dropped.
 const ABORT_TIMEOUT: Duration = Duration::from_secs(2);
-/// How long middleware may go on after its handler has timed out.
+/// How long middleware may go on after its handler was dropped.
 const MIDDLEWARE_MARGIN: Duration = Duration::from_secs(10);
 const PARK_HOOKS_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -79,18 +80,21 @@ impl Executor {
             envelope,
             attempt: delivery.attempt,
             max_attempts: self.policy.max_attempts(),
+            priority: delivery.priority,
             trace: delivery.trace.clone(),
             services,
             clock: Clock::start(),
             used_checkpoint: false.into(),
+            join_queues: <_>::default(),
         });
-        let (mut work, mut limit) = ((self.call)(Context(state.clone())), self.policy.timeout());
+        let (mut work, limit) = ((self.call)(Context(state.clone())), self.policy.timeout());
+        let mut margin = Duration::ZERO;
         if self.has_middleware() {
             work = wrapped(work, Context(state.clone()), self.middleware.clone(), limit).boxed();
-            limit = limit.saturating_add(MIDDLEWARE_MARGIN);
+            margin = MIDDLEWARE_MARGIN;
         }
         let task = AbortOnDropHandle::new(runtime.spawn(work.in_current_span()));
-        Run { task: Some(task), state, policy: self.policy.clone(), limit }
+        Run { task: Some(task), state, policy: self.policy.clone(), margin }
     }
 
     /// Starts the middleware's hooks on `runtime`, if `outcome` parks the job and there are any.
@@ -123,7 +127,7 @@ impl Executor {
     }
 }
 
-/// Runs the handler inside its middleware, which gets a panic or a timeout as an error.
+/// Runs the handler inside its middleware, which gets a panic, a timeout or a cancel as an error.
 async fn wrapped(
     handler: BoxFuture<'static, JobResult>,
     ctx: Context,
@@ -131,10 +135,15 @@ async fn wrapped(
     limit: Duration,
 ) -> JobResult {
     let handler = async {
-        match ctx.0.clock.timeout(limit, AssertUnwindSafe(handler).catch_unwind()).await {
-            Some(result) => result.unwrap_or_else(|panic| Err(panicked(&*panic))),
-            None => Err(timed_out(limit)),
-        }
+        let (report, handler) = (&ctx.0.services.report, AssertUnwindSafe(handler).catch_unwind());
+        report.verdict(tokio::select! {
+            biased;
+            ended = ctx.0.clock.timeout(limit, handler) => match ended {
+                Some(result) => result.unwrap_or_else(|panic| Err(panicked(&*panic))),
+                None => Err(timed_out(limit)),
+            },
+            () = report.grace_ended() => Err(cancelled_error()),
+        })
     };
     Next { ctx: &ctx, inner: &middleware, handler: handler.boxed() }.run().await
 }
@@ -145,16 +154,22 @@ pub(crate) struct Run {
     task: Option<AbortOnDropHandle<JobResult>>,
     state: Arc<RunState>,
     policy: RetryPolicy,
-    /// When the task is aborted, by the run's clock.
-    limit: Duration,
+    /// How long the task may outlast its timeout, or the grace of a cancel.
+    margin: Duration,
 }
 
 impl Run {
-    /// Waits for the handler or its timeout.
+    /// Waits for the handler or its timeout, or for the end of a cancel's grace.
     pub(crate) async fn outcome(&mut self) -> Outcome {
-        let state = self.state.clone();
-        if let Some(outcome) = state.clock.timeout(self.limit, self.ended()).await {
-            return outcome;
+        let (state, margin) = (self.state.clone(), self.margin);
+        let limit = self.policy.timeout().saturating_add(margin);
+        let overdue = state.services.report.grace_ended().then(|()| tokio::time::sleep(margin));
+        tokio::select! {
+            biased;
+            ended = state.clock.timeout(limit, self.ended()) => if let Some(outcome) = ended {
+                return outcome;
+            },
+            () = overdue => {}
         }
         match self.abort().await {
             Outcome::HandedBack => self.judge(Err(timed_out(self.policy.timeout()))),
@@ -191,7 +206,12 @@ impl Run {
     }
 
     fn judge(&self, result: JobResult) -> Outcome {
-        judge(result, self.state.attempt, &self.policy)
+        let report = &self.state.services.report;
+        match (report.verdict(result), report.interruption()) {
+            (Err(_), Some(Interruption::Cancelled)) => Outcome::Cancelled,
+            (Err(_), Some(Interruption::LeaseLost)) => Outcome::HandedBack,
+            (result, _) => judge(result, self.state.attempt, &self.policy),
+        }
     }
 }
 

@@ -29,9 +29,9 @@ pub trait Middleware: Send + Sync + 'static {
     /// Runs one job. What it returns is the verdict, so it may change the handler's,
     /// or refuse the job by not calling `next`.
     ///
-    /// A panic, a timeout and a payload that does not decode come back from `next` as
-    /// errors. After a timeout it has 10 s more. It is dropped, with the handler, when
-    /// a stopping worker's grace ends.
+    /// A panic, a timeout, a cancel and a payload that does not decode come back from `next`
+    /// as errors. After a timeout or a cancel it has 10 s more. It is dropped, with the
+    /// handler, when a stopping worker's grace ends.
     fn wrap(&self, ctx: &Context, next: Next<'_>) -> impl Future<Output = JobResult> + Send {
         let _ = ctx;
         next.run()

@@ -3,18 +3,27 @@
 //!
 //! It reaches servers only through [`Services`]. It may use `publish` to encode a follow-up.
 
+mod children;
 mod clock;
 mod context;
 mod executor;
+mod fan_out;
+mod joins;
 mod middleware;
+mod report;
 mod services;
 
+pub use children::{Child, Children};
 pub use context::Context;
 pub(crate) use executor::{Executor, Run, undecodable};
+pub use fan_out::FanOut;
 use federation_core::{Job, JobResult, RetryPolicy};
 pub(crate) use middleware::DynMiddleware;
 pub use middleware::{Middleware, Next, ParkedJob};
-pub(crate) use services::{CheckpointKey, Checkpoints, FollowUps, Reply, Services};
+pub(crate) use report::{Interruption, RunReport};
+pub(crate) use services::{
+    CheckpointKey, Checkpoints, FollowUps, JoinRule, Joins, Members, NewJoin, Reply, Services,
+};
 
 /// Does the work of one queue.
 ///

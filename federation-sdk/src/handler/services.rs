@@ -8,6 +8,7 @@ use futures_util::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
+use super::{Child, RunReport};
 use crate::{
     error::Error,
     publish::{Outgoing, PublishOptions},
@@ -19,6 +20,11 @@ pub(crate) struct Services {
     pub follow_ups: Arc<dyn FollowUps>,
     /// `None` without a database.
     pub checkpoints: Option<Arc<dyn Checkpoints>>,
+    /// `None` without a database.
+    pub joins: Option<Arc<dyn Joins>>,
+    /// Whether the run has claimed a row of the ledger.
+    pub has_row: bool,
+    pub report: Arc<RunReport>,
     /// Cancelled once the worker has been asked to stop.
     pub stopping: CancellationToken,
 }
@@ -26,6 +32,40 @@ pub(crate) struct Services {
 pub(crate) trait FollowUps: Send + Sync {
     /// `options` are those that `job` was encoded with.
     fn publish<'a>(&'a self, job: &'a Outgoing, options: &PublishOptions) -> Reply<'a, ()>;
+}
+
+/// When a join's last step runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum JoinRule {
+    AllDone,
+    AllEnded,
+}
+
+#[cfg_attr(not(any(feature = "postgres", feature = "testing")), allow(dead_code))]
+pub(crate) struct NewJoin {
+    pub parent: JobId,
+    pub last_step: Outgoing,
+    pub children: Vec<Outgoing>,
+    pub rule: JoinRule,
+}
+
+/// Which of the jobs that a last step waited for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Members {
+    Children,
+    /// The children and descendants that are dead or cancelled.
+    Failures,
+}
+
+pub(crate) trait Joins: Send + Sync {
+    /// Records a join, unless an earlier run has.
+    fn add<'a>(&'a self, join: &'a NewJoin) -> Reply<'a, ()>;
+
+    /// The ids of jobs that the running job waited for, in the order they were added.
+    fn members(&self, members: Members) -> Reply<'_, Vec<JobId>>;
+
+    /// Reads the first of `ids`, as many as fit a limit in bytes.
+    fn read<'a>(&'a self, ids: &'a [JobId]) -> Reply<'a, Vec<Child>>;
 }
 
 /// It includes the payload, so that a job that comes again with another payload starts over.

@@ -104,8 +104,15 @@ async fn claim_row(
     } else if is_leased {
         Ok(Claim::Leased)
     } else {
-        let lease =
-            Lease { place, job, epoch, attempt: state.attempt, run, delivered_by: queue.clone() };
+        let lease = Lease {
+            place,
+            report: <_>::default(),
+            job,
+            epoch,
+            attempt: state.attempt,
+            run,
+            delivered_by: queue.clone(),
+        };
         Ok(Claim::Granted(lease.clone(), runtime::spawn(renew(database.clone(), lease))))
     }
 }

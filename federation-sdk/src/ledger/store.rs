@@ -1,6 +1,8 @@
 //! What a worker and a replay need of the ledger.
 #![cfg_attr(not(feature = "postgres"), allow(dead_code))]
 
+use std::sync::Arc;
+
 use federation_core::{Envelope, JobId, Outcome, QueueName};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
@@ -8,7 +10,7 @@ use uuid::Uuid;
 
 use crate::{
     amqp::DeliveryState,
-    handler::{Checkpoints, Reply},
+    handler::{Checkpoints, Reply, RunReport},
     publish::Outgoing,
 };
 
@@ -51,6 +53,7 @@ pub(super) fn is_batch_name(name: &str) -> bool {
 #[derive(Debug, Clone)]
 pub(crate) struct Lease {
     pub place: BatchQueue,
+    pub report: Arc<RunReport>,
     pub(super) job: JobId,
     pub(super) epoch: i32,
     pub(super) attempt: u32,

@@ -161,6 +161,7 @@ impl Event {
                 }
                 Outcome::Snoozed { wait, .. } => info!(?wait, "job snoozed"),
                 Outcome::Dead { reason, error, .. } => error!(%reason, error, "job dead-lettered"),
+                Outcome::Cancelled => info!(?elapsed, "job cancelled"),
                 other => warn!(error = other.error(), "job handed back"),
             },
             Self::SettleFailed { outcome, error, .. } => {

@@ -1,6 +1,8 @@
-//! A publish's key, delay and queue.
+//! A publish's key, delay, queue and priority.
 
 use std::time::Duration;
+
+use federation_core::Priority;
 
 /// How one job is published.
 #[derive(Debug, Clone, Default)]
@@ -9,6 +11,7 @@ pub struct PublishOptions {
     pub(crate) key: Option<String>,
     pub(crate) delay: Duration,
     pub(crate) queue: Option<String>,
+    pub(crate) priority: Option<Priority>,
 }
 
 impl PublishOptions {
@@ -32,6 +35,17 @@ impl PublishOptions {
     /// Sends the job to `queue` instead of [`Job::QUEUE`](crate::Job::QUEUE).
     pub fn with_queue(self, queue: impl Into<String>) -> Self {
         Self { queue: Some(queue.into()), ..self }
+    }
+
+    /// Puts the job ahead of its queue's backlog, or behind it. Retries keep the priority,
+    /// and so do follow-ups that are given none. A broker before RabbitMQ 4.0 ignores it.
+    pub fn with_priority(self, priority: Priority) -> Self {
+        Self { priority: Some(priority), ..self }
+    }
+
+    /// The priority, if one was given.
+    pub fn priority(&self) -> Option<Priority> {
+        self.priority
     }
 
     /// The key, if one was given.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use federation_core::{
-    Envelope, Job, JobId, QueueName,
+    Envelope, Job, JobId, Priority, QueueName,
     internal::{Draft, fresh_id},
 };
 
@@ -42,38 +42,67 @@ impl Outgoing {
     }
 
     pub(crate) fn within(
-        Lineage { parent_id, batch }: Lineage<'_>,
+        lineage: Lineage<'_>,
         default_queue: &str,
         job: &impl serde::Serialize,
         options: &PublishOptions,
     ) -> Result<Self, PublishError> {
         let queue: QueueName = options.queue.as_deref().unwrap_or(default_queue).parse()?;
         let id = options.key.as_ref().map_or_else(fresh_id, |key| JobId::for_key(&queue, key));
+        Self::encode(id, lineage, queue, job, options).map(Self::traced)
+    }
+
+    /// A job of a join, which has no span of its own since there may be very many.
+    pub(crate) fn with_id(
+        id: JobId,
+        lineage: Lineage<'_>,
+        queue: &str,
+        job: &impl serde::Serialize,
+        options: &PublishOptions,
+    ) -> Result<Self, PublishError> {
+        let mut job = Self::encode(id, lineage, queue.parse()?, job, options)?;
+        job.body.shrink_to_fit();
+        Ok(job)
+    }
+
+    fn encode(
+        id: JobId,
+        Lineage { parent_id, batch }: Lineage<'_>,
+        queue: QueueName,
+        job: &impl serde::Serialize,
+        options: &PublishOptions,
+    ) -> Result<Self, PublishError> {
         let draft = Draft { id, queue: &queue, source: Some(&identity::PROGRAM), parent_id, batch };
         let body = draft.encode(job).map_err(PublishError::unencodable)?;
-        Ok(Self { batch: batch.map(str::to_owned), ..Self::traced(id, queue, body, options.delay) })
+        let job = Self::of_body(id, queue, body, options.delay);
+        let job = job.with_priority(options.priority.unwrap_or_default());
+        Ok(Self { batch: batch.map(str::to_owned), ..job })
     }
 
     /// Sends an existing envelope, byte for byte, to `queue`.
     pub fn resend(envelope: &Envelope, queue: QueueName, delay: Duration) -> Self {
-        let (id, body) = (envelope.id(), envelope.as_json().into());
-        Self::traced(id, queue, body, delay)
+        Self::of_body(envelope.id(), queue, envelope.as_json().into(), delay).traced()
     }
 
-    fn traced(id: JobId, queue: QueueName, body: Vec<u8>, delay: Duration) -> Self {
+    /// The same job with this priority.
+    #[must_use]
+    pub fn with_priority(mut self, priority: Priority) -> Self {
+        self.state.priority = priority;
+        self
+    }
+
+    fn of_body(id: JobId, queue: QueueName, body: Vec<u8>, delay: Duration) -> Self {
+        Self { id, queue, body, delay, state: <_>::default(), batch: None, _span: Span::none() }
+    }
+
+    #[cfg_attr(not(feature = "otel"), allow(unused_mut))]
+    fn traced(mut self) -> Self {
         #[cfg(feature = "otel")]
-        let (span, trace) = crate::observe::traces::publishing(id, &queue);
-        #[cfg(not(feature = "otel"))]
-        let (span, trace) = (Span::none(), None);
-        Self {
-            id,
-            queue,
-            body,
-            delay,
-            state: DeliveryState { trace, ..DeliveryState::default() },
-            batch: None,
-            _span: span,
+        {
+            (self._span, self.state.trace) =
+                crate::observe::traces::publishing(self.id, &self.queue);
         }
+        self
     }
 
     /// Publishes it and waits for the confirm. It can be sent again after a failure.

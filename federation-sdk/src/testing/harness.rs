@@ -113,6 +113,9 @@ impl<J: Job> Harness<J> {
         let services = Services {
             follow_ups: follow_ups.clone(),
             checkpoints: Some(self.checkpoints.clone()),
+            joins: None,
+            has_row: false,
+            report: <_>::default(),
             stopping: self.stopping.clone(),
         };
         let runtime = tokio::runtime::Handle::current();

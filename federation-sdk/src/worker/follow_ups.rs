@@ -5,15 +5,30 @@ use std::sync::Arc;
 use federation_core::QueueName;
 use futures_util::FutureExt;
 
+use super::shared::GroupShared;
 use crate::{
     error::Error,
-    handler::{FollowUps, Reply},
-    ledger::{BatchId, BatchMessage, BatchQueue, JobStore},
+    handler::{FollowUps, Reply, Services},
+    ledger::{BatchId, BatchMessage, BatchQueue, JobStore, Lease},
     publish::{Outgoing, PublishConnection, PublishError, PublishOptions},
 };
 
+/// What a run of a job from `queue` can ask for.
+pub(super) fn services(group: &GroupShared, queue: &QueueName, lease: Option<&Lease>) -> Services {
+    let (publishing, store) = (group.publishing.clone(), group.store.clone());
+    let batch = lease.map(|lease| lease.place.batch);
+    Services {
+        follow_ups: Arc::new(RunFollowUps { queue: queue.clone(), batch, publishing, store }),
+        checkpoints: group.store.clone().map(|store| store as _),
+        joins: None,
+        has_row: lease.is_some(),
+        report: lease.map(|lease| lease.report.clone()).unwrap_or_default(),
+        stopping: group.handle.stopping().clone(),
+    }
+}
+
 /// The follow-ups of one run.
-pub(super) struct RunFollowUps {
+struct RunFollowUps {
     /// The queue that the running job came from.
     pub queue: QueueName,
     /// The batch whose row the run has claimed.

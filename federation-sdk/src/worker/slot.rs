@@ -21,7 +21,7 @@ use super::{
     admission::{Admission, admit},
     consumer::Consumer,
     flow_control::{FlowControl, StopDeadline},
-    follow_ups::RunFollowUps,
+    follow_ups,
     isolation::{self, ALONE_FROM, MAX_CRASHES, Permit, SUSPECT_FROM},
     redelivery::{CrashCounter, Decision},
     settlement::Settlement,
@@ -29,8 +29,8 @@ use super::{
 };
 use crate::{
     amqp::{Delivery, DeliveryState, SoloMarker},
-    handler::{Run, Services, undecodable},
-    ledger::BatchId,
+    handler::{Run, undecodable},
+    ledger::Lease,
     observe::{Event, JobInfo},
 };
 
@@ -215,13 +215,12 @@ impl Slot {
             }
             None => return active.requeue(Duration::ZERO),
         };
-        let batch = lease.as_ref().map(|lease| lease.place.batch);
         let settlement = match verdict {
             Some(outcome) => active.ended(outcome, Duration::ZERO),
             None if active.state.crashes < SUSPECT_FROM => {
-                self.run_handler(active, envelope, batch).await
+                self.run_handler(active, envelope, lease.as_ref()).await
             }
-            None => Box::pin(self.run_suspect(active, envelope, batch)).await,
+            None => Box::pin(self.run_suspect(active, envelope, lease.as_ref())).await,
         };
         lease.into_iter().fold(settlement, Settlement::with_lease)
     }
@@ -242,7 +241,7 @@ impl Slot {
         &mut self,
         active: &mut ActiveDelivery,
         envelope: Envelope,
-        batch: Option<BatchId>,
+        lease: Option<&Lease>,
     ) -> Settlement {
         let crashes = active.state.crashes;
         if active.permit.as_ref().is_some_and(Permit::displaces_others) {
@@ -256,7 +255,7 @@ impl Slot {
             }
         }
         if crashes < ALONE_FROM {
-            return self.run_handler(active, envelope, batch).await;
+            return self.run_handler(active, envelope, lease).await;
         }
         match self.flow.await_step(active.marker().set(), StopDeadline::Settling).await {
             Some(Ok(None)) => {}
@@ -269,7 +268,7 @@ impl Slot {
             }
             _ => return active.ended(Outcome::HandedBack, Duration::ZERO),
         }
-        let settlement = self.run_handler(active, envelope, batch).await;
+        let settlement = self.run_handler(active, envelope, lease).await;
         // If this fails, the connection is lost, which counts as a crash anyway.
         self.flow.await_step(active.marker().clear(), StopDeadline::Settling).await;
         settlement
@@ -279,18 +278,13 @@ impl Slot {
         &mut self,
         active: &mut ActiveDelivery,
         envelope: Envelope,
-        batch: Option<BatchId>,
+        lease: Option<&Lease>,
     ) -> Settlement {
         let (QueueShared { group, queue, executor, observer, .. }, began) =
             (&*self.shared, Instant::now());
         let (id, age) = (envelope.id(), envelope.created_at().elapsed().unwrap_or_default());
         observer.emit(Event::JobStarted { job: active.job.clone(), age });
-        let (publishing, store) = (group.publishing.clone(), group.store.clone());
-        let services = Services {
-            follow_ups: Arc::new(RunFollowUps { queue: queue.clone(), batch, publishing, store }),
-            checkpoints: group.store.clone().map(|store| store as _),
-            stopping: group.handle.stopping().clone(),
-        };
+        let services = follow_ups::services(group, queue, lease);
         let mut run = executor.start(envelope, &active.state, services, &group.runtime);
         let outcome = match self.flow.await_step(run.outcome(), StopDeadline::Grace).await {
             Some(outcome) => outcome,
@@ -300,8 +294,8 @@ impl Slot {
         crate::observe::traces::ended(&outcome);
         self.hold_if_unavailable(&outcome, began);
 
-        // A batch job's checkpoint is cleared by the statement that records it as done.
-        let is_plain_and_done = batch.is_none() && outcome == Outcome::Done;
+        // A ledger job's checkpoint is cleared by the statement that records it as done.
+        let is_plain_and_done = lease.is_none() && outcome == Outcome::Done;
         let mut settlement = active.ended(outcome, began.elapsed());
         if is_plain_and_done && run.used_checkpoint() {
             settlement = settlement.with_checkpoint_cleared(id);

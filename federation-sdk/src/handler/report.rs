@@ -1,0 +1,106 @@
+//! What passes between a running handler and its worker without either one waiting.
+
+use std::time::Duration;
+
+use federation_core::{JobResult, Progress, internal::cancelled_error};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+/// How long a handler may go on after its job was cancelled.
+const CANCEL_GRACE: Duration = Duration::from_secs(10);
+
+/// Why a run must end early.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+pub(crate) enum Interruption {
+    Cancelled,
+    /// The ledger has given the job to another run.
+    LeaseLost,
+}
+
+/// One run's progress, cost and result, and any order to end it.
+#[derive(Debug, Default)]
+pub(crate) struct RunReport {
+    notes: Mutex<Notes>,
+    interrupted: CancellationToken,
+}
+
+#[derive(Debug, Default)]
+struct Notes {
+    progress: Option<Progress>,
+    cost: f64,
+    result: Option<String>,
+    interruption: Option<Interruption>,
+    /// The handler has learned of the interruption, so its `Ok` may mean that it gave up.
+    handler_knows: bool,
+    /// What middleware learns after the handler has returned does not change its verdict.
+    handler_returned: bool,
+}
+
+#[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+impl RunReport {
+    pub(crate) fn progress(&self) -> Option<Progress> {
+        self.notes.lock().progress.clone()
+    }
+
+    /// What this run has cost so far.
+    pub(crate) fn cost(&self) -> f64 {
+        self.notes.lock().cost
+    }
+
+    /// The result, as JSON.
+    pub(crate) fn result(&self) -> Option<String> {
+        self.notes.lock().result.clone()
+    }
+
+    pub(super) fn set_progress(&self, progress: Progress) {
+        self.notes.lock().progress = Some(progress);
+    }
+
+    pub(super) fn add_cost(&self, amount: f64) {
+        let mut notes = self.notes.lock();
+        notes.cost = (notes.cost + amount).min(f64::MAX);
+    }
+
+    pub(super) fn set_result(&self, json: String) {
+        self.notes.lock().result = Some(json);
+    }
+
+    /// Asks the run to end. The first cause stands.
+    pub(crate) fn interrupt(&self, cause: Interruption) {
+        self.notes.lock().interruption.get_or_insert(cause);
+        self.interrupted.cancel();
+    }
+
+    pub(super) fn interruption(&self) -> Option<Interruption> {
+        self.notes.lock().interruption
+    }
+
+    /// Whether the run was interrupted. If so, the handler counts as knowing it.
+    pub(super) fn tell_handler(&self) -> bool {
+        let mut notes = self.notes.lock();
+        notes.handler_knows |= notes.interruption.is_some() && !notes.handler_returned;
+        notes.interruption.is_some()
+    }
+
+    pub(super) async fn interrupted(&self) {
+        self.interrupted.cancelled().await;
+    }
+
+    /// Resolves when an interrupted handler must be dropped.
+    pub(super) async fn grace_ended(&self) {
+        self.interrupted().await;
+        tokio::time::sleep(CANCEL_GRACE).await;
+    }
+
+    /// The verdict of a run that returned `result`. After an interruption, only the
+    /// success of a handler that did not know of it stands.
+    pub(super) fn verdict(&self, result: JobResult) -> JobResult {
+        let mut notes = self.notes.lock();
+        notes.handler_returned = true;
+        match notes.interruption.is_some() && (notes.handler_knows || result.is_err()) {
+            true => Err(cancelled_error()),
+            false => result,
+        }
+    }
+}
