@@ -7,6 +7,8 @@ pub use federation_core::internal::{
 };
 
 #[cfg(feature = "postgres")]
+pub use crate::fleet::{Activity, FleetRecords, NewActivity};
+#[cfg(feature = "postgres")]
 pub use crate::ledger::{JobEvent, JobHistory, batch_names, job_histories};
 #[cfg(feature = "management")]
 pub use crate::management::Management;
@@ -15,6 +17,7 @@ pub use crate::{
     config::{HEARTBEAT_SEC, database_url_hint},
     dlq::stop_pass_on,
     error::http_status,
+    process::identity::{PROCESS_ID_PROPERTY, host_name},
     process::run_program_until,
     publish::{Outgoing, WINDOW, WINDOW_BYTES},
 };

@@ -3,6 +3,8 @@
 //!
 //! It may use `programs`, `ops`, `input`, `output` and `text`, and only the SDK's public API.
 
+#[allow(dead_code)]
+mod actor;
 mod batch;
 mod completions;
 mod definitions;

@@ -6,11 +6,15 @@
 //!
 //! [`Config`]: federation_sdk::Config
 
+#[allow(dead_code)]
+pub mod activity;
 pub mod batches;
 pub mod definitions;
 pub mod dev;
 pub mod dlq;
 pub mod doctor;
+#[allow(dead_code)]
+pub mod priority;
 pub mod publish;
 pub mod ranges;
 pub mod status;

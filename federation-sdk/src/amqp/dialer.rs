@@ -106,7 +106,11 @@ async fn open(endpoint: Endpoint, config: Config, name: String) -> Result<Connec
         std::future::ready(filtered.ok_or(io::Error::from(io::ErrorKind::NotConnected).into()))
     };
     let uri = uri(&endpoint, host, config.heartbeat_sec);
-    let properties = ConnectionProperties::default().with_connection_name(name.into());
+    let properties =
+        ConnectionProperties::default().with_connection_name(name.into()).with_client_property(
+            identity::PROCESS_ID_PROPERTY.into(),
+            identity::PROCESS_ID.to_string().into(),
+        );
     match lapin::Connection::connector(uri, reactor::runtime(), hand_over, properties).await {
         Ok(amqp) => Ok(Connection::new(amqp, inbox, socket)),
         // In TLS 1.3 a server judges the client's certificate after the client's handshake ends.

@@ -2,6 +2,15 @@
 //!
 //! It may use `postgres` and `config`.
 
+#[cfg(feature = "postgres")]
+mod activity;
 mod rate_limit;
+#[cfg(feature = "postgres")]
+mod records;
 
 pub use rate_limit::RateLimit;
+#[cfg(feature = "postgres")]
+pub use {
+    activity::{Activity, NewActivity},
+    records::FleetRecords,
+};

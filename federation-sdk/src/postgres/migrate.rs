@@ -7,7 +7,11 @@ use crate::error::Error;
 
 /// In order. A released one never changes, and a new one may only add, so that
 /// old and new workers can share a database during a deploy.
-const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("migrations/1.sql"),
+    include_str!("migrations/2.sql"),
+    include_str!("migrations/3.sql"),
+];
 /// The key of an advisory lock: "federatn" in ASCII.
 const MIGRATION_LOCK: i64 = 0x6665_6465_7261_746e;
 

@@ -2,14 +2,25 @@
 
 use std::sync::LazyLock;
 
+use uuid::Uuid;
+
 /// The executable's name.
 pub(crate) static PROGRAM: LazyLock<String> = LazyLock::new(|| {
     let path = std::env::current_exe().unwrap_or_default();
     path.file_name().map_or("unknown".into(), |name| name.to_string_lossy().into_owned())
 });
 
-/// `program@host:pid`.
-pub(crate) static PROCESS: LazyLock<String> = LazyLock::new(|| {
-    let system = rustix::system::uname();
-    format!("{}@{}:{}", *PROGRAM, system.nodename().to_string_lossy(), std::process::id())
-});
+/// `program@host:pid`. Containers and restarts can give several processes one name.
+pub(crate) static PROCESS: LazyLock<String> =
+    LazyLock::new(|| format!("{}@{}:{}", *PROGRAM, host_name(), std::process::id()));
+
+/// An id that no other process has.
+pub(crate) static PROCESS_ID: LazyLock<Uuid> = LazyLock::new(Uuid::new_v4);
+
+/// The client property that carries [`PROCESS_ID`] on every connection to the broker.
+pub const PROCESS_ID_PROPERTY: &str = "federation_process";
+
+/// This machine's name.
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}

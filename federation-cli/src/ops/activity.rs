@@ -1,0 +1,30 @@
+//! Keeps who did what, when and why.
+
+use anyhow::{Context, Result};
+pub use federation_sdk::internal::NewActivity;
+use federation_sdk::{
+    Config,
+    internal::{FleetRecords, host_name},
+};
+
+/// Who asks for an action.
+#[derive(Debug, Clone)]
+pub struct Actor(String);
+
+impl Actor {
+    /// A user of this machine, as `user@host`.
+    pub fn local(user: &str) -> Self {
+        Self(format!("{user}@{}", host_name()))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+/// Records an action that has succeeded. With no database it does nothing.
+pub async fn record(config: &Config, actor: &Actor, activity: NewActivity<'_>) -> Result<()> {
+    let Some(records) = FleetRecords::optional(config)? else { return Ok(()) };
+    let recorded = records.record(actor.as_str(), activity).await;
+    recorded.with_context(|| format!("`{}` took effect, but is not on record", activity.action))
+}
