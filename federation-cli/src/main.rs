@@ -7,6 +7,7 @@ mod management;
 mod ops;
 mod output;
 mod programs;
+mod spreadsheet;
 mod text;
 
 use std::process::ExitCode;

@@ -15,7 +15,7 @@ pub use crate::management::Management;
 pub use crate::{
     amqp::{Counter, Depth},
     config::{HEARTBEAT_SEC, database_url_hint},
-    dlq::stop_pass_on,
+    dlq::{edit_on_replay, stop_pass_on},
     error::http_status,
     process::identity::{PROCESS_ID_PROPERTY, host_name},
     process::run_program_until,

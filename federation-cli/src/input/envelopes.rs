@@ -7,7 +7,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use federation_sdk::{DeadJob, Envelope, QueueName};
 use serde::{Deserialize, Serialize};
 
-use super::{NOT_UTF8, Record, Spool, json, open};
+use super::{NOT_UTF8, Record, Sink, Spool, json, open};
 
 /// A line that holds a job's body in a field. It is used when the body cannot be the line
 /// itself: the body is not an envelope, has line breaks or control characters, or names
@@ -57,5 +57,7 @@ pub fn read_envelopes(path: &Path, queue: Option<&QueueName>) -> Result<Spool> {
         Ok(Record::Envelope { queue: queue.unwrap_or(envelope.queue().to_owned()), body })
     };
     let input = open(path)?;
-    Spool::fill(path, record, |sink| json::read_lines(input, sink))
+    let mut sink = Sink::new(&record, None)?;
+    let reading = json::read_lines(input, Ok, &mut sink);
+    sink.finish(path, reading)
 }

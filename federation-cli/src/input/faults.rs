@@ -6,6 +6,10 @@ use crate::text::{counted, short};
 
 const MAX_FAULTS: usize = 20;
 
+pub(super) fn describe(line: u64, fault: &str) -> String {
+    format!("line {line}: {}", short(fault, 400))
+}
+
 /// Collects the errors in one file, so that an operator can fix several at a time.
 #[derive(Default)]
 pub(super) struct Faults(Vec<String>);
@@ -13,7 +17,7 @@ pub(super) struct Faults(Vec<String>);
 impl Faults {
     /// Fails at the last fault that there is room for, which stops the reading.
     pub(super) fn add(&mut self, line: u64, fault: &str) -> Result<()> {
-        self.0.push(format!("line {line}: {}", short(fault, 400)));
+        self.0.push(describe(line, fault));
         if self.0.len() == MAX_FAULTS {
             bail!("stopped after {}", counted(MAX_FAULTS, "fault"));
         }

@@ -18,6 +18,31 @@ pub(super) enum Format {
     Tsv,
 }
 
+impl Format {
+    pub(super) fn of_extension(path: &Path) -> Option<Self> {
+        match &*path.extension()?.to_string_lossy().to_lowercase() {
+            "csv" => Some(Self::Csv),
+            "tsv" | "tab" => Some(Self::Tsv),
+            "jsonl" | "ndjson" => Some(Self::Jsonl),
+            "json" => Some(Self::Json),
+            _ => None,
+        }
+    }
+
+    pub(super) fn extension(self) -> &'static str {
+        match self {
+            Self::Jsonl => "jsonl",
+            Self::Json => "json",
+            Self::Csv => "csv",
+            Self::Tsv => "tsv",
+        }
+    }
+
+    pub(super) fn is_table(self) -> bool {
+        matches!(self, Self::Csv | Self::Tsv)
+    }
+}
+
 /// Goes by the file's extension, or else by `sample`, which is the start of the file.
 pub(super) fn detect(path: &Path, sample: &[u8]) -> Result<Format> {
     if sample.contains(&0) {
@@ -33,16 +58,14 @@ pub(super) fn detect(path: &Path, sample: &[u8]) -> Result<Format> {
     let is_json = |line: &str| serde_json::from_str::<&RawValue>(line).is_ok();
     // Whether the first line opens a JSON value that goes on in later lines.
     let is_multiline = first.starts_with(['[', '{']) && !is_json(first);
-    let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-    Ok(match &*extension {
-        "csv" => Format::Csv,
-        "tsv" | "tab" => Format::Tsv,
-        "jsonl" | "ndjson" if first.starts_with('[') && lines.len() == 1 => bail!(
+    Ok(match Format::of_extension(path) {
+        Some(table @ (Format::Csv | Format::Tsv)) => table,
+        Some(Format::Jsonl) if first.starts_with('[') && lines.len() == 1 => bail!(
             "the file is one array: give --format json for a job each element, \
              or --format jsonl for one job"
         ),
-        "jsonl" | "ndjson" if first != "[" && first != "{" => Format::Jsonl,
-        "json" | "jsonl" | "ndjson" => Format::Json,
+        Some(Format::Jsonl) if first != "[" && first != "{" => Format::Jsonl,
+        Some(Format::Json | Format::Jsonl) => Format::Json,
         _ if first.starts_with('[') && (is_multiline || lines.len() == 1) => Format::Json,
         _ if is_multiline && !lines.iter().any(|line| line.starts_with('{') && is_json(line)) => {
             Format::Json

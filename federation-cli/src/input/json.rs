@@ -12,8 +12,17 @@ fn too_long(line: u64) -> anyhow::Error {
     anyhow::anyhow!("line {line}: the record is over the limit of 8 MiB")
 }
 
-/// Passes each line that is not blank to `sink`, trimmed.
-pub(super) fn read_lines(mut input: impl BufRead, sink: Sink<'_>) -> Result<()> {
+const UNDER_BROKEN_LINE: &str =
+    "it is indented under a broken line, and may be part of that record";
+
+/// Passes each line that is not blank through `check` to `sink`, trimmed.
+pub(super) fn read_lines(
+    mut input: impl BufRead,
+    check: impl Fn(String) -> Result<String, String>,
+    sink: &mut Sink<'_>,
+) -> Result<()> {
+    // The indentation of the line that began a run of broken lines.
+    let mut broken_indent = None;
     for line in 1.. {
         let mut bytes = Vec::new();
         match input.by_ref().take(MAX_RECORD_BYTES as u64).read_until(b'\n', &mut bytes)? {
@@ -22,11 +31,20 @@ pub(super) fn read_lines(mut input: impl BufRead, sink: Sink<'_>) -> Result<()> 
             _ => {}
         }
         // Concatenated files have a byte-order mark wherever one of them began.
-        let trim = |text: String| text.trim_start_matches('\u{feff}').trim().to_owned();
-        match String::from_utf8(bytes).map(trim) {
-            Ok(text) if text.is_empty() => {}
-            text => sink((line, text.map_err(|_| NOT_UTF8.into())))?,
+        let text = str::from_utf8(&bytes).map(|text| text.trim_start_matches('\u{feff}').trim());
+        if text == Ok("") {
+            continue;
         }
+        let text = text.map_err(|_| NOT_UTF8.to_owned()).and_then(|text| check(text.to_owned()));
+        // A line of a record that is spread over several may be valid JSON on its own.
+        let indent = bytes.len() - bytes.trim_ascii_start().len();
+        let text = if broken_indent.is_some_and(|broken| indent > broken) {
+            text.and(Err(UNDER_BROKEN_LINE.to_owned()))
+        } else {
+            broken_indent = text.is_err().then_some(indent);
+            text
+        };
+        sink.record(line, text, || vec![bytes.trim_ascii_end().to_vec()])?;
     }
     Ok(())
 }
@@ -75,10 +93,16 @@ enum State {
 }
 
 /// Passes each element of the document's array to `sink`, or each value if it has no array.
-pub(super) fn read_document(input: impl BufRead, sink: Sink<'_>) -> Result<()> {
+pub(super) fn read_document(input: impl BufRead, sink: &mut Sink<'_>) -> Result<()> {
     let mut emit = |line: u64, value: &mut Vec<u8>| {
-        let text = String::from_utf8(std::mem::take(value)).map_err(|_| NOT_UTF8.to_owned());
-        sink((line, text.and_then(|text| compact(&text))))
+        let value = std::mem::take(value);
+        match (compact(&String::from_utf8_lossy(&value)), str::from_utf8(&value)) {
+            // After a missing bracket or quote, a part of one record may pass for another.
+            (Err(fault), Ok(_)) => sink.file_fault(line, &fault),
+            (Err(_), Err(_)) => sink.file_fault(line, NOT_UTF8),
+            (Ok(_), Err(_)) => sink.record(line, Err(NOT_UTF8.into()), || vec![value.clone()]),
+            (Ok(text), Ok(_)) => sink.record(line, Ok(text), || vec![value.clone()]),
+        }
     };
     let (mut lexer, mut state, mut depth) = (Lexer::default(), State::Start, 0usize);
     let (mut value, mut line, mut first_line) = (Vec::new(), 1, 1);

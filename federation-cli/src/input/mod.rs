@@ -1,13 +1,15 @@
 //! Reads an operator's file of jobs.
 //!
 //! Every record is checked and written to a temporary file, the [`Spool`], before any is
-//! sent. So a file with one bad record sends nothing.
+//! sent. So a file with one bad record sends nothing, unless bad records are set aside.
 
 mod envelopes;
 mod faults;
 mod format;
 mod json;
+mod rejects;
 mod schema;
+mod sink;
 mod spool;
 mod table;
 
@@ -28,7 +30,9 @@ pub use self::{
 };
 use self::{
     format::Format,
+    rejects::Rejects,
     schema::Schema,
+    sink::Sink,
     table::{DateOrder, Delimiter, Quotes},
 };
 use crate::text::short;
@@ -78,34 +82,55 @@ pub struct Options {
     utc_offset: Option<chrono::FixedOffset>,
 }
 
-/// The line where a record starts, and the record's JSON text or its error.
-type RawRecord = (u64, Result<String, String>);
-/// Receives each record from a reader. It returns an error to make the reader stop.
-type Sink<'a> = &'a mut dyn FnMut(RawRecord) -> Result<()>;
+/// The bad records of an input. Their file is written only by [`save`](Self::save).
+pub struct Rejected(Option<Rejects>);
+
+impl Rejected {
+    pub fn count(&self) -> u64 {
+        self.0.as_ref().map_or(0, Rejects::count)
+    }
+
+    pub fn save(self) -> Result<()> {
+        self.0.map_or(Ok(()), Rejects::save)
+    }
+}
 
 impl Options {
     /// Reads `path`, or standard input for `-`, as payloads for `queue`.
     pub fn read(&self, path: &Path, queue: &QueueName) -> Result<Spool> {
+        Ok(self.read_with_rejects(path, queue, None)?.0)
+    }
+
+    /// As [`read`](Self::read). Given a file for `rejects`, it sets bad records aside for
+    /// that file, and fails only for a fault of the input as a whole.
+    pub fn read_with_rejects(
+        &self,
+        path: &Path,
+        queue: &QueueName,
+        rejects: Option<&Path>,
+    ) -> Result<(Spool, Rejected)> {
         let schema = self.schema.as_deref().map(Schema::load).transpose()?;
         let (mut input, mut sample) = (open(path)?, Vec::new());
         let sampled = input.by_ref().take(SAMPLE_BYTES).read_to_end(&mut sample);
         sampled.with_context(|| format!("cannot read {}", path.display()))?;
         let format = self.format.map_or_else(|| format::detect(path, &sample), Ok)?;
         let input = BufReader::new(Cursor::new(&sample).chain(input));
+        let sources: Vec<&Path> = self.schema.as_deref().into_iter().chain([path]).collect();
+        let mut rejects = rejects.map(|to| Rejects::create(to, format, &sources)).transpose()?;
         let record = |text: String| {
             let payload = RawValue::from_string(text).map_err(|error| error.to_string())?;
             schema.as_ref().map_or(Ok(()), |schema| schema.check(payload.get()))?;
             let key = self.key.as_ref().map(|field| key_of(&payload, field)).transpose()?;
             Ok(Record::Payload { queue: queue.to_string(), key, payload: Payload(payload) })
         };
-        Spool::fill(path, record, |sink| match format {
-            Format::Jsonl => json::read_lines(input, &mut |(line, text)| {
-                sink((line, text.and_then(|text| json::compact(&text))))
-            }),
-            Format::Json => json::read_document(input, sink),
-            Format::Csv => table::read(input, Delimiter::Comma, self, schema.as_ref(), sink),
-            Format::Tsv => table::read(input, Delimiter::Tab, self, schema.as_ref(), sink),
-        })
+        let (mut sink, schema) = (Sink::new(&record, rejects.as_mut())?, schema.as_ref());
+        let reading = match format {
+            Format::Jsonl => json::read_lines(input, |text| json::compact(&text), &mut sink),
+            Format::Json => json::read_document(input, &mut sink),
+            Format::Csv => table::read(input, Delimiter::Comma, self, schema, &mut sink),
+            Format::Tsv => table::read(input, Delimiter::Tab, self, schema, &mut sink),
+        };
+        Ok((sink.finish(path, reading)?, Rejected(rejects)))
     }
 }
 

@@ -3,20 +3,17 @@
 
 use std::{
     fs::File,
-    io::{BufRead, BufReader, BufWriter, Seek, Write},
-    path::Path,
+    io::{BufRead, BufReader},
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use federation_sdk::{
     Envelope, Job, PublishError, PublishOptions,
     internal::{Draft, Outgoing, fresh_id},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-
-use super::{Sink, faults::Faults};
 
 pub(super) const TEMP_FILE_ERROR: &str =
     "cannot write a temporary file: set TMPDIR to a folder with room";
@@ -49,7 +46,7 @@ impl Record {
     }
 
     /// Finds what would make the publish fail, such as a body over the size limit.
-    fn check(&self) -> Result<()> {
+    pub(super) fn check(&self) -> Result<()> {
         let (Self::Payload { queue, .. } | Self::Envelope { queue, .. }) = self;
         let queue = &queue.parse()?;
         if let Self::Payload { payload, .. } = self {
@@ -80,28 +77,8 @@ pub struct Spool {
 }
 
 impl Spool {
-    /// Stores the records that `read` finds in the input, after `make` has checked each.
-    pub(super) fn fill(
-        path: &Path,
-        make: impl Fn(String) -> Result<Record, String>,
-        read: impl FnOnce(Sink<'_>) -> Result<()>,
-    ) -> Result<Self> {
-        let mut file = BufWriter::new(tempfile::tempfile().context(TEMP_FILE_ERROR)?);
-        let (mut faults, mut count, mut largest) = (Faults::default(), 0, 0);
-        let sendable =
-            |record: Record| record.check().map(|()| record).map_err(|error| error.to_string());
-        let reading = read(&mut |(line, text)| match text.and_then(&make).and_then(sendable) {
-            Ok(record) => {
-                let text = serde_json::to_string(&record)?;
-                (count, largest) = (count + 1, largest.max(text.len()));
-                writeln!(file, "{text}").context(TEMP_FILE_ERROR)
-            }
-            Err(fault) => faults.add(line, &fault),
-        });
-        faults.into_result(path, reading)?;
-        let mut file = file.into_inner().context(TEMP_FILE_ERROR)?;
-        file.rewind()?;
-        Ok(Self { file, count, largest })
+    pub(super) fn new(file: File, count: u64, largest: usize) -> Self {
+        Self { file, count, largest }
     }
 
     pub fn records(self) -> impl Iterator<Item = Result<Record>> {

@@ -2,13 +2,12 @@ use clap::Parser;
 use proptest::{collection::vec, prelude::*};
 use serde_json::json;
 
-use super::Options;
-use super::Record;
+use super::{Options, Record, Spool};
 
 #[derive(Parser)]
-struct Flags {
+pub(super) struct Flags {
     #[command(flatten)]
-    options: Options,
+    pub options: Options,
 }
 
 /// The payloads of a file, or the error. `SCHEMA` in `flags` stands for a small schema.
@@ -34,11 +33,15 @@ pub(super) fn read_with_schema(
     let options = Flags::parse_from(flags.split_whitespace()).options;
     let spool =
         options.read(&file, &"a.b".parse().unwrap()).map_err(|error| format!("{error:#}"))?;
+    Ok(payloads(spool))
+}
+
+pub(super) fn payloads(spool: Spool) -> Vec<String> {
     let payload = |record| match record {
         Ok(Record::Payload { payload, .. }) => payload.0.get().to_owned(),
         _ => panic!("not a payload"),
     };
-    Ok(spool.records().map(payload).collect())
+    spool.records().map(payload).collect()
 }
 
 #[test]

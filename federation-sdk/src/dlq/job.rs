@@ -11,6 +11,8 @@ use crate::amqp::{Delivery, DeliveryState, Failure};
 pub struct DeadJob {
     pub(super) delivery: Delivery,
     pub(super) state: DeliveryState,
+    /// What a replay sends in place of the body.
+    pub(super) edited: Option<Envelope>,
     failure: Failure,
     id: JobId,
 }
@@ -26,7 +28,7 @@ impl DeadJob {
             |_| id_from_uuid(Uuid::new_v5(&Uuid::NAMESPACE_OID, delivery.body())),
             |Named { id }| id,
         );
-        Self { delivery, state, failure, id }
+        Self { delivery, state, edited: None, failure, id }
     }
 
     /// The job's id. If the body has no id, one is derived from its bytes.

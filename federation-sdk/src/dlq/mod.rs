@@ -8,7 +8,7 @@ mod resend;
 
 use std::{fmt, future::pending, num::NonZeroU32, ops::ControlFlow, sync::Arc, time::Duration};
 
-use federation_core::Domain;
+use federation_core::{Domain, Envelope};
 use futures_util::{
     FutureExt,
     future::{BoxFuture, Fuse, FusedFuture},
@@ -26,6 +26,7 @@ use crate::{
 };
 
 type Filter<'a> = Box<dyn FnMut(&DeadJob) -> bool + Send + 'a>;
+type Edit<'a> = Box<dyn Fn(&DeadJob) -> Result<Envelope, String> + Send + 'a>;
 
 /// One pass over a domain's dead-letter queue.
 ///
@@ -49,6 +50,7 @@ pub struct DeadLetters<'a> {
     browser: Browser,
     config: Config,
     filter: Filter<'a>,
+    edit: Option<Edit<'a>>,
     left: usize,
     gap: Duration,
     stop: Fuse<BoxFuture<'a, ()>>,
@@ -62,6 +64,7 @@ impl<'a> DeadLetters<'a> {
             browser: Browser::open(config, domain).await?,
             config: config.clone(),
             filter: Box::new(|_| true),
+            edit: None,
             left: usize::MAX,
             gap: Duration::ZERO,
             stop: pending().boxed().fuse(),
@@ -150,7 +153,7 @@ impl<'a> DeadLetters<'a> {
         let (mut replayed, mut ended) = (0, Ok(()));
         while ended.is_ok() {
             match self.next_jobs().await {
-                Ok(Some(jobs)) => resender.add(jobs),
+                Ok(Some(jobs)) => resender.add(self.edit_all(jobs, &mut report)),
                 Ok(None) => break,
                 Err(error) => ended = Err(error),
             }
@@ -171,7 +174,9 @@ impl<'a> DeadLetters<'a> {
                 let settled = match &result {
                     Ok(()) => {
                         replayed += 1;
-                        let envelope = store.as_ref().and_then(|_| job.envelope());
+                        let envelope = store
+                            .as_ref()
+                            .and_then(|_| job.edited.clone().or_else(|| job.envelope()));
                         revived.extend(envelope.and_then(|it| BatchMessage::of(&it, &job.state)));
                         let acked = job.delivery.ack().await;
                         report(&job, result);
@@ -201,6 +206,23 @@ impl<'a> DeadLetters<'a> {
         self.finish("replay", replayed, ended).await
     }
 
+    /// Gives each job its edit, if the pass has one. A job that cannot be edited is reported, and stays.
+    fn edit_all(
+        &self,
+        mut jobs: Vec<DeadJob>,
+        report: &mut impl FnMut(&DeadJob, Result<(), PublishError>),
+    ) -> Vec<DeadJob> {
+        if let Some(edit) = &self.edit {
+            jobs.retain_mut(|job| {
+                let edited =
+                    edit(job).map_err(|cause| report(job, Err(PublishError::Invalid { cause })));
+                job.edited = edited.ok();
+                job.edited.is_some()
+            });
+        }
+        jobs
+    }
+
     /// Ends the pass, and delivers its acks even if it failed. An error says how many
     /// jobs it acked.
     async fn finish(
@@ -226,6 +248,15 @@ pub fn stop_pass_on<'a>(
     stop: impl Future<Output = ()> + Send + 'a,
 ) -> DeadLetters<'a> {
     DeadLetters { stop: stop.boxed().fuse(), ..pass }
+}
+
+/// Makes a replay send what `edit` returns in place of each job's body. An error leaves
+/// the job in the dead-letter queue.
+pub fn edit_on_replay<'a>(
+    pass: DeadLetters<'a>,
+    edit: impl Fn(&DeadJob) -> Result<Envelope, String> + Send + 'a,
+) -> DeadLetters<'a> {
+    DeadLetters { edit: Some(Box::new(edit)), ..pass }
 }
 
 impl fmt::Debug for DeadLetters<'_> {

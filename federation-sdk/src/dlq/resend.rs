@@ -76,7 +76,7 @@ async fn send_back(job: &DeadJob, publishing: &PublishConnection) -> Result<(), 
     let message = Message {
         id: job.id(),
         route: Route::Work(queue),
-        body: job.body(),
+        body: job.edited.as_ref().map_or(job.body(), |edited| edited.as_json().as_bytes()),
         properties: job.delivery.copy_properties(&fresh),
         origin: Origin::Producer,
     };

@@ -23,8 +23,17 @@ const SDK: [&str; 16] = [
     "error",
     "runtime",
 ];
-const FEDCTL: [&str; 8] =
-    ["commands", "programs", "ops", "doctor", "management", "input", "output", "text"];
+const FEDCTL: [&str; 9] = [
+    "commands",
+    "programs",
+    "ops",
+    "doctor",
+    "management",
+    "input",
+    "output",
+    "spreadsheet",
+    "text",
+];
 
 /// The code of a module and of all under it, without comments, by file.
 fn sources(path: &Path) -> Vec<(String, String)> {

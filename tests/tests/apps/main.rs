@@ -20,6 +20,7 @@ mod fraud;
 mod groups;
 mod ledger_faults;
 mod ledger_model;
+mod mending;
 mod observability;
 mod ocr;
 mod program_batches;

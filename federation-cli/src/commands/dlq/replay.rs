@@ -8,9 +8,9 @@ use serde_json::json;
 
 use super::{interrupt::Interrupt, selection::SelectionArgs};
 use crate::{
-    ops::dlq::{self, ReplayProgress, Replayed, Selection},
+    ops::dlq::{self, Assignment, FieldChanges, ReplayProgress, Replayed, Selection},
     output::{self, Form, tell},
-    text::{counted, plain},
+    text::{counted, plain, short},
 };
 
 /// Send dead jobs back to the queue where each failed, with fresh attempts
@@ -18,10 +18,16 @@ use crate::{
 /// A run covers only the jobs that were there when it began. A job whose queue is unknown, missing
 /// or full stays, and is reported. Ctrl-C ends the run once the jobs in flight are settled.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  fedctl replay-dlq ocr --group 5f1c9a2e --rate 20")]
+#[command(after_help = "Examples:
+  fedctl replay-dlq ocr --group 5f1c9a2e --rate 20
+  fedctl replay-dlq ocr --error 'no such language' --set language=eng --dry-run")]
 pub struct Replay {
     #[command(flatten)]
     selection: SelectionArgs,
+    /// Set a field of each payload (repeatable). VALUE is read as JSON if it is JSON, and
+    /// else as text. Dots lead into objects and arrays: options.language=eng
+    #[arg(long, value_name = "FIELD=VALUE")]
+    set: Vec<Assignment>,
     /// Show what would be replayed, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -36,8 +42,8 @@ impl Replay {
         let (config, selection) = (Config::from_env()?, Selection::from(self.selection));
         let interrupt = Interrupt::default();
         let summary = match self.dry_run {
-            true => dlq::dry_run(&config, &selection).await?,
-            false => replay(&config, &selection, self.rate, &interrupt).await?,
+            true => dlq::dry_run(&config, &selection, &self.set).await?,
+            false => replay(&config, &selection, &self.set, self.rate, &interrupt).await?,
         };
         let replayed: u64 = summary.by_queue.values().sum();
         let kept: u64 = summary.kept.values().map(|(count, _)| count).sum();
@@ -46,6 +52,9 @@ impl Replay {
             format!("{verb} {} from {}.", counted(replayed, "job"), selection.domain.dlq());
         for (queue, count) in &summary.by_queue {
             text += &format!("\n  {count} to {queue}");
+        }
+        for changes in summary.changes.iter().filter(|_| replayed > 0) {
+            text += &format!("\n{}", describe(changes));
         }
         for (cause, (count, id)) in &summary.kept {
             text += &format!(
@@ -60,7 +69,7 @@ impl Replay {
             .map(|(cause, (count, id))| json!({"cause": cause, "count": count, "sample": id}));
         let value = json!({
             "dry_run": self.dry_run, "replayed": replayed, "queues": summary.by_queue,
-            "kept": kept, "kept_causes": causes.collect::<Vec<_>>(),
+            "kept": kept, "kept_causes": causes.collect::<Vec<_>>(), "set": summary.changes,
             "complete": summary.error.is_none() && !interrupt.cut_short(),
         });
         form.print(&value, text)?;
@@ -74,17 +83,31 @@ impl Replay {
     }
 }
 
+fn describe(changes: &FieldChanges) -> String {
+    let FieldChanges { field, value, changed, added, unchanged, sample } = changes;
+    let was = sample.as_ref().map(|it| format!(" (such as {} in {})", short(&it.was, 60), it.id));
+    format!(
+        "{} = {}: {changed} had another value{}, {added} lacked the field, {unchanged} had this value.",
+        plain(field),
+        short(value.get(), 60),
+        was.unwrap_or_default(),
+    )
+}
+
 async fn replay(
     config: &Config,
     selection: &Selection,
+    assignments: &[Assignment],
     rate: Option<NonZeroU32>,
     interrupt: &Interrupt,
 ) -> Result<Replayed> {
     let bar = output::progress("replaying", 0);
     let replaying =
-        dlq::replay(config, selection, rate, interrupt.stop(), |progress| match progress {
-            ReplayProgress::Began(total) => bar.set_length(total as u64),
-            ReplayProgress::Advanced => bar.inc(1),
+        dlq::replay(config, selection, assignments, rate, interrupt.stop(), |progress| {
+            match progress {
+                ReplayProgress::Began(total) => bar.set_length(total as u64),
+                ReplayProgress::Advanced => bar.inc(1),
+            }
         });
     let on_signal = || bar.suspend(|| tell("Settling the jobs in flight. Ctrl-C again gives up."));
     interrupt.run(replaying, on_signal).await

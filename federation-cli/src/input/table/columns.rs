@@ -97,7 +97,7 @@ pub(super) fn from_header<'a>(
 }
 
 /// The name in lower case, with only its letters and digits.
-fn folded(name: &str) -> String {
+pub(super) fn folded(name: &str) -> String {
     name.to_lowercase().chars().filter(|c| c.is_alphanumeric()).collect()
 }
 

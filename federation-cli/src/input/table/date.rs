@@ -75,6 +75,17 @@ impl DateColumn {
         }
     }
 
+    /// The date in its standard form, if only the column's other dates show how to read it.
+    pub(super) fn spell_out(
+        &self,
+        text: &str,
+        format: DateFormat,
+        options: DateOptions,
+    ) -> Option<String> {
+        let needs_proof = Self::default().convert(text, format, options).is_err();
+        self.convert(text, format, options).ok().filter(|_| needs_proof)
+    }
+
     /// `None` if the calendar has no such day.
     fn resolve(&self, date: Date, stated: Option<DateOrder>) -> Result<Option<NaiveDate>, String> {
         let (separator, day_first, month_first) = match date {

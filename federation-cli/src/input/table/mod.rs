@@ -12,6 +12,7 @@ mod header;
 mod number;
 mod payload;
 mod quoting;
+mod rejected;
 mod rows;
 mod sample;
 mod shape;
@@ -26,6 +27,7 @@ use self::{
     dialect::Dialect,
     payload::Converter,
     quoting::QuoteCheck,
+    rejected::ReasonColumn,
     rows::{Row, Rows},
     sample::Sample,
     shape::Likeness,
@@ -45,7 +47,7 @@ pub(super) fn read(
     usual_delimiter: Delimiter,
     options: &Options,
     schema: Option<&Schema>,
-    sink: Sink<'_>,
+    sink: &mut Sink<'_>,
 ) -> Result<()> {
     let fields = schema.map(Schema::fields).unwrap_or_default();
     let known = KnownNames::new(&fields, options.key.as_deref());
@@ -85,6 +87,7 @@ struct Layout {
     header_line: u64,
     /// Whether the operator gave the header's line.
     is_stated: bool,
+    reasons: Option<ReasonColumn>,
 }
 
 impl Layout {
@@ -94,6 +97,11 @@ impl Layout {
         options: &Options,
         known: &KnownNames<'_>,
     ) -> Result<Self> {
+        // Options on the layout describe the file that the rejects came from, not their own.
+        if let reasons @ Some(ReasonColumn { dialect, header_line, .. }) = ReasonColumn::find(start)
+        {
+            return Ok(Self { dialect, header_line, is_stated: true, reasons });
+        }
         let dialect = Dialect {
             delimiter: options.delimiter.unwrap_or(usual),
             quotes: options.quotes.unwrap_or(Quotes::Standard),
@@ -119,12 +127,14 @@ impl Layout {
                 second.line
             ));
         }
-        Ok(Self { dialect: sample.dialect, header_line, is_stated: stated_line.is_some() })
+        let is_stated = stated_line.is_some();
+        Ok(Self { dialect: sample.dialect, header_line, is_stated, reasons: None })
     }
 
     /// The header, and the rows below it. `None` if the file is empty.
     fn open<R: BufRead>(&self, input: R) -> Result<Option<(Row, Rows<R>)>> {
         let mut rows = Rows::new(input, self.dialect);
+        rows.reasons = self.reasons;
         while let Some(row) = rows.next().transpose()? {
             let is_header = row.line >= self.header_line;
             // A title may have stray quotes, unless they draw the lines below into it.
@@ -158,9 +168,10 @@ fn convert_rows(
     rows: Rows<impl BufRead>,
     columns: Vec<Column<'_>>,
     options: &Options,
-    sink: Sink<'_>,
+    sink: &mut Sink<'_>,
 ) -> Result<()> {
-    let mut quote_check = options.quotes.is_none().then(|| QuoteCheck::new(header, rows.dialect));
+    let are_quotes_in_doubt = options.quotes.is_none() && rows.reasons.is_none();
+    let mut quote_check = are_quotes_in_doubt.then(|| QuoteCheck::new(header, rows.dialect));
     let mut check_quotes = |row: &Row| {
         quoting::check_well_formed(row)?;
         quote_check.as_mut().map_or(Ok(()), |check| check.check(row))
@@ -170,14 +181,18 @@ fn convert_rows(
     if trims_padding {
         tell("The header has spaces around a name, so spaces around cells are dropped too.");
     }
+    sink.begin_table(delimiter.byte(), &header.texts().map(Vec::from).collect())?;
     let mut converter = Converter::new(header, columns, options);
     for row in rows {
         let mut row = row?;
-        let checked = check_quotes(&row);
+        if let Err(fault) = check_quotes(&row) {
+            sink.file_fault(row.line, &fault)?;
+            continue;
+        }
         if trims_padding {
             row.trim_quoted_cells();
         }
-        sink((row.line, checked.and_then(|()| converter.payload(&row))))?;
+        sink.record(row.line, converter.payload(&row), || converter.standalone_cells(&row))?;
     }
     let quote_notes = quote_check.map(QuoteCheck::finish).transpose()?.unwrap_or_default();
     quote_notes.into_iter().chain(converter.finish(delimiter)?).for_each(tell);

@@ -11,7 +11,7 @@ use super::{
     number::{self, DecimalMark},
     rows::Row,
 };
-use crate::input::{NOT_UTF8, Options};
+use crate::input::{NOT_UTF8, Options, rejects::Original};
 
 pub(super) struct Converter<'a> {
     header: &'a Row,
@@ -21,6 +21,8 @@ pub(super) struct Converter<'a> {
     notation: Notation,
     /// The last row number that an unnamed first column gave.
     row_number: Option<u64>,
+    /// Whether the latest row starts with its number.
+    has_row_number: bool,
     /// The latest row's line, if that row starts with a word such as `Total`.
     totals_line: Option<u64>,
 }
@@ -40,26 +42,50 @@ impl<'a> Converter<'a> {
             least_cells: last_named.map_or(0, |at| at + 1),
             notation: Notation { decimal_mark, dates },
             row_number: None,
+            has_row_number: false,
             totals_line: None,
         }
     }
 
     pub(super) fn payload(&mut self, row: &Row) -> Result<String, String> {
         self.totals_line = is_totals(row).then_some(row.line);
-        let has_row_number = self.take_row_number(row);
-        self.check_cells(row, has_row_number)?;
-        let mut members = Vec::new();
+        self.has_row_number = self.take_row_number(row);
+        self.check_cells(row)?;
+        // The cells after a bad one are read too, since their numbers show the decimal mark.
+        let (mut members, mut faults) = (Vec::new(), Vec::new());
         for (cell, column) in row.cells.iter().zip(&mut self.columns) {
             if column.name.is_empty() {
                 continue;
             }
             let value = cell.text().ok_or_else(|| NOT_UTF8.to_owned());
             let value = value.and_then(|text| cell::convert(text, row.line, column, self.notation));
-            if let Some(value) = value.map_err(|fault| format!("field {}: {fault}", column.name))? {
-                members.push(format!("{}:{value}", Value::from(column.name.as_str())));
+            match value {
+                Ok(Some(value)) => members.push(format!("{}:{value}", Value::from(&*column.name))),
+                Ok(None) => {}
+                Err(fault) => faults.push(format!("field {}: {fault}", column.name)),
             }
         }
-        Ok(format!("{{{}}}", members.join(",")))
+        if faults.is_empty() {
+            Ok(format!("{{{}}}", members.join(",")))
+        } else {
+            Err(faults.join("; "))
+        }
+    }
+
+    /// The latest row's cells, written so that they mean the same without the other rows.
+    pub(super) fn standalone_cells(&self, row: &Row) -> Original {
+        let mut cells: Original = row.cells.iter().map(|cell| cell.bytes.clone()).collect();
+        if self.has_row_number {
+            cells[0].clear();
+        }
+        for ((cell, text), column) in cells.iter_mut().zip(row.texts()).zip(&self.columns) {
+            if let Some(format) = column.field.and_then(|field| field.date_format)
+                && let Some(date) = column.dates.spell_out(text, format, self.notation.dates)
+            {
+                *cell = date.into();
+            }
+        }
+        cells
     }
 
     /// pandas and R write row numbers in an unnamed first column. Numbers that count up
@@ -74,7 +100,7 @@ impl<'a> Converter<'a> {
     }
 
     /// Checks that the row's cells line up with the named columns.
-    fn check_cells(&self, row: &Row, has_row_number: bool) -> Result<(), String> {
+    fn check_cells(&self, row: &Row) -> Result<(), String> {
         let cells = row.cells.len();
         if cells < self.least_cells {
             let missing = self.columns[cells..].iter().find(|column| !column.name.is_empty());
@@ -85,7 +111,7 @@ impl<'a> Converter<'a> {
             return Err("the header is repeated here: remove the line".to_owned());
         }
         let is_unnamed = |at: usize| self.columns.get(at).is_none_or(|it| it.name.is_empty());
-        let mut others = usize::from(has_row_number)..cells;
+        let mut others = usize::from(self.has_row_number)..cells;
         match others.find(|at| is_unnamed(*at) && !row.cells[*at].is_blank()) {
             None => Ok(()),
             Some(at) if at < self.columns.len() => Err(format!(

@@ -10,7 +10,10 @@ use std::{
 
 use anyhow::{Result, bail};
 
-use super::dialect::{Dialect, Quotes};
+use super::{
+    dialect::{Dialect, Quotes},
+    rejected::ReasonColumn,
+};
 use crate::input::MAX_RECORD_BYTES;
 
 /// More than any job has room for. The limit bounds the memory of a row of empty cells.
@@ -87,6 +90,8 @@ impl Row {
 pub(super) struct Rows<R: BufRead> {
     bytes: Peekable<Bytes<R>>,
     pub dialect: Dialect,
+    /// Set for a rejects file, whose rows are given as they were before they were rejected.
+    pub reasons: Option<ReasonColumn>,
     /// The line of the next byte.
     line: u64,
     /// The line where the row being read starts.
@@ -96,7 +101,14 @@ pub(super) struct Rows<R: BufRead> {
 
 impl<R: BufRead> Rows<R> {
     pub(super) fn new(input: R, dialect: Dialect) -> Self {
-        Self { bytes: input.bytes().peekable(), dialect, line: 1, row_line: 1, row_bytes: 0 }
+        Self {
+            bytes: input.bytes().peekable(),
+            dialect,
+            reasons: None,
+            line: 1,
+            row_line: 1,
+            row_bytes: 0,
+        }
     }
 
     fn read_row(&mut self) -> Result<Option<Row>> {
@@ -109,6 +121,9 @@ impl<R: BufRead> Rows<R> {
             if row.cells.len() == MAX_COLUMNS {
                 bail!("line {}: the row is over the limit of 1,000,000 cells", row.line);
             }
+        }
+        if let Some(reasons) = self.reasons {
+            reasons.restore(&mut row);
         }
         Ok(Some(row))
     }

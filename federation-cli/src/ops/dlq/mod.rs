@@ -1,11 +1,13 @@
 //! A domain's dead jobs: select, browse, group, replay and purge them.
 //! Each of these is one pass over the dead-letter queue, by the SDK's [`DeadLetters`].
 
+mod edit;
 mod groups;
 mod purge;
 mod replay;
 mod selection;
 
+pub use edit::{Assignment, FieldChanges};
 #[cfg(doc)]
 use federation_sdk::DeadLetters;
 pub use groups::{Groups, MAX_GROUPS, group};

@@ -4,20 +4,42 @@ use std::{collections::BTreeMap, num::NonZeroU32, ops::ControlFlow};
 
 use anyhow::Result;
 use federation_sdk::{
-    Config, DeadLetters, Error, JobId, QueueName,
-    internal::{Counter, Depth, stop_pass_on},
+    Config, DeadJob, DeadLetters, Error, JobId, PublishError, QueueName,
+    internal::{Counter, Depth, edit_on_replay, stop_pass_on},
 };
 
-use super::{Selection, browse};
+use super::{Assignment, FieldChanges, Selection, browse, edit::edit};
 use crate::text::known;
 
-#[derive(Default)]
 pub struct Replayed {
     pub by_queue: BTreeMap<String, u64>,
     /// For each cause that kept jobs in the dead-letter queue: how many, and one of them.
     pub kept: BTreeMap<String, (u64, JobId)>,
+    /// What each assignment did to the replayed jobs.
+    pub changes: Vec<FieldChanges>,
     /// What ended the pass before it had covered every job.
     pub error: Option<Error>,
+}
+
+impl Replayed {
+    fn new(assignments: &[Assignment]) -> Self {
+        let changes = assignments.iter().map(FieldChanges::none).collect();
+        Self { by_queue: BTreeMap::new(), kept: BTreeMap::new(), changes, error: None }
+    }
+
+    fn count(&mut self, job: &DeadJob, assignments: &[Assignment], result: Result<(), String>) {
+        if let Err(cause) = result {
+            self.kept.entry(cause).or_insert((0, job.id())).0 += 1;
+            return;
+        }
+        *self.by_queue.entry(known(job.queue())).or_default() += 1;
+        if !assignments.is_empty()
+            && let Ok(edit) = edit(job, assignments)
+        {
+            let fields = self.changes.iter_mut().zip(edit.before);
+            fields.for_each(|(changes, before)| changes.count(job.id(), before));
+        }
+    }
 }
 
 pub enum ReplayProgress {
@@ -27,10 +49,12 @@ pub enum ReplayProgress {
     Advanced,
 }
 
-/// Replays the selected jobs, at most `rate` a second. It ends early once `stop` resolves.
+/// Replays the selected jobs, at most `rate` a second, with `assignments` made in their
+/// payloads. It ends early once `stop` resolves.
 pub async fn replay(
     config: &Config,
     selection: &Selection,
+    assignments: &[Assignment],
     rate: Option<NonZeroU32>,
     stop: impl Future<Output = ()> + Send,
     progress: impl Fn(ReplayProgress) + Sync,
@@ -45,38 +69,58 @@ pub async fn replay(
         }
         is_selected
     });
-    let mut replayed = Replayed::default();
+    let pass = match assignments {
+        [] => pass,
+        _ => edit_on_replay(pass, |job| Ok(edit(job, assignments)?.envelope)),
+    };
+    let mut replayed = Replayed::new(assignments);
     let replaying = stop_pass_on(selection.narrow(pass), stop).replay(|job, result| {
         progress(ReplayProgress::Advanced);
-        match result {
-            Ok(()) => *replayed.by_queue.entry(known(job.queue())).or_default() += 1,
-            Err(error) => replayed.kept.entry(error.to_string()).or_insert((0, job.id())).0 += 1,
-        }
+        let cause = |error| match error {
+            PublishError::Invalid { cause, .. } => cause,
+            error => error.to_string(),
+        };
+        replayed.count(job, assignments, result.map_err(cause));
     });
     let error = replaying.await.err();
     Ok(Replayed { error, ..replayed })
 }
 
 /// What a replay would do. Changes nothing.
-pub async fn dry_run(config: &Config, selection: &Selection) -> Result<Replayed> {
+pub async fn dry_run(
+    config: &Config,
+    selection: &Selection,
+    assignments: &[Assignment],
+) -> Result<Replayed> {
+    // Each queue has a count of its own, since only later is it known which queues exist.
     let mut found = BTreeMap::new();
     let browsing = browse(config, selection, |job| {
         let queue = job.queue().and_then(|name| name.parse::<QueueName>().ok());
-        found.entry(queue).or_insert((0, job.id())).0 += 1;
+        let edited = if assignments.is_empty() { Ok(()) } else { edit(job, assignments).map(drop) };
+        let (_, counts) = found.entry(queue).or_insert((job.id(), Replayed::new(assignments)));
+        counts.count(job, assignments, edited);
         Ok(ControlFlow::Continue(()))
     });
     browsing.await?;
-    let (counter, mut replayed) = (Counter::connect(config).await?, Replayed::default());
-    for (queue, (count, id)) in found {
-        let cause = match queue {
-            Some(queue) if counter.depth(queue.as_str()).await? != Depth::Missing => {
-                replayed.by_queue.insert(queue.to_string(), count);
-                continue;
-            }
-            Some(queue) => format!("queue {queue} does not exist"),
-            None => "it does not say where it failed".to_owned(),
+    let (counter, mut replayed) = (Counter::connect(config).await?, Replayed::new(assignments));
+    for (queue, (sample, Replayed { by_queue, mut kept, changes, .. })) in found {
+        let refusal = match queue {
+            Some(queue) if counter.depth(queue.as_str()).await? != Depth::Missing => None,
+            Some(queue) => Some(format!("queue {queue} does not exist")),
+            None => Some("it does not say where it failed".to_owned()),
         };
-        replayed.kept.insert(cause, (count, id));
+        match refusal {
+            Some(cause) => {
+                kept.extend(by_queue.values().map(|count| (cause.clone(), (*count, sample))))
+            }
+            None => {
+                replayed.by_queue.extend(by_queue);
+                replayed.changes.iter_mut().zip(changes).for_each(|(all, more)| all.add(more));
+            }
+        }
+        for (cause, (count, id)) in kept {
+            replayed.kept.entry(cause).or_insert((0, id)).0 += count;
+        }
     }
     Ok(replayed)
 }

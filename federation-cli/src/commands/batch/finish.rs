@@ -1,0 +1,45 @@
+//! `fedctl batch finish`: sends dead and lost jobs again.
+
+use std::{num::NonZeroU16, process::ExitCode};
+
+use anyhow::Result;
+use federation_sdk::Batch;
+use serde_json::json;
+
+use super::report::{causes_json, causes_table};
+use crate::{
+    output::{self, Form, tell},
+    text::{counted, plain},
+};
+
+pub(super) async fn finish(
+    batch: &Batch,
+    name: &str,
+    canaries: Option<NonZeroU16>,
+    form: Form,
+) -> Result<ExitCode> {
+    let finished = match canaries {
+        Some(count) => {
+            tell(format!(
+                "Running {count} dead jobs of each cause to their end. This needs a worker."
+            ));
+            batch.finish_with_canaries(count).await?
+        }
+        None => batch.finish().await?,
+    };
+    let (replayed, republished, failing) =
+        (finished.replayed, finished.republished, &finished.still_failing);
+    let mut text = format!(
+        "Replayed {}, and republished {republished} that the broker may have lost. `fedctl batch wait {}` follows them.",
+        counted(replayed, "dead job"),
+        plain(name),
+    );
+    if !failing.is_empty() {
+        text += &format!(
+            "\n\nThese causes still fail, and their jobs stay dead:\n{}",
+            causes_table(failing)
+        );
+    }
+    form.print(&json!({"replayed": replayed, "republished": republished, "still_failing": causes_json(failing)}), text)?;
+    Ok(output::exit_status(failing.is_empty()))
+}
