@@ -1,6 +1,7 @@
 //! The stream that lapin reads and writes in place of the socket.
 
 use std::{
+    future::poll_fn,
     io,
     pin::Pin,
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -9,12 +10,9 @@ use std::{
 };
 
 use async_rs::{Tokio, traits::Reactor};
-use futures_util::{
-    AsyncRead, AsyncReadExt, AsyncWrite, TryStreamExt,
-    io::{ReadHalf, WriteHalf},
-    stream,
-};
+use futures_util::{AsyncRead, AsyncWrite, TryStreamExt, stream};
 use lapin::AsyncTcpStream;
+use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -25,17 +23,24 @@ pub(in crate::amqp) type Socket = AsyncTcpStream<<Tokio as Reactor>::TcpStream>;
 
 pub(in crate::amqp) struct FilteredStream {
     incoming: Box<dyn AsyncRead + Send + Unpin>,
-    outgoing: WriteHalf<Socket>,
+    /// The reading task shares the socket, under a lock that blocks. `AsyncReadExt::split` would
+    /// answer `Pending` during a read, and can then lose the wake-up if lapin polls again. lapin
+    /// would never write to the socket after that.
+    outgoing: Arc<Mutex<dyn AsyncWrite + Send + Unpin>>,
     _reading: AbortOnDropHandle<()>,
 }
 
 impl FilteredStream {
-    pub(in crate::amqp) fn new(socket: Socket, inbox: Arc<Inbox>) -> Self {
-        let (socket, outgoing) = socket.split();
+    pub(in crate::amqp) fn new(
+        socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        inbox: Arc<Inbox>,
+    ) -> Self {
+        let socket = Arc::new(Mutex::new(socket));
+        let outgoing = socket.clone();
         let (lapin, mut passed) = unbounded_channel();
         let incoming = Box::new(stream::poll_fn(move |cx| passed.poll_recv(cx)).into_async_read());
         let reading = runtime::spawn(async move {
-            if let Err(error) = read(socket, inbox, &lapin).await {
+            if let Err(error) = read(&socket, inbox, &lapin).await {
                 let _ = lapin.send(Err(error));
             }
         });
@@ -44,12 +49,14 @@ impl FilteredStream {
 }
 
 async fn read(
-    mut socket: ReadHalf<Socket>,
+    socket: &Mutex<impl AsyncRead + Unpin>,
     inbox: Arc<Inbox>,
     lapin: &UnboundedSender<io::Result<Vec<u8>>>,
 ) -> io::Result<()> {
     let (mut demux, mut buffer) = (FrameDemux::new(inbox.clone()), vec![0; 64 * 1024]);
-    while let count @ 1.. = socket.read(&mut buffer).await? {
+    while let count @ 1.. =
+        poll_fn(|cx| Pin::new(&mut *socket.lock()).poll_read(cx, &mut buffer)).await?
+    {
         inbox.reads.fetch_add(1, Relaxed);
         let frames = demux.accept(&buffer[..count], Instant::now())?;
         if !frames.is_empty() {
@@ -72,18 +79,68 @@ impl AsyncRead for FilteredStream {
 
 impl AsyncWrite for FilteredStream {
     fn poll_write(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.outgoing).poll_write(cx, bytes)
+        Pin::new(&mut *self.outgoing.lock()).poll_write(cx, bytes)
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.outgoing).poll_flush(cx)
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.outgoing.lock()).poll_flush(cx)
     }
 
-    fn poll_close(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.outgoing).poll_close(cx)
+    fn poll_close(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.outgoing.lock()).poll_close(cx)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{sync::mpsc, task::Waker, thread, time::Duration};
+
+    use super::*;
+
+    /// A socket that is always writable, and whose reading thread loses the processor in mid-read.
+    struct SlowReads(mpsc::Sender<()>);
+
+    impl AsyncRead for SlowReads {
+        fn poll_read(
+            self: Pin<&mut Self>,
+            _: &mut Context<'_>,
+            _: &mut [u8],
+        ) -> Poll<io::Result<usize>> {
+            self.0.send(()).unwrap();
+            thread::sleep(Duration::from_millis(200));
+            Poll::Pending
+        }
+    }
+
+    impl AsyncWrite for SlowReads {
+        fn poll_write(
+            self: Pin<&mut Self>,
+            _: &mut Context<'_>,
+            bytes: &[u8],
+        ) -> Poll<io::Result<usize>> {
+            Poll::Ready(Ok(bytes.len()))
+        }
+
+        fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+            Poll::Ready(Ok(()))
+        }
+
+        fn poll_close(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+            Poll::Ready(Ok(()))
+        }
+    }
+
+    #[test]
+    fn a_read_in_progress_never_makes_the_stream_look_unwritable() {
+        let (reading, began_to_read) = mpsc::channel();
+        let mut stream = FilteredStream::new(SlowReads(reading), Arc::default());
+        began_to_read.recv_timeout(Duration::from_secs(60)).unwrap();
+        let mut cx = Context::from_waker(Waker::noop());
+        assert!(Pin::new(&mut stream).poll_flush(&mut cx).is_ready());
+        assert!(Pin::new(&mut stream).poll_write(&mut cx, b"frame").is_ready());
     }
 }
