@@ -12,7 +12,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `testing` | a handler harness and private servers |
-//! | `postgres` | batches, checkpoints and fleet-wide rate limits |
+//! | `postgres` | tracked jobs, batches, joins, checkpoints and fleet-wide rate limits |
 //! | `prometheus` | `/metrics`, `/healthz` and `/readyz` |
 //! | `otel` | traces by OTLP |
 //! | `management` | queue lengths from the broker's management API |
@@ -60,7 +60,10 @@ pub use federation_core::{
 pub use fleet::RateLimit;
 pub use handler::{Child, Children, Context, FanOut, Handler, Middleware, Next, ParkedJob};
 #[cfg(feature = "postgres")]
-pub use ledger::{Batch, BatchStatus, Cause, Finished, Manifest, Submitted};
+pub use ledger::{
+    Batch, BatchStatus, Cancellation, Cause, EnqueueOptions, Finished, JobStatus, Jobs, Manifest,
+    PauseReason, Submitted,
+};
 #[cfg(feature = "management")]
 pub use management::queue_lengths;
 pub use observe::{ConnectionState, Event, JobInfo, Telemetry};

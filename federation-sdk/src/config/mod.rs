@@ -39,6 +39,7 @@ pub const HEARTBEAT_SEC: u16 = 600;
 /// | `AMQP_PUBLISH_TIMEOUT_SEC` | the deadline of a publish; default 30 |
 /// | `FEDERATION_GRACE_SEC` | see [`Worker::with_grace`](crate::Worker::with_grace) |
 /// | `FEDERATION_DATABASE_URL` | Postgres, with feature `postgres` |
+/// | `FEDERATION_RETENTION_SEC` | how long ended tracked jobs are kept; default 7 days |
 /// | `FEDERATION_METRICS_ADDR` | the metrics listener, with feature `prometheus` |
 ///
 /// Each has a setter. An empty variable counts as unset. `Debug` shows no password.
@@ -60,6 +61,8 @@ pub struct Config {
     pub(crate) publish_timeout: Duration,
     pub(crate) grace: Option<Duration>,
     pub(crate) database_url: Option<SecretString>,
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+    pub(crate) retention: Duration,
     pub(crate) metrics_addr: Option<SocketAddr>,
 }
 
@@ -97,6 +100,7 @@ impl Config {
             publish_timeout: Duration::from_secs(30),
             grace: None,
             database_url: None,
+            retention: Duration::from_secs(7 * 24 * 3600),
             metrics_addr: None,
         })
     }
@@ -133,6 +137,8 @@ impl Config {
             publish_timeout: publish_timeout.map_or(config.publish_timeout, |it| seconds(it.get())),
             grace: parsed(get, "FEDERATION_GRACE_SEC", "a whole number of seconds")?.map(seconds),
             database_url: get("FEDERATION_DATABASE_URL").map(SecretString::from),
+            retention: parsed(get, "FEDERATION_RETENTION_SEC", "a whole number of seconds")?
+                .map_or(config.retention, seconds),
             metrics_addr: parsed(
                 get,
                 "FEDERATION_METRICS_ADDR",

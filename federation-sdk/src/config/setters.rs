@@ -65,6 +65,13 @@ impl Config {
         Self { grace: Some(grace), ..self }
     }
 
+    /// `FEDERATION_RETENTION_SEC`: how long this process keeps its queues' tracked jobs
+    /// after they are done. The default is 7 days.
+    #[must_use]
+    pub fn with_retention(self, retention: Duration) -> Self {
+        Self { retention, ..self }
+    }
+
     /// `FEDERATION_DATABASE_URL`: Postgres, with feature `postgres`. The URL is checked
     /// only when it is used.
     #[must_use]

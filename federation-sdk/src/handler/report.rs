@@ -8,6 +8,8 @@ use tokio_util::sync::CancellationToken;
 
 /// How long a handler may go on after its job was cancelled.
 const CANCEL_GRACE: Duration = Duration::from_secs(10);
+/// Keeps the sum of any batch's costs within what an `f64` can hold.
+const MAX_COST: f64 = 1e100;
 
 /// Why a run must end early.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -59,7 +61,7 @@ impl RunReport {
 
     pub(super) fn add_cost(&self, amount: f64) {
         let mut notes = self.notes.lock();
-        notes.cost = (notes.cost + amount).min(f64::MAX);
+        notes.cost = (notes.cost + amount).min(MAX_COST);
     }
 
     pub(super) fn set_result(&self, json: String) {

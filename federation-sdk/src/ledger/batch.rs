@@ -6,12 +6,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use federation_core::Job;
+use federation_core::{Job, internal::TRACKED_BATCH};
 use sqlx::query;
 use tokio::sync::Mutex;
 
 use super::{
-    BatchId, BatchQueue, BatchStatus, Finished, Manifest, Submitted, dead_letters,
+    BatchId, BatchQueue, BatchStatus, Finished, Manifest, Submitted,
+    controls::Limits,
+    dead_letters,
     feed::{Refill, feed},
     finish,
     forget::{Pending, forget},
@@ -51,6 +53,7 @@ const CHECK_INTERVAL_AFTER_ERROR: Duration = Duration::from_secs(30);
 pub struct Batch {
     pub(super) name: String,
     pub(super) window: Option<u16>,
+    pub(super) limits: Limits,
     pub(super) config: Config,
     pub(super) database: Database,
     publishing: PublishConnection,
@@ -65,11 +68,14 @@ impl Batch {
             return Err(Error::config(
                 "a batch's name is 1 to 200 bytes, with no control characters",
             ));
+        } else if name == TRACKED_BATCH {
+            return Err(Error::config(format!("the name {name:?} is reserved for tracked jobs")));
         }
         let (database, publishing) = (Database::required(config)?, PublishConnection::new(config));
         Ok(Self {
             name: name.into(),
             window: None,
+            limits: Limits::default(),
             config: config.clone(),
             database,
             publishing,
@@ -165,7 +171,8 @@ impl Batch {
     }
 
     /// Deletes the batch even with jobs pending. Those that its queue has still
-    /// run, unless a new batch of this name has a job with the same id. The others never will.
+    /// run, unless the batch was [cancelled](Self::cancel) or a new batch of this name has a
+    /// job with the same id. The others never will.
     pub async fn abandon(&self) -> Result<(), Error> {
         forget(&self.database, self.id().await?, &self.name, Pending::Discard).await
     }
@@ -182,7 +189,9 @@ impl Batch {
         for (queue,) in self.database.all::<(String,)>(queues.bind(batch.0)).await? {
             let place = BatchQueue { batch, queue: queue.parse()? };
             // One queue's trouble must not starve the others.
-            fed = fed.and(feed(&self.database, &self.publishing, &place, Refill::Always).await);
+            fed = fed.and(
+                feed(&self.database, &self.publishing, &place, Refill::Always).await.map(drop),
+            );
         }
         fed
     }

@@ -20,17 +20,26 @@ pub(super) fn same_payload(one: &str, other: &str) -> bool {
 
 fn at_depth(json: &str, depth: usize) -> String {
     let inner = |json: &RawValue| at_depth(json.get(), depth + 1);
-    if depth > MAX_DEPTH {
-        json.to_owned()
-    } else if let Ok(object) = from_str::<BTreeMap<String, &RawValue>>(json) {
+    // The first character picks the parser, because each one that fails builds an error.
+    let first = json.trim_start().chars().next().filter(|_| depth <= MAX_DEPTH);
+    if first == Some('{')
+        && let Ok(object) = from_str::<BTreeMap<String, &RawValue>>(json)
+    {
         let members = object
             .into_iter()
             .filter(|(_, value)| value.get() != "null")
             .map(|(key, value)| format!("{}:{}", Value::from(key), inner(value)));
         format!("{{{}}}", members.collect::<Vec<_>>().join(","))
-    } else if let Ok(array) = from_str::<Vec<&RawValue>>(json) {
+    } else if first == Some('[')
+        && let Ok(array) = from_str::<Vec<&RawValue>>(json)
+    {
         format!("[{}]", array.into_iter().map(inner).collect::<Vec<_>>().join(","))
+    } else if first == Some('"')
+        && json.contains('\\')
+        && let Ok(text) = from_str::<String>(json)
+    {
+        Value::from(text).to_string()
     } else {
-        from_str::<String>(json).map_or(json.to_owned(), |text| Value::from(text).to_string())
+        json.to_owned()
     }
 }

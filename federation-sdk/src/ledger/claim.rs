@@ -1,4 +1,4 @@
-//! Decides whether a message of a batch may run, and holds the job's lease while it does.
+//! Decides whether a message of a batch may run.
 //!
 //! Only a message that the ledger itself sent, in the row's epoch and with the
 //! row's body, is granted a lease. Any other message for the job is either
@@ -6,14 +6,19 @@
 
 use std::time::Duration;
 
-use federation_core::{Envelope, QueueName, internal::uuid_of};
+use federation_core::{
+    Envelope, QueueName,
+    internal::{TRACKED_BATCH, uuid_of},
+};
 use sha2::{Digest, Sha256};
 use sqlx::query;
-use tokio::time::{MissedTickBehavior, timeout};
 use uuid::Uuid;
 
 use super::{
-    BatchId, BatchMessage, BatchQueue, Claim, Lease, canonical::same_payload, insert::NewJobs,
+    BatchId, BatchMessage, BatchQueue, Claim, Lease,
+    canonical::same_payload,
+    insert::{Inserted, NewJobs, Placement},
+    leases::LEASE,
 };
 use crate::{
     amqp::DeliveryState,
@@ -21,35 +26,54 @@ use crate::{
     postgres::{Database, Statements, ascii_only},
     process::identity,
     publish::Outgoing,
-    runtime,
 };
 
-pub(super) const LEASE: Duration = Duration::from_secs(15);
-const RENEWAL: Duration = Duration::from_secs(5);
-
-/// A claim that is lost in a crash of Postgres costs only a second run, so it
-/// does not wait for the disk.
+/// A claim that is lost in a crash of Postgres is made again by the lease's renewal,
+/// so it does not wait for the disk.
 const CLAIM: &str = "
     WITH b AS (
-        SELECT id, set_config('synchronous_commit', 'off', true) FROM federation.batches WHERE name = $1
+        SELECT id, last_step, paused IS NOT NULL OR cancelled_at IS NOT NULL AS is_stopped,
+               set_config('synchronous_commit', 'off', true)
+        FROM federation.batches WHERE name = $1
     ), found AS (
-        SELECT batch, id, queue, epoch, state = 'done' OR $3 < epoch AS is_superseded,
-               (SELECT sha256(body) = $4 FROM federation.job_bodies WHERE batch = j.batch AND id = j.id) AS is_same_body,
-               coalesce(lease_until > now(), false) AS is_leased
+        SELECT batch, id, queue, epoch, coalesce(root, id) AS root, join_id, CASE
+            WHEN state IN ('done', 'cancelled', 'waiting', 'scheduled') OR $3 < epoch THEN 'superseded'
+            WHEN (SELECT sha256(body) <> $4 FROM federation.job_bodies WHERE batch = j.batch AND id = j.id) THEN 'differs'
+            WHEN lease_until > now() THEN 'leased'
+            WHEN cancelled_at IS NOT NULL OR (SELECT is_stopped FROM b) THEN 'stopped'
+            ELSE 'granted'
+        END AS answer
         FROM federation.jobs j WHERE batch = (SELECT id FROM b) AND id = $2 FOR UPDATE
     ), claimed AS (
         UPDATE federation.jobs
         SET state = 'queued', lease_until = now() + make_interval(secs => $5), run = $6,
-            attempt = $7, crashes = greatest(crashes, $8), not_before = NULL,
+            attempt = $7, crashes = greatest(crashes, $8), not_before = NULL, progress = NULL,
             finished_at = NULL, reason = NULL, error = NULL, cause = NULL
-        WHERE batch = (SELECT id FROM b) AND id = $2
-          AND (SELECT is_same_body AND NOT is_superseded AND NOT is_leased FROM found)
+        WHERE batch = (SELECT id FROM b) AND id = $2 AND (SELECT answer = 'granted' FROM found)
         RETURNING batch, id
     ), noted AS (
         INSERT INTO federation.events (batch, id, what, attempt, worker)
         SELECT batch, id, 'started', $7, $9 FROM claimed
     )
-    SELECT batch, queue, epoch, is_superseded, is_same_body, is_leased FROM found";
+    SELECT answer, batch, queue, epoch, root, join_id, (SELECT last_step FROM b) FROM found";
+
+/// Takes a job of a paused batch back into the ledger, or ends a cancelled one. The row keeps
+/// what the message says, so the job goes on from there.
+const STEP_ASIDE: &str = "
+    WITH moved AS (
+        UPDATE federation.jobs j
+        SET state = CASE WHEN coalesce(j.cancelled_at, b.cancelled_at) IS NULL THEN 'held' ELSE 'cancelled' END,
+            finished_at = CASE WHEN coalesce(j.cancelled_at, b.cancelled_at) IS NOT NULL THEN now() END,
+            epoch = epoch + 1, attempt = $4, crashes = greatest(crashes, $5),
+            lease_until = NULL, run = NULL, reason = NULL, error = NULL, cause = NULL
+        FROM federation.batches b
+        WHERE (b.id, j.batch, j.id, j.epoch) = ($1, $1, $2, $3) AND state NOT IN ('done', 'cancelled')
+          AND NOT coalesce(lease_until > now(), false)
+        RETURNING state
+    ), noted AS (
+        INSERT INTO federation.events (batch, id, what) SELECT $1, $2, state FROM moved WHERE state = 'cancelled'
+    )
+    SELECT FROM moved";
 
 /// The digest by which Postgres compares a message's body with the row's.
 pub(super) fn digest(envelope: &Envelope) -> Vec<u8> {
@@ -63,12 +87,15 @@ pub(super) async fn claim(
     state: &DeliveryState,
 ) -> Result<Claim, Error> {
     let claim = match message.epoch {
+        Some(BatchMessage::NO_EPOCH) if message.batch == TRACKED_BATCH => Ok(Claim::Outside),
         Some(epoch) => claim_row(database, message, epoch, queue, state).await,
         None => store_message(database, message, queue).await,
     };
     match claim {
         // No batch can have a name that the database's encoding cannot hold.
         Err(error) if error.refusal() == Some(Refusal::Permanent) => Ok(Claim::Outside),
+        // An application's open transaction has cancelled the job. That is no outage.
+        Err(error) if error.refusal() == Some(Refusal::Locked) => Ok(Claim::Leased),
         claim => claim,
     }
 }
@@ -91,20 +118,27 @@ async fn claim_row(
         .bind(i64::from(state.attempt))
         .bind(i64::from(state.crashes))
         .bind(ascii_only(&identity::PROCESS));
-    let found: Option<(i64, String, i32, bool, bool, bool)> = database.optional(claim).await?;
-    let Some((batch, own_queue, epoch, is_superseded, is_same_body, is_leased)) = found else {
-        return Ok(Claim::Outside);
+    type Found = (String, i64, String, i32, Uuid, Option<Uuid>, Option<Uuid>);
+    let Some((answer, batch, own_queue, epoch, root, join, last_of_batch)): Option<Found> =
+        database.optional(claim).await?
+    else {
+        return claim_without_row(database, message, queue).await;
     };
-    let place = BatchQueue { batch: BatchId(batch), queue: own_queue.parse()? };
-    if is_superseded {
+    let place = BatchQueue::of_row((batch, own_queue))?;
+    Ok(match &*answer {
         // The message frees a place in the window of the queue that delivered it.
-        Ok(Claim::Superseded(BatchQueue { queue: queue.clone(), ..place }))
-    } else if !is_same_body {
-        store_message(database, message, queue).await
-    } else if is_leased {
-        Ok(Claim::Leased)
-    } else {
-        let lease = Lease {
+        "superseded" => Claim::Superseded(BatchQueue { queue: queue.clone(), ..place }),
+        "differs" => store_message(database, message, queue).await?,
+        "leased" => Claim::Leased,
+        "stopped" => {
+            let step_aside = query(STEP_ASIDE).bind(batch).bind(uuid_of(job)).bind(epoch);
+            let step_aside = step_aside.bind(i64::from(state.attempt));
+            match database.rows(step_aside.bind(i64::from(state.crashes))).await?.is_empty() {
+                true => Claim::Leased,
+                false => Claim::Superseded(place),
+            }
+        }
+        _ => Claim::Granted(Box::new(Lease {
             place,
             report: <_>::default(),
             job,
@@ -112,9 +146,24 @@ async fn claim_row(
             attempt: state.attempt,
             run,
             delivered_by: queue.clone(),
-        };
-        Ok(Claim::Granted(lease.clone(), runtime::spawn(renew(database.clone(), lease))))
-    }
+            root,
+            join,
+            last_of_batch,
+        })),
+    })
+}
+
+/// A message of a forgotten batch runs as a plain job, unless that batch was cancelled.
+async fn claim_without_row(
+    database: &Database,
+    message: &BatchMessage,
+    queue: &QueueName,
+) -> Result<Claim, Error> {
+    let cancelled = query("SELECT FROM federation.cancelled_batches WHERE name = $1");
+    Ok(match database.rows(cancelled.bind(&message.batch)).await?.is_empty() {
+        true => Claim::Outside,
+        false => Claim::Superseded(BatchQueue { batch: BatchId::TRACKED, queue: queue.clone() }),
+    })
 }
 
 /// Deals with a message that this ledger did not send as it is: an edited job, a
@@ -131,20 +180,23 @@ pub(super) async fn store_message(
         return transaction.commit().await.map(|()| Claim::Outside);
     };
     let row = query(
-        "SELECT epoch, state = 'done', coalesce(lease_until > now(), false)
+        "SELECT epoch, state IN ('done', 'cancelled'), coalesce(lease_until > now(), false)
          FROM federation.jobs WHERE batch = $1 AND id = $2 FOR UPDATE",
     );
     let row: Option<(i32, bool, bool)> = transaction.optional(row.bind(batch).bind(id)).await?;
     let place = BatchQueue { batch: BatchId(batch), queue: queue.clone() };
-    let Some((epoch, is_done, is_leased)) = row else {
+    let Some((epoch, is_final, is_leased)) = row else {
+        if place.batch == BatchId::TRACKED {
+            return transaction.commit().await.map(|()| Claim::Outside);
+        }
         let job = Outgoing::resend(&message.envelope, queue.clone(), Duration::ZERO);
-        let added = NewJobs::of(job).insert(&transaction, place.batch).await?;
+        let added = NewJobs::of(job).insert(&transaction, &Placement::record(place.batch)).await?;
         transaction.commit().await?;
         return Ok(match added {
-            None => Claim::Outside,
+            Inserted::Forgotten => Claim::Outside,
             // Somebody added the job meanwhile, so the message must be compared with that row.
-            Some(ids) if ids.is_empty() => Claim::Leased,
-            Some(_) => Claim::Superseded(place),
+            Inserted::Added(ids) if ids.is_empty() => Claim::Leased,
+            _ => Claim::Superseded(place),
         });
     };
 
@@ -159,10 +211,10 @@ pub(super) async fn store_message(
     let is_same_job = stored.is_some_and(|it| it.created_at() == message.envelope.created_at());
     let superseded = Claim::Superseded(place);
     let claim = match message.epoch {
-        Some(sent) if !is_same_job || is_done || sent < epoch.unsigned_abs() => superseded,
-        None if is_done && !is_edit => superseded,
+        Some(sent) if !is_same_job || is_final || sent < epoch.unsigned_abs() => superseded,
+        None if is_final && !is_edit => superseded,
         // Somebody published this payload on purpose, so it runs as a plain job and leaves the row alone.
-        None if is_done || !is_same_job => Claim::Outside,
+        None if is_final || !is_same_job => Claim::Outside,
         _ if is_leased => Claim::Leased,
         _ => {
             let store = query(
@@ -170,9 +222,11 @@ pub(super) async fn store_message(
                      UPDATE federation.job_bodies SET body = $3 WHERE batch = $1 AND id = $2
                  ), held AS (
                      UPDATE federation.jobs
-                     SET state = 'held', epoch = epoch + 1, queue = $6,
+                     SET state = CASE WHEN state IN ('waiting', 'scheduled') THEN state ELSE 'held' END,
+                         not_before = CASE state WHEN 'scheduled' THEN not_before END,
+                         epoch = epoch + 1, queue = $6,
                          payload_epoch = CASE WHEN $4 THEN epoch + 1 ELSE payload_epoch END,
-                         attempt = 1, crashes = 0, not_before = NULL, lease_until = NULL, run = NULL,
+                         attempt = 1, crashes = 0, lease_until = NULL, run = NULL,
                          finished_at = NULL, reason = NULL, error = NULL, cause = NULL
                      WHERE batch = $1 AND id = $2
                  )
@@ -187,20 +241,4 @@ pub(super) async fn store_message(
         }
     };
     transaction.commit().await.map(|()| claim)
-}
-
-async fn renew(database: Database, lease: Lease) {
-    let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + RENEWAL, RENEWAL);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    loop {
-        ticks.tick().await;
-        let renew = query(
-            "UPDATE federation.jobs SET lease_until = now() + make_interval(secs => $4)
-             WHERE batch = $1 AND id = $2 AND run = $3 AND lease_until IS NOT NULL",
-        );
-        let renew = renew.bind(lease.place.batch.0).bind(uuid_of(lease.job)).bind(lease.run);
-        // A silent connection is given up in time for the next try to keep the lease.
-        // A lapsed lease risks only a second run, and an outage shows when the job ends.
-        let _ = timeout(RENEWAL, database.execute(renew.bind(LEASE.as_secs_f64()))).await;
-    }
 }

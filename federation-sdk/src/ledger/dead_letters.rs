@@ -19,6 +19,7 @@ use super::{
 };
 use crate::{
     amqp::{Browser, Delivery, Failure},
+    config::Config,
     error::{Error, ErrorKind},
     postgres::{Database, Statements},
 };
@@ -59,39 +60,47 @@ pub(super) async fn find_unrecorded(batch: &Batch, id: BatchId) -> Result<bool, 
     for domain in domains(batch.database.all(queues.bind(id.0)).await?.iter().map(|(queue,)| queue))
     {
         let length = timeout(BROKER_TIMEOUT, batch.ready_jobs(&domain.dlq())).await;
-        let Some(length @ 1..) = length.map_err(|_| silent())?? else {
-            forget_last_scan(&batch.database, &domain).await?;
-            continue;
-        };
-        let due = query(
-            "WITH now AS (
-                 SELECT $2 - count(*) AS surplus FROM federation.jobs
-                 WHERE state = 'dead' AND split_part(queue, '.', 1) = $1
-             )
-             SELECT now.surplus FROM now LEFT JOIN federation.dlq_scans last ON domain = $1
-             WHERE domain IS NULL OR scanned_at < now() - interval '1 hour'
-                OR now.surplus <> last.surplus AND not_before <= now()",
-        );
-        let due =
-            batch.database.optional(due.bind(domain.as_str()).bind(i64::from(length))).await?;
-        let Some((surplus,)): Option<(i64,)> = due else { continue };
-        // Another reader has the queue. A later status tries again.
-        let Ok(pass) = timeout(BROKER_TIMEOUT, Browser::open(&batch.config, &domain)).await else {
-            continue;
-        };
-        let began = Instant::now();
-        let marked = scan(&batch.database, pass?, &domain).await?;
-        let note = query(
-            "INSERT INTO federation.dlq_scans VALUES ($1, $2, now(), now() + make_interval(secs => $3))
-             ON CONFLICT (domain) DO UPDATE
-             SET surplus = excluded.surplus, scanned_at = now(), not_before = excluded.not_before",
-        );
-        let interval = (20 * began.elapsed()).max(MIN_SCAN_INTERVAL);
-        let note = note.bind(domain.as_str()).bind(surplus - marked).bind(interval.as_secs_f64());
-        batch.database.execute(note).await?;
-        has_marked |= marked > 0;
+        let length = length.map_err(|_| silent())??.unwrap_or_default();
+        has_marked |= search_if_due(&batch.database, &batch.config, &domain, length).await?;
     }
     Ok(has_marked)
+}
+
+/// Searches one dead-letter queue, which has `length` jobs. Returns whether it marked any.
+pub(super) async fn search_if_due(
+    database: &Database,
+    config: &Config,
+    domain: &Domain,
+    length: u32,
+) -> Result<bool, Error> {
+    if length == 0 {
+        return forget_last_scan(database, domain).await.map(|()| false);
+    }
+    let due = query(
+        "WITH now AS (
+             SELECT $2 - count(*) AS surplus FROM federation.jobs
+             WHERE state = 'dead' AND split_part(queue, '.', 1) = $1
+         )
+         SELECT now.surplus FROM now LEFT JOIN federation.dlq_scans last ON domain = $1
+         WHERE domain IS NULL OR scanned_at < now() - interval '1 hour'
+            OR now.surplus <> last.surplus AND not_before <= now()",
+    );
+    let due = database.optional(due.bind(domain.as_str()).bind(i64::from(length))).await?;
+    let Some((surplus,)): Option<(i64,)> = due else { return Ok(false) };
+    // Another reader has the queue. A later call tries again.
+    let Ok(pass) = timeout(BROKER_TIMEOUT, Browser::open(config, domain)).await else {
+        return Ok(false);
+    };
+    let began = Instant::now();
+    let marked = scan(database, pass?).await?;
+    let note = query(
+        "INSERT INTO federation.dlq_scans VALUES ($1, $2, now(), now() + make_interval(secs => $3))
+         ON CONFLICT (domain) DO UPDATE
+         SET surplus = excluded.surplus, scanned_at = now(), not_before = excluded.not_before",
+    );
+    let interval = (20 * began.elapsed()).max(MIN_SCAN_INTERVAL);
+    let note = note.bind(domain.as_str()).bind(surplus - marked).bind(interval.as_secs_f64());
+    database.execute(note).await.map(|()| marked > 0)
 }
 
 /// The last search says nothing about a queue that has been empty since.
@@ -107,25 +116,24 @@ async fn forget_last_scan(database: &Database, domain: &Domain) -> Result<(), Er
 }
 
 /// Covers every batch, since one search serves them all. Returns how many jobs it marked.
-async fn scan(database: &Database, mut pass: Browser, domain: &Domain) -> Result<i64, Error> {
-    let queued = query(
-        "SELECT id FROM federation.jobs WHERE state = 'queued' AND split_part(queue, '.', 1) = $1",
-    );
-    let queued: BTreeSet<Uuid> =
-        database.all(queued.bind(domain.as_str())).await?.into_iter().map(|(id,)| id).collect();
-    let mut found = Vec::new();
+async fn scan(database: &Database, mut pass: Browser) -> Result<i64, Error> {
+    let mut marked = 0;
+    // The pass keeps replays out, so none of these jobs can have been sent again meanwhile.
     while let chunk @ [_, ..] = &pass.next_chunk().await?[..] {
-        for message in chunk {
-            let is_queued = |it: &BatchMessage| queued.contains(&uuid_of(it.envelope.id()));
-            if let Some(BatchMessage { batch, envelope, epoch }) =
-                batch_message(message).filter(is_queued)
-            {
-                let (id, digest) = (uuid_of(envelope.id()), digest(&envelope));
-                found.push(Found { batch, id, epoch, digest, failure: message.failure() });
-            }
-        }
+        let found = chunk.iter().filter_map(|message| {
+            let BatchMessage { batch, envelope, epoch } = batch_message(message)?;
+            let (id, digest) = (uuid_of(envelope.id()), digest(&envelope));
+            Some(Found { batch, id, epoch, digest, failure: message.failure() })
+        });
+        marked += mark_dead(database, &found.collect::<Vec<_>>()).await?;
     }
-    pass.finish(0).await?;
+    pass.finish(0).await.map(|_| marked)
+}
+
+async fn mark_dead(database: &Database, found: &[Found]) -> Result<i64, Error> {
+    if found.is_empty() {
+        return Ok(0);
+    }
     let mark = |text: fn(&str) -> String| {
         query(
             "WITH marked AS (
@@ -136,7 +144,7 @@ async fn scan(database: &Database, mut pass: Browser, domain: &Domain) -> Result
                      AS dead (name, id, epoch, digest, reason, error, cause)
                  JOIN federation.batches b ON convert_to(b.name, 'UTF8') = dead.name
                  WHERE (j.batch, j.id, j.epoch) = (b.id, dead.id, dead.epoch)
-                   AND state = 'queued' AND NOT coalesce(lease_until > now(), false)
+                   AND state IN ('queued', 'unclaimed') AND NOT coalesce(lease_until > now(), false)
                    AND dead.digest = (SELECT sha256(body) FROM federation.job_bodies WHERE batch = j.batch AND id = j.id)
                  RETURNING j.batch, j.id, j.error
              )

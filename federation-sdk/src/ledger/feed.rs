@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use federation_core::{QueueName, internal::id_from_uuid};
+use federation_core::{Priority, QueueName, internal::id_from_uuid};
 use futures_util::{StreamExt, stream};
 use sqlx::query;
 use uuid::Uuid;
@@ -28,41 +28,58 @@ pub(super) enum Refill {
     AtAQuarter,
     /// Only when the window is empty, since no later ack would trigger a refill.
     WhenEmpty,
+    /// This many jobs, whatever the window has.
+    Extra(i64),
 }
 
-/// Id, body, epoch, attempt, crashes, delay in milliseconds, traceparent and tracestate.
-type HeldJob = (Uuid, Vec<u8>, i32, i64, i64, i64, Option<String>, Option<String>);
+/// How many jobs may be sent now.
+#[derive(Clone, Copy)]
+enum Room {
+    ForUrgent(i64),
+    ForAny(i64),
+}
+
+/// Id, body, epoch, attempt, crashes, delay in milliseconds, traceparent, tracestate and urgency.
+type HeldJob = (Uuid, Vec<u8>, i32, i64, i64, i64, Option<String>, Option<String>, bool);
 
 /// Locks the next held jobs. A worker that gets one before the commit waits for its row.
-const NEXT_HELD: &str = "
-    WITH next AS (
-        SELECT id, seq, epoch, attempt, crashes, not_before FROM federation.jobs
-        WHERE batch = $1 AND queue = $2 AND state = 'held' ORDER BY seq LIMIT $3 FOR UPDATE
-    ), sized AS (
-        SELECT next.id, next.seq, sum(size) OVER (ORDER BY seq) - size AS before
-        FROM next, LATERAL (
-            SELECT octet_length(body) AS size FROM federation.job_bodies WHERE batch = $1 AND id = next.id LIMIT 1
-        ) AS stored
-    )
-    SELECT id FROM sized WHERE before < $4";
+/// A row that an application's open transaction has locked is passed over.
+macro_rules! next_held {
+    ($only:literal) => {
+        concat!(
+            "WITH next AS (
+                 SELECT id, seq FROM federation.jobs WHERE batch = $1 AND queue = $2 AND state = 'held' ",
+            $only,
+            " ORDER BY seq LIMIT $3 FOR UPDATE SKIP LOCKED
+             ), sized AS (
+                 SELECT next.id, next.seq, sum(size) OVER (ORDER BY seq) - size AS before
+                 FROM next, LATERAL (
+                     SELECT octet_length(body) AS size FROM federation.job_bodies WHERE batch = $1 AND id = next.id LIMIT 1
+                 ) AS stored
+             )
+             SELECT id FROM sized WHERE before < $4"
+        )
+    };
+}
 
 /// A statement of its own, so that it sees an edit that was committed while the lock was awaited.
 const READ_HELD: &str = "
     SELECT j.id, body, epoch, attempt, crashes,
            greatest(0, ceil(1000 * date_part('epoch', greatest(j.not_before, b.not_before) - now())))::bigint,
-           traceparent, tracestate
+           traceparent, tracestate, is_urgent
     FROM unnest($2::uuid[]) AS next (id),
          LATERAL (SELECT * FROM federation.jobs WHERE batch = $1 AND id = next.id LIMIT 1) AS j,
          LATERAL (SELECT * FROM federation.job_bodies WHERE batch = $1 AND id = next.id LIMIT 1) AS b
     ORDER BY seq";
 
+/// Returns how many jobs it sent.
 pub(super) async fn feed(
     database: &Database,
     publishing: &PublishConnection,
     place: &BatchQueue,
     refill: Refill,
-) -> Result<(), Error> {
-    let (batch, queue) = (place.batch.0, place.queue.as_str());
+) -> Result<usize, Error> {
+    let (batch, queue, mut total) = (place.batch.0, place.queue.as_str(), 0);
     while room(database, place, refill).await?.is_some() {
         let _turn = database.long_transaction_turn().await?;
         let transaction = database.begin().await?;
@@ -70,9 +87,13 @@ pub(super) async fn feed(
         let turn = query("SELECT pg_advisory_xact_lock(hashtextextended('federation:' || $2, $1))");
         transaction.execute(turn.bind(batch).bind(queue)).await?;
         let Some(room) = room(&transaction, place, refill).await? else {
-            return transaction.commit().await;
+            return transaction.commit().await.map(|()| total);
         };
-        let next = query(NEXT_HELD).bind(batch).bind(queue).bind(room.min(WINDOW as i64));
+        let (next, room) = match room {
+            Room::ForUrgent(room) => (next_held!("AND is_urgent"), room),
+            Room::ForAny(room) => (next_held!(""), room),
+        };
+        let next = query(next).bind(batch).bind(queue).bind(room.min(WINDOW as i64));
         let next = transaction.all(next.bind(ROUND_BYTES)).await?;
         let next: Vec<Uuid> = next.into_iter().map(|(id,)| id).collect();
         let held: Vec<HeldJob> = transaction.all(query(READ_HELD).bind(batch).bind(next)).await?;
@@ -86,49 +107,65 @@ pub(super) async fn feed(
             query("UPDATE federation.jobs SET state = 'queued' WHERE batch = $1 AND id = ANY($2)");
         transaction.execute(mark.bind(batch).bind(&sent)).await?;
         transaction.commit().await?;
+        total += sent.len();
         if let Some(error) = results.into_iter().find_map(Result::err) {
             return Err(error.into_error());
-        } else if sent.is_empty() {
+        } else if sent.is_empty() || matches!(refill, Refill::Extra(_)) {
             break;
         }
     }
-    Ok(())
+    Ok(total)
 }
 
-/// How many more jobs the queue may have, if some are held and `refill` says to send them.
+/// The window, its queued jobs, and its urgent queued jobs if an urgent one is held. It has
+/// no row unless the batch has a job to send.
+const WINDOW_USE: &str = "
+    SELECT feed_window::bigint,
+           (SELECT count(*) FROM (
+               SELECT FROM federation.jobs WHERE batch = b.id AND queue = $2 AND state = 'queued' LIMIT b.feed_window
+           ) AS queued),
+           CASE WHEN (SELECT seq FROM federation.jobs WHERE batch = b.id AND queue = $2 AND state = 'held' AND is_urgent
+                      ORDER BY seq LIMIT 1) IS NOT NULL
+           THEN (SELECT count(*) FROM federation.jobs WHERE batch = b.id AND queue = $2 AND state = 'queued' AND is_urgent) END
+    FROM federation.batches b
+    WHERE b.id = $1 AND paused IS NULL AND cancelled_at IS NULL AND (
+        SELECT seq FROM federation.jobs WHERE batch = b.id AND queue = $2 AND state = 'held' ORDER BY seq LIMIT 1
+    ) IS NOT NULL";
+
+/// What the queue may take now, if some jobs are held and `refill` says to send them.
+/// Urgent jobs have a window of their own, so they wait for no job of normal priority.
 async fn room(
     database: &impl Statements,
     place: &BatchQueue,
     refill: Refill,
-) -> Result<Option<i64>, Error> {
-    let room = query(
-        "SELECT b.feed_window - (
-             SELECT count(*) FROM federation.jobs WHERE batch = b.id AND queue = $2 AND state = 'queued'
-         ), b.feed_window::bigint
-         FROM federation.batches b
-         WHERE b.id = $1 AND (
-             SELECT seq FROM federation.jobs WHERE batch = b.id AND queue = $2 AND state = 'held'
-             ORDER BY seq LIMIT 1
-         ) IS NOT NULL",
-    );
-    let room = database.optional(room.bind(place.batch.0).bind(place.queue.as_str())).await?;
-    Ok(room.and_then(|(room, window): (i64, i64)| {
-        let least = match refill {
-            Refill::Always => 1,
-            Refill::AtAQuarter => (window / 4).max(1),
-            Refill::WhenEmpty => window,
-        };
-        (room >= least).then_some(room)
-    }))
+) -> Result<Option<Room>, Error> {
+    let used = query(WINDOW_USE).bind(place.batch.0).bind(place.queue.as_str());
+    let Some((window, queued, urgent)): Option<(i64, i64, Option<i64>)> =
+        database.optional(used).await?
+    else {
+        return Ok(None);
+    };
+    let least = match refill {
+        Refill::Always => 1,
+        Refill::AtAQuarter => (window / 4).max(1),
+        Refill::WhenEmpty => window,
+        Refill::Extra(jobs) if urgent.is_some() => return Ok(Some(Room::ForUrgent(jobs))),
+        Refill::Extra(jobs) => return Ok(Some(Room::ForAny(jobs))),
+    };
+    Ok(match urgent {
+        Some(urgent) => (window - urgent >= least).then_some(Room::ForUrgent(window - urgent)),
+        None => (window - queued >= least).then_some(Room::ForAny(window - queued)),
+    })
 }
 
 fn message<'a>(job: &'a HeldJob, queue: &QueueName) -> Message<'a> {
-    let (id, body, epoch, attempt, crashes, delay_ms, traceparent, tracestate) = job;
+    let (id, body, epoch, attempt, crashes, delay_ms, traceparent, tracestate, is_urgent) = job;
     let id = id_from_uuid(*id);
     let state = DeliveryState {
         attempt: (*attempt).try_into().unwrap_or(u32::MAX),
         crashes: (*crashes).try_into().unwrap_or(u32::MAX),
         epoch: Some(epoch.unsigned_abs()),
+        priority: if *is_urgent { Priority::High } else { Priority::Normal },
         trace: traceparent.clone().map(|parent| TraceContext { parent, state: tracestate.clone() }),
         ..DeliveryState::default()
     };

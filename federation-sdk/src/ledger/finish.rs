@@ -9,7 +9,7 @@ use sqlx::query;
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
-use super::{Batch, BatchId, Cause, claim::LEASE, dead_letters, status};
+use super::{Batch, BatchId, Cause, dead_letters, leases::LEASE, status};
 use crate::{
     error::Error,
     postgres::{Database, Statements, ascii_only},
@@ -43,6 +43,10 @@ enum Selection<'a> {
 
 pub(super) async fn finish(batch: &Batch, canaries: Option<NonZeroU16>) -> Result<Finished, Error> {
     let (database, id) = (&batch.database, batch.id().await?);
+    match canaries {
+        Some(_) => expect_running(batch, id).await?,
+        None => drop(batch.expect_not_cancelled(database, id).await?),
+    }
     wait_for_dead_workers_leases(database, id).await?;
     let republished = resend(database, id, Selection::Queued).await?.len() as u64;
     let mut finished = Finished { republished, ..Finished::default() };
@@ -141,6 +145,16 @@ async fn wait_for_dead_workers_leases(database: &Database, batch: BatchId) -> Re
     Ok(())
 }
 
+/// Canaries would wait for ever in a batch that is paused.
+async fn expect_running(batch: &Batch, id: BatchId) -> Result<(), Error> {
+    batch.expect_not_cancelled(&batch.database, id).await?.map_or(Ok(()), |reason| {
+        let name = &batch.name;
+        Err(Error::config(format!(
+            "batch {name:?} runs no canaries, since {reason}: resume it first"
+        )))
+    })
+}
+
 /// Waits for `jobs` to end, which needs a worker.
 async fn all_succeed(batch: &Batch, id: BatchId, jobs: &[Uuid]) -> Result<bool, Error> {
     loop {
@@ -153,5 +167,6 @@ async fn all_succeed(batch: &Batch, id: BatchId, jobs: &[Uuid]) -> Result<bool, 
             (0i64, dead @ 0i64..) => return Ok(dead == 0),
             _ => sleep(POLL).await,
         }
+        expect_running(batch, id).await?;
     }
 }

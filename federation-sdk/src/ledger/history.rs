@@ -36,7 +36,7 @@ pub struct JobEvent {
 
 /// Each batch and when it was first submitted, oldest first.
 pub async fn batch_names(config: &Config) -> Result<Vec<(String, DateTime<Utc>)>, Error> {
-    let names = query("SELECT name, created_at FROM federation.batches ORDER BY id");
+    let names = query("SELECT name, created_at FROM federation.batches WHERE id <> 0 ORDER BY id");
     Database::required(config)?.all(names).await
 }
 

@@ -2,21 +2,27 @@
 
 use std::{collections::HashMap, fmt, time::Duration};
 
-use federation_core::{Job, JobId, QueueName};
+use federation_core::{Job, JobId, QueueName, internal::fresh_id};
 use serde::Serialize;
 use sqlx::query;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::{Batch, BatchId, canonical::canonical, insert::NewJobs};
+use super::{
+    Batch, BatchId,
+    canonical::canonical,
+    controls::enforce_limits,
+    dead_letters,
+    insert::{Inserted, NewJobs, Placement},
+    joins, last_step,
+    update::replace_bodies,
+};
 use crate::{
     error::{Error, ErrorKind, Refusal},
     postgres::{Statements, Transaction},
     publish::{Lineage, Outgoing, PublishError, PublishOptions},
 };
 
-const CHUNK_ROWS: usize = 2000;
-const CHUNK_BYTES: usize = 4 * 1024 * 1024;
 /// How long a submit waits for another submit to the same batch.
 const TURN_TIMEOUT: Duration = Duration::from_secs(40);
 
@@ -33,22 +39,23 @@ pub struct Manifest<'a> {
     occurrences: HashMap<Uuid, u32>,
     /// The digest of the payload under each key.
     keyed: HashMap<JobId, Uuid>,
-    given: u64,
-    added: u64,
-    differing: u64,
+    last_step: Option<Outgoing>,
+    replaces_payloads: bool,
+    counts: Submitted,
 }
 
 /// What a submit did.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Submitted {
     /// Jobs that are new to the batch.
     pub added: u64,
-    /// Jobs that the batch had already. They are left as they are.
+    /// Jobs that the batch had already.
     pub known: u64,
-    /// Those of the known jobs that came with another payload than the batch has.
-    /// The batch keeps its own.
+    /// Those of the known jobs that came with another payload, and keep the one that they had.
     pub differing: u64,
+    /// Those of the known jobs that took a new payload, through [`Manifest::updating`].
+    pub updated: u64,
 }
 
 impl<'a> Manifest<'a> {
@@ -56,14 +63,8 @@ impl<'a> Manifest<'a> {
         let deadline = Instant::now() + TURN_TIMEOUT;
         let (transaction, id) = loop {
             let transaction = batch.database.begin().await?;
-            // The update locks the batch's row, so two submits to one batch take turns.
-            let upsert = query(
-                "INSERT INTO federation.batches AS b (name, feed_window) VALUES ($1, coalesce($2, 200))
-                 ON CONFLICT (name) DO UPDATE SET feed_window = coalesce($2, b.feed_window) RETURNING id",
-            );
-            match transaction.one(upsert.bind(&batch.name).bind(batch.window.map(i32::from))).await
-            {
-                Ok((id,)) => break (transaction, BatchId(id)),
+            match open_batch(&transaction, batch).await {
+                Ok(id) => break (transaction, id),
                 Err(error) if error.refusal() != Some(Refusal::Locked) => return Err(error),
                 Err(_) if Instant::now() < deadline => {
                     tracing::warn!(batch = batch.name, "waiting for another submit to this batch");
@@ -77,7 +78,9 @@ impl<'a> Manifest<'a> {
                 }
             }
         };
-        let (rows, queues, occurrences, keyed, given, added, differing) = <_>::default();
+        batch.expect_not_cancelled(&transaction, id).await?;
+        let (rows, queues, occurrences, keyed, last_step, replaces_payloads, counts) =
+            <_>::default();
         Ok(Self {
             batch,
             id,
@@ -86,10 +89,34 @@ impl<'a> Manifest<'a> {
             queues,
             occurrences,
             keyed,
-            given,
-            added,
-            differing,
+            last_step,
+            replaces_payloads,
+            counts,
         })
+    }
+
+    /// Makes a job that is added from here on replace the payload under its key, unless that
+    /// job is done or cancelled. The job starts again, even if it was dead or running.
+    pub fn updating(self) -> Self {
+        Self { replaces_payloads: true, ..self }
+    }
+
+    /// Makes `job` the batch's last step, which runs once all its other jobs are done.
+    /// Its [children](crate::Context::children) are the submitted jobs.
+    ///
+    /// A batch keeps its first last step while that waits. A submit that changes the
+    /// batch after that makes the last step run again, as a new job.
+    pub fn then<J: Job>(&mut self, job: &J) -> Result<(), Error> {
+        self.then_with(job, PublishOptions::new())
+    }
+
+    /// As [`then`](Self::then), with a priority or another queue.
+    pub fn then_with<J: Job>(&mut self, job: &J, options: PublishOptions) -> Result<(), Error> {
+        let lineage = Lineage { parent_id: None, batch: Some(&self.batch.name) };
+        let queue = options.queue.as_deref().unwrap_or(J::QUEUE);
+        let job = Outgoing::with_id(fresh_id(), lineage, queue, job, &options);
+        self.last_step = Some(job.map_err(PublishError::into_error)?);
+        Ok(())
     }
 
     /// Adds a job. Its id comes from the batch's name and the payload, so that
@@ -134,16 +161,19 @@ impl<'a> Manifest<'a> {
         }
     }
 
-    async fn push(&mut self, job: Outgoing) -> Result<(), Error> {
-        if !self.queues.contains(&job.queue) {
-            self.batch.ready_jobs(job.queue.as_str()).await?.ok_or_else(|| {
-                PublishError::Unroutable { queue: job.queue.to_string() }.into_error()
-            })?;
-            self.queues.push(job.queue.clone());
+    async fn expect_queue(&mut self, queue: &QueueName) -> Result<(), Error> {
+        if !self.queues.contains(queue) {
+            let missing = || PublishError::Unroutable { queue: queue.to_string() }.into_error();
+            self.batch.ready_jobs(queue.as_str()).await?.ok_or_else(missing)?;
+            self.queues.push(queue.clone());
         }
-        self.given += 1;
+        Ok(())
+    }
+
+    async fn push(&mut self, job: Outgoing) -> Result<(), Error> {
+        self.expect_queue(&job.queue).await?;
         self.rows.push(job);
-        if self.rows.ids.len() >= CHUNK_ROWS || self.rows.bytes >= CHUNK_BYTES {
+        if self.rows.is_full() {
             self.flush().await?;
         }
         Ok(())
@@ -151,37 +181,95 @@ impl<'a> Manifest<'a> {
 
     async fn flush(&mut self) -> Result<(), Error> {
         let rows = std::mem::take(&mut self.rows);
-        let added = rows.insert(&self.transaction, self.id).await?.unwrap_or_default();
-        self.added += added.len() as u64;
-        self.differing += rows.count_differing(&self.transaction, self.id, added).await?;
+        let Inserted::Added(added) =
+            rows.insert(&self.transaction, &Placement::record(self.id)).await?
+        else {
+            return Err(self.batch.cancelled_error());
+        };
+        self.counts.added += added.len() as u64;
+        self.counts.known += (rows.ids.len() - added.len()) as u64;
+        let differing = rows.differing(&self.transaction, self.id, &added).await?;
+        self.counts.differing += differing.len() as u64;
+        if self.replaces_payloads {
+            let updated = replace_bodies(&self.transaction, self.id, differing).await?;
+            self.counts.differing -= updated;
+            self.counts.updated += updated;
+        }
         Ok(())
+    }
+
+    /// Writes all but the commit, and returns the id of any last step that waits. The batch's
+    /// row is locked only at the end, so that a long submit holds up no pause and no worker.
+    async fn write(&mut self) -> Result<Option<Uuid>, Error> {
+        self.flush().await?;
+        let last_step = self.last_step.take();
+        if let Some(job) = &last_step {
+            self.expect_queue(&job.queue).await?;
+        }
+        let (transaction, batch) = (&self.transaction, self.batch);
+        if self.counts.added > NewJobs::MAX_ROWS as u64 {
+            NewJobs::refresh_statistics(transaction).await?;
+        }
+        let has_changes = self.counts.added + self.counts.updated > 0;
+        let waiting =
+            last_step::arrange(transaction, (self.id, &batch.name), last_step, has_changes).await?;
+        let window = query(
+            "UPDATE federation.batches SET feed_window = coalesce($2, feed_window) WHERE id = $1",
+        );
+        transaction.execute(window.bind(self.id.0).bind(batch.window.map(i32::from))).await?;
+        batch.limits.store(transaction, self.id).await?;
+        batch.expect_not_cancelled(transaction, self.id).await?;
+        enforce_limits(transaction, self.id).await?;
+        Ok(waiting)
+    }
+
+    /// Says what [`submit`](Self::submit) would do, and records nothing.
+    pub async fn dry_run(mut self) -> Result<Submitted, Error> {
+        self.write().await.map(|_| self.counts)
     }
 
     /// Records the jobs, then sends the first of them. If only the sending
     /// fails, submitting again or [`Batch::finish`] goes on from there.
     pub async fn submit(mut self) -> Result<Submitted, Error> {
-        self.flush().await?;
-        if self.added > CHUNK_ROWS as u64 {
-            // Without fresh statistics, plans made for a small table would scan the large one for every job.
-            self.transaction
-                .script("ANALYZE (SKIP_LOCKED) federation.jobs, federation.job_bodies")
-                .await?;
-        }
-        self.transaction.commit().await?;
-        let fed = self.batch.feed(self.id).await;
-        fed.map_err(|error| {
+        let waiting = self.write().await?;
+        let Self { batch, id, transaction, counts, .. } = self;
+        transaction.commit().await?;
+        let starting = async {
+            if let Some(last_step) = waiting {
+                joins::release(&batch.database, &[(id, last_step)]).await?;
+            }
+            batch.feed(id).await
+        };
+        starting.await.map_err(|error| {
             error.context("the batch is recorded, but not started; submit it again")
         })?;
-        Ok(Submitted {
-            added: self.added,
-            known: self.given - self.added,
-            differing: self.differing,
-        })
+        if counts.updated > 0
+            && let Err(error) = dead_letters::purge_superseded(batch, id).await
+        {
+            tracing::warn!(%error, "the updated jobs' dead letters stay, and will never run");
+        }
+        Ok(counts)
     }
+}
+
+/// Makes the batch if it is new. Two submits to one batch take turns.
+async fn open_batch(transaction: &Transaction, batch: &Batch) -> Result<BatchId, Error> {
+    let turn =
+        query("SELECT pg_advisory_xact_lock(hashtextextended('federation:submit:' || $1, 0))");
+    transaction.execute(turn.bind(&batch.name)).await?;
+    let known = query("SELECT id FROM federation.batches WHERE name = $1 FOR KEY SHARE");
+    if let Some((id,)) = transaction.optional(known.bind(&batch.name)).await? {
+        return Ok(BatchId(id));
+    }
+    let make = query(
+        "INSERT INTO federation.batches AS b (name, feed_window) VALUES ($1, 200)
+         ON CONFLICT (name) DO UPDATE SET feed_window = b.feed_window RETURNING id",
+    );
+    transaction.one(make.bind(&batch.name)).await.map(|(id,)| BatchId(id))
 }
 
 impl fmt::Debug for Manifest<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Manifest").field("jobs", &self.given).finish_non_exhaustive()
+        f.debug_struct("Manifest").field("batch", &self.batch.name).finish_non_exhaustive()
     }
 }

@@ -1,4 +1,4 @@
-//! The ledger: one row in Postgres for each job of a batch, and checkpoints.
+//! The ledger: one row in Postgres for each tracked job and each job of a batch, and checkpoints.
 //! `specs/ledger.md` has its states and invariants.
 //!
 //! A worker sees it only as a [`JobStore`], which needs no feature. The rest
@@ -15,7 +15,13 @@ mod checkpoints;
 #[cfg(feature = "postgres")]
 mod claim;
 #[cfg(feature = "postgres")]
+mod controls;
+#[cfg(feature = "postgres")]
+mod costs;
+#[cfg(feature = "postgres")]
 mod dead_letters;
+#[cfg(feature = "postgres")]
+mod descendants;
 #[cfg(feature = "postgres")]
 mod feed;
 #[cfg(feature = "postgres")]
@@ -27,24 +33,43 @@ mod history;
 #[cfg(feature = "postgres")]
 mod insert;
 #[cfg(feature = "postgres")]
+mod joins;
+#[cfg(feature = "postgres")]
+mod last_step;
+#[cfg(feature = "postgres")]
+mod leases;
+#[cfg(feature = "postgres")]
 mod manifest;
 #[cfg(feature = "postgres")]
 mod postgres_store;
 #[cfg(feature = "postgres")]
+mod prune;
+#[cfg(feature = "postgres")]
 mod record;
 #[cfg(feature = "postgres")]
 mod status;
+#[cfg(feature = "postgres")]
+mod tracked;
+#[cfg(feature = "postgres")]
+mod update;
+#[cfg(feature = "postgres")]
+mod upkeep;
 
 use std::sync::Arc;
 
-pub(crate) use store::{BatchId, BatchMessage, BatchQueue, Claim, JobStore, Lease};
+pub(crate) use store::{
+    BatchId, BatchMessage, BatchQueue, Claim, JobStore, Lease, Recorded, Renewal,
+};
 #[cfg(feature = "postgres")]
 pub use {
     batch::Batch,
+    controls::PauseReason,
     finish::Finished,
     history::{JobEvent, JobHistory, batch_names, job_histories},
     manifest::{Manifest, Submitted},
     status::{BatchStatus, Cause},
+    tracked::{Cancellation, EnqueueOptions, JobStatus, Jobs},
+    upkeep::relay,
 };
 
 use crate::{config::Config, error::Error, publish::PublishConnection};
@@ -58,7 +83,11 @@ pub(crate) fn open(
 ) -> Result<Option<Arc<dyn JobStore>>, Error> {
     let Some(url) = &config.database_url else { return Ok(None) };
     #[cfg(feature = "postgres")]
-    return Ok(Some(Arc::new(postgres_store::PostgresStore::new(url, publishing.clone())?)));
+    return Ok(Some(Arc::new(postgres_store::PostgresStore::new(
+        config,
+        url,
+        publishing.clone(),
+    )?)));
     #[cfg(not(feature = "postgres"))]
     {
         tracing::warn!(

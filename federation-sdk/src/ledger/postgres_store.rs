@@ -1,32 +1,49 @@
 //! The [`JobStore`] in Postgres. Each operation's SQL is in a file of its own.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::HashSet,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
 
-use federation_core::{JobId, Outcome, QueueName};
+use federation_core::{JobId, Outcome, QueueName, internal::uuid_of};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use secrecy::SecretString;
 use tokio::{sync::Semaphore, time::Instant};
+use tokio_util::task::AbortOnDropHandle;
+use uuid::Uuid;
 
 use super::{
-    BatchId, BatchMessage, BatchQueue, Claim, JobStore, Lease, checkpoints, claim,
+    BatchId, BatchMessage, BatchQueue, Claim, JobStore, Lease, Recorded, Renewal, checkpoints,
+    claim, descendants,
     feed::{Refill, feed},
-    insert::NewJobs,
+    joins,
+    leases::Leases,
     record,
+    upkeep::Upkeep,
 };
 use crate::{
     amqp::DeliveryState,
+    config::Config,
     error::Error,
-    handler::{CheckpointKey, Checkpoints, Reply},
+    handler::{CheckpointKey, Checkpoints, Child, Members, NewJoin, Reply},
     postgres::Database,
     publish::{Outgoing, PublishConnection},
-    runtime::{self},
+    runtime,
 };
 
 const MAX_WARNINGS: usize = 100;
+/// The upkeep feeds tracked jobs each second, so only a fast worker needs to feed them too.
+const TRACKED_JOBS_PER_REFILL: usize = 64;
 
 pub(super) struct PostgresStore {
+    config: Config,
     database: Database,
+    leases: Leases,
+    tracked_jobs: AtomicUsize,
     publishing: Arc<PublishConnection>,
     /// Allows one background deletion at a time.
     clearing: Arc<Semaphore>,
@@ -36,11 +53,41 @@ pub(super) struct PostgresStore {
 
 impl PostgresStore {
     pub(super) fn new(
+        config: &Config,
         url: &SecretString,
         publishing: Arc<PublishConnection>,
     ) -> Result<Self, Error> {
         let (database, clearing) = (Database::shared(url)?, Semaphore::new(1).into());
-        Ok(Self { database, publishing, clearing, unknown: <_>::default() })
+        let (config, leases) = (config.clone(), Leases::new(database.clone()));
+        let (tracked_jobs, unknown) = <_>::default();
+        Ok(Self { config, database, leases, tracked_jobs, publishing, clearing, unknown })
+    }
+
+    async fn feed(&self, place: &BatchQueue) -> Result<(), Error> {
+        // Under a broker alarm a publish waits. Acks must not wait with it, since they end the alarm.
+        let refill =
+            if self.publishing.is_blocked() { Refill::WhenEmpty } else { Refill::AtAQuarter };
+        // A handler that blocks its thread must not stall the feed's transaction.
+        let (database, publishing, place) =
+            (self.database.clone(), self.publishing.clone(), place.clone());
+        runtime::run(async move { feed(&database, &publishing, &place, refill).await.map(drop) })
+            .await
+    }
+
+    /// Sends a last step that waits no longer. The upkeep of its queue does so too, so a
+    /// failure here holds up no job.
+    async fn release(&self, batch: BatchId, last_step: Uuid) {
+        let releasing = async {
+            for place in joins::release(&self.database, &[(batch, last_step)]).await? {
+                if !self.publishing.is_blocked() {
+                    self.feed(&place).await?;
+                }
+            }
+            Ok::<_, Error>(())
+        };
+        if let Err(error) = releasing.await {
+            tracing::warn!(%error, %last_step, "leaving a join to the upkeep of its last step's queue");
+        }
     }
 
     /// A message with an epoch was sent by a ledger, so this one should know it.
@@ -76,33 +123,72 @@ impl JobStore for PostgresStore {
         })
     }
 
-    fn record<'a>(&'a self, lease: &'a Lease, outcome: &'a Outcome) -> Reply<'a, ()> {
-        record::outcome(&self.database, lease, outcome).boxed()
+    fn renew(&self, lease: &Lease) -> Renewal {
+        self.leases.renew(lease)
     }
 
-    fn add<'a>(&'a self, batch: BatchId, job: &'a Outgoing) -> Reply<'a, bool> {
+    fn record<'a>(&'a self, lease: &'a Lease, outcome: &'a Outcome) -> Reply<'a, Recorded> {
         Box::pin(async move {
-            let row = NewJobs::of(job.clone());
-            let Some(added) = row.insert(&self.database, batch).await? else { return Ok(false) };
-            // This is no error, because a parent that runs again may word a follow-up anew.
-            if row.count_differing(&self.database, batch, added).await? > 0 {
-                tracing::warn!(
-                    follow_up = %job.id,
-                    "dropping a follow-up: its batch has another payload under the same key"
-                );
+            let recorded = record::outcome(&self.database, lease, outcome).await?;
+            let has_ended = matches!(outcome, Outcome::Done | Outcome::Dead { .. });
+            if let Some(last_step) = lease.join.or(lease.last_of_batch)
+                && (has_ended || recorded == Recorded::Cancelled)
+            {
+                self.release(lease.place.batch, last_step).await;
             }
-            Ok(true)
+            Ok(recorded)
         })
     }
 
-    fn feed<'a>(&'a self, place: &'a BatchQueue) -> Reply<'a, ()> {
-        // Under a broker alarm a publish waits. Acks must not wait with it, since they end the alarm.
-        let refill =
-            if self.publishing.is_blocked() { Refill::WhenEmpty } else { Refill::AtAQuarter };
-        // A handler that blocks its thread must not stall the feed's transaction.
-        let (database, publishing, place) =
-            (self.database.clone(), self.publishing.clone(), place.clone());
-        runtime::run(async move { feed(&database, &publishing, &place, refill).await }).boxed()
+    fn add<'a>(&'a self, lease: &'a Lease, job: &'a Outgoing) -> Reply<'a, bool> {
+        Box::pin(async move {
+            // A row for a queue that does not exist would stay pending for good.
+            self.publishing.expect_queue(&job.queue).await?;
+            let is_added = descendants::add_follow_up(&self.database, lease, job).await?;
+            if is_added {
+                self.feed(&BatchQueue { queue: job.queue.clone(), ..lease.place }).await?;
+            }
+            Ok(is_added)
+        })
+    }
+
+    fn add_join<'a>(&'a self, lease: Option<&'a Lease>, join: &'a NewJoin) -> Reply<'a, ()> {
+        Box::pin(async move {
+            let queues: HashSet<_> = join.children.iter().map(|child| &child.queue).collect();
+            for queue in queues.iter().chain([&&join.last_step.queue]) {
+                self.publishing.expect_queue(queue).await?;
+            }
+            descendants::add_join(&self.database, lease, join).await?;
+            let batch = lease.map_or(BatchId::TRACKED, |lease| lease.place.batch);
+            for queue in queues {
+                self.feed(&BatchQueue { batch, queue: queue.clone() }).await?;
+            }
+            if join.children.is_empty() {
+                self.release(batch, uuid_of(join.last_step.id)).await;
+            }
+            Ok(())
+        })
+    }
+
+    fn members<'a>(&'a self, lease: &'a Lease, members: Members) -> Reply<'a, Vec<JobId>> {
+        joins::members(&self.database, lease.place.batch, lease.job, members).boxed()
+    }
+
+    fn children<'a>(&'a self, lease: &'a Lease, ids: &'a [JobId]) -> Reply<'a, Vec<Child>> {
+        joins::read(&self.database, lease.place.batch, ids).boxed()
+    }
+
+    fn refill<'a>(&'a self, place: &'a BatchQueue) -> Reply<'a, ()> {
+        let is_due = place.batch != BatchId::TRACKED
+            || self.tracked_jobs.fetch_add(1, Relaxed) % TRACKED_JOBS_PER_REFILL
+                == TRACKED_JOBS_PER_REFILL - 1;
+        Box::pin(async move { if is_due { self.feed(place).await } else { Ok(()) } })
+    }
+
+    fn start_upkeep(&self, queues: Vec<QueueName>) -> AbortOnDropHandle<()> {
+        let upkeep =
+            Upkeep::new(&self.config, self.database.clone(), self.publishing.clone(), queues);
+        runtime::spawn(async move { upkeep.run().await })
     }
 
     fn replayed(&self, messages: Vec<BatchMessage>, began: Instant) -> Reply<'_, ()> {

@@ -99,10 +99,12 @@ pub(super) async fn read(database: &Database, name: &str) -> Result<BatchStatus,
         }
     }
     let (done, dead, held) = (count("done"), count("dead"), count("held"));
-    let (pending, running) =
-        (held + count("queued"), groups.iter().map(|it| it.3.unsigned_abs()).sum());
+    let (pending, running) = (
+        held + count("queued") + count("scheduled") + count("waiting"),
+        groups.iter().map(|it| it.3.unsigned_abs()).sum(),
+    );
     Ok(BatchStatus {
-        total: done + dead + pending,
+        total: done + dead + pending + count("cancelled"),
         done,
         dead,
         pending,

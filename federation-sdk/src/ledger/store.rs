@@ -3,29 +3,41 @@
 
 use std::sync::Arc;
 
-use federation_core::{Envelope, JobId, Outcome, QueueName};
+use federation_core::{Envelope, JobId, Outcome, QueueName, internal::ledger_batch};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
 use crate::{
     amqp::DeliveryState,
-    handler::{Checkpoints, Reply, RunReport},
+    error::Error,
+    handler::{Checkpoints, Child, Members, NewJoin, Reply, RunReport},
     publish::Outgoing,
 };
 
 /// A batch's row. Unlike its name, it is never given to another batch.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct BatchId(pub(super) i64);
 
+impl BatchId {
+    /// The reserved batch whose rows are the tracked jobs.
+    pub(super) const TRACKED: Self = Self(0);
+}
+
 /// One queue of one batch, which is what a window limits.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct BatchQueue {
     pub batch: BatchId,
     pub queue: QueueName,
 }
 
-/// A message that names a batch.
+impl BatchQueue {
+    pub(super) fn of_row((batch, queue): (i64, String)) -> Result<Self, Error> {
+        Ok(Self { batch: BatchId(batch), queue: queue.parse()? })
+    }
+}
+
+/// A message that names a batch, or that is a tracked job.
 pub(crate) struct BatchMessage {
     pub(super) batch: String,
     pub(super) envelope: Envelope,
@@ -40,7 +52,7 @@ impl BatchMessage {
 
     /// `None` unless the envelope names a batch. Another producer may have put any text there.
     pub(crate) fn of(envelope: &Envelope, state: &DeliveryState) -> Option<Self> {
-        let batch = envelope.batch().filter(|name| is_batch_name(name))?.to_owned();
+        let batch = ledger_batch(envelope).filter(|name| is_batch_name(name))?.to_owned();
         Some(Self { batch, envelope: envelope.clone(), epoch: state.epoch })
     }
 }
@@ -60,15 +72,34 @@ pub(crate) struct Lease {
     pub(super) run: Uuid,
     /// The queue that delivered the job. An operator may have moved it from its own.
     pub(super) delivered_by: QueueName,
+    /// The job's topmost ancestor, or the job itself.
+    pub(super) root: Uuid,
+    /// The nearest last step that waits for the job and its descendants.
+    pub(super) join: Option<Uuid>,
+    /// The last step that waits for the whole batch.
+    pub(super) last_of_batch: Option<Uuid>,
+}
+
+/// A lease is renewed until this is dropped.
+pub(crate) struct Renewal {
+    pub(super) _lease: Arc<Lease>,
+}
+
+/// What the ledger made of an outcome.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Recorded {
+    AsGiven,
+    /// The job is cancelled, so it is neither retried nor parked.
+    Cancelled,
 }
 
 /// The ledger's answer to a worker that has a message of a batch.
 pub(crate) enum Claim {
-    /// Run the job. The lease is renewed until the task is dropped.
-    Granted(Lease, AbortOnDropHandle<()>),
+    /// Run the job.
+    Granted(Box<Lease>),
     /// Another run holds the job's lease, so the message must wait.
     Leased,
-    /// Ack it without a run: the job is done, or the ledger sends it in a later epoch.
+    /// Ack it without a run: the job has ended, or the ledger sends it in a later epoch.
     Superseded(BatchQueue),
     /// It belongs to no batch in the ledger, so it runs as a plain job.
     Outside,
@@ -83,14 +114,30 @@ pub(crate) trait JobStore: Checkpoints {
         state: &'a DeliveryState,
     ) -> Reply<'a, Claim>;
 
-    /// Stores how a run ended, and ends its lease.
-    fn record<'a>(&'a self, lease: &'a Lease, outcome: &'a Outcome) -> Reply<'a, ()>;
+    /// Keeps a lease, stores its run's progress and cost, and passes on a cancel.
+    fn renew(&self, lease: &Lease) -> Renewal;
 
-    /// Adds a follow-up to a batch. False if the batch has been forgotten.
-    fn add<'a>(&'a self, batch: BatchId, job: &'a Outgoing) -> Reply<'a, bool>;
+    /// Stores how a run ended, ends its lease, and sends any last step that waited for it.
+    fn record<'a>(&'a self, lease: &'a Lease, outcome: &'a Outcome) -> Reply<'a, Recorded>;
 
-    /// Publishes more of a batch's held jobs, if the window has room.
-    fn feed<'a>(&'a self, place: &'a BatchQueue) -> Reply<'a, ()>;
+    /// Adds and feeds a follow-up of the job that `lease` has claimed. False if the ledger
+    /// does not take it, as when the batch has been forgotten.
+    fn add<'a>(&'a self, lease: &'a Lease, job: &'a Outgoing) -> Reply<'a, bool>;
+
+    /// Adds and feeds a join. `lease` is `None` if the parent is a plain job.
+    fn add_join<'a>(&'a self, lease: Option<&'a Lease>, join: &'a NewJoin) -> Reply<'a, ()>;
+
+    /// The ids of jobs that the last step in `lease` waited for.
+    fn members<'a>(&'a self, lease: &'a Lease, members: Members) -> Reply<'a, Vec<JobId>>;
+
+    /// Reads the first of those jobs, as many as fit a limit in bytes.
+    fn children<'a>(&'a self, lease: &'a Lease, ids: &'a [JobId]) -> Reply<'a, Vec<Child>>;
+
+    /// Publishes more held jobs after one has left the window, if there is room.
+    fn refill<'a>(&'a self, place: &'a BatchQueue) -> Reply<'a, ()>;
+
+    /// Does the upkeep of `queues` until the task is dropped.
+    fn start_upkeep(&self, queues: Vec<QueueName>) -> AbortOnDropHandle<()>;
 
     /// Makes dead jobs pending again, after a replay that started at `began` has sent them.
     fn replayed(&self, messages: Vec<BatchMessage>, began: Instant) -> Reply<'_, ()>;

@@ -14,6 +14,7 @@ use crate::error::{Error, ErrorKind};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 /// Longer than `statement_timeout`, so that a server that is only slow says so itself.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
+const MIGRATION_TIMEOUT: Duration = Duration::from_secs(610);
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
 /// These make the server free what a vanished client has locked.
 const SERVER_TIMEOUTS: [(&str, &str); 3] = [
@@ -95,6 +96,12 @@ impl Connection {
     /// Runs statements that have no parameters.
     pub(super) async fn run_script(&mut self, sql: &'static str) -> Result<(), Error> {
         answer(ANSWER_TIMEOUT, sqlx::raw_sql(sql).execute(&mut self.raw)).await.map(drop)
+    }
+
+    /// Runs a migration, in a transaction. Building an index of a large ledger takes long.
+    pub(super) async fn run_migration(&mut self, sql: &'static str) -> Result<(), Error> {
+        self.run_script("SET LOCAL statement_timeout = '10min'").await?;
+        answer(MIGRATION_TIMEOUT, sqlx::raw_sql(sql).execute(&mut self.raw)).await.map(drop)
     }
 
     /// `statement` is `BEGIN`, with any options.

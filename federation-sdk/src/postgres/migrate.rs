@@ -11,6 +11,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/1.sql"),
     include_str!("migrations/2.sql"),
     include_str!("migrations/3.sql"),
+    include_str!("migrations/4.sql"),
 ];
 /// The key of an advisory lock: "federatn" in ASCII.
 const MIGRATION_LOCK: i64 = 0x6665_6465_7261_746e;
@@ -44,7 +45,7 @@ async fn apply(transaction: &Transaction) -> Result<(), Error> {
         transaction.script(START).await?;
     }
     for (version, migration) in (1i32..).zip(MIGRATIONS).skip(done) {
-        transaction.script(migration).await?;
+        transaction.migration(migration).await?;
         let note = query("INSERT INTO federation.migrations (version) VALUES ($1)");
         transaction.execute(note.bind(version)).await?;
     }

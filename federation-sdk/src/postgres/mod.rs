@@ -5,6 +5,7 @@
 
 mod connection;
 mod error;
+mod listener;
 mod migrate;
 mod options;
 mod pool;

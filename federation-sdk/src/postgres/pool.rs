@@ -17,6 +17,7 @@ use tokio::{
 use super::{
     Query, Statements, Transaction,
     connection::{Connection, SessionMode},
+    listener::Listener,
     migrate::migrate,
     options,
 };
@@ -31,7 +32,9 @@ const MAX_CONNECTIONS: usize = 4;
 const MAX_LONG_TRANSACTIONS: usize = 1;
 const CHECKOUT_TIMEOUT: Duration = Duration::from_secs(25);
 /// A connection that was idle for longer is tested before it is used.
-const TRUSTED_IDLE: Duration = Duration::from_secs(1);
+const TRUSTED_IDLE: Duration = Duration::from_secs(2);
+/// Spare connections are closed after this long, so that an idle worker holds few.
+const LONGEST_IDLE: Duration = Duration::from_secs(10);
 
 /// The ledger's database. Clones share its connections.
 #[derive(Clone)]
@@ -58,7 +61,9 @@ pub(super) struct Checkout {
 
 impl Checkout {
     pub(super) fn release(self) {
-        self.pool.idle.lock().push((self.connection, Instant::now()));
+        let mut idle = self.pool.idle.lock();
+        idle.retain(|(_, used)| used.elapsed() < LONGEST_IDLE);
+        idle.push((self.connection, Instant::now()));
     }
 }
 
@@ -101,6 +106,15 @@ impl Database {
     /// Host, port and database, for messages.
     pub(crate) fn address(&self) -> String {
         options::address(&self.0.options)
+    }
+
+    /// A connection beside the pool that listens on `channel`. `None` behind a pooler,
+    /// which may pass on no notifications.
+    pub(crate) async fn listener(&self, channel: &str) -> Result<Option<Listener>, Error> {
+        if *self.0.mode.lock() != Some(SessionMode::Direct) {
+            return Ok(None);
+        }
+        Listener::open(&self.0.options, channel).await.map(Some)
     }
 
     pub(crate) async fn begin(&self) -> Result<Transaction, Error> {

@@ -39,6 +39,12 @@ impl Transaction {
         run_script(&self.state, sql).await
     }
 
+    pub(super) async fn migration(&self, sql: &'static str) -> Result<(), Error> {
+        let mut state = self.state.lock().await;
+        let mut checkout = take(&mut state)?;
+        checkout.connection.run_migration(sql).await.map(|()| *state = Ok(checkout))
+    }
+
     pub(crate) async fn commit(self) -> Result<(), Error> {
         let mut checkout = take(&mut *self.state.lock().await)?;
         checkout.connection.run_script("COMMIT").await?;

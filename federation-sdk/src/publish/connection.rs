@@ -86,6 +86,16 @@ impl PublishConnection {
         }
     }
 
+    /// How many jobs wait in `queue`, or `None` if it is missing or too slow to say.
+    /// The caller sets the deadline.
+    #[cfg(feature = "postgres")]
+    pub(crate) async fn ready_jobs(&self, queue: &str) -> Result<Option<u32>, Error> {
+        Ok(match self.usable().await.connection.depth(queue).await? {
+            crate::amqp::Depth::Counted { ready, .. } => Some(ready),
+            _ => None,
+        })
+    }
+
     /// Waits for a connection that can take a publish.
     async fn usable(&self) -> Arc<Sender> {
         loop {

@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use federation_core::{Envelope, JobError, Outcome, internal::judge};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::settlement::Settlement;
 use crate::{
     amqp::DeliveryState,
-    ledger::{BatchMessage, Claim, JobStore, Lease},
+    ledger::{BatchMessage, Claim, JobStore, Lease, Renewal},
     observe::JobInfo,
 };
 
@@ -16,10 +15,9 @@ use crate::{
 const LEASED_WAIT: Duration = Duration::from_secs(5);
 
 pub(super) enum Admission {
-    /// A job outside any batch.
+    /// A job outside the ledger.
     Plain,
-    /// The lease is renewed until the task is dropped.
-    Claimed(Lease, AbortOnDropHandle<()>),
+    Claimed(Box<Lease>, Renewal),
     /// The delivery is settled without a run.
     Refused(Box<Settlement>),
     /// The database is down, which is an outage like any other.
@@ -38,13 +36,18 @@ pub(super) async fn admit(
         return Admission::Plain;
     };
     match store.claim(&message, &job.queue, state).await {
-        Ok(Claim::Granted(lease, renewal)) => Admission::Claimed(lease, renewal),
+        Ok(Claim::Granted(lease)) => {
+            let renewal = store.renew(&lease);
+            Admission::Claimed(lease, renewal)
+        }
         Ok(Claim::Outside) => Admission::Plain,
         Ok(Claim::Leased) => {
             Admission::Refused(Settlement::requeue(job.clone(), state.clone(), LEASED_WAIT).into())
         }
         Ok(Claim::Superseded(place)) => {
-            tracing::info!("acking without a run: its batch has it as done, or sends it again");
+            tracing::info!(
+                "acking without a run: the ledger has it as done or cancelled, or sends it later"
+            );
             Admission::Refused(Settlement::discard(job.clone(), place).into())
         }
         Err(error) => Admission::Unavailable(judge(
@@ -64,7 +67,7 @@ fn warn_of_no_database(envelope: &Envelope) {
         };
         tracing::warn!(
             batch = envelope.batch(),
-            "this worker has no database, so the batch will not learn of its jobs or send more: {remedy}"
+            "this worker has no database, so the ledger will not learn of its jobs, and a batch will send no more: {remedy}"
         );
     });
 }

@@ -12,7 +12,7 @@ use super::observer::Observer;
 use crate::{
     amqp::{Delivery, DeliveryState, Failure, Route},
     error::Error,
-    ledger::{BatchQueue, JobStore, Lease},
+    ledger::{BatchQueue, JobStore, Lease, Recorded},
     observe::{Event, JobInfo},
     process::identity,
     publish::{Message, Origin, PublishConnection, PublishError},
@@ -32,7 +32,7 @@ pub(super) struct Settlement {
 }
 
 enum Write {
-    Outcome(Lease),
+    Outcome(Box<Lease>),
     ClearCheckpoint(JobId),
 }
 
@@ -57,7 +57,7 @@ impl Settlement {
         // Even a job that goes straight back takes a wait queue, which is never
         // full. A requeue would count against the broker's delivery limit.
         let route = match &outcome {
-            Outcome::Done => None,
+            Outcome::Done | Outcome::Cancelled => None,
             Outcome::Retry { wait, error, .. } => {
                 state.attempt = state.attempt.saturating_add(1);
                 state.failure = Some(failure(error));
@@ -88,7 +88,20 @@ impl Settlement {
 
     /// Records the outcome in the row that `lease` has claimed.
     pub(super) fn with_lease(self, lease: Lease) -> Self {
-        Self { refill: Some(lease.place.clone()), write: Some(Write::Outcome(lease)), ..self }
+        Self {
+            refill: Some(lease.place.clone()),
+            write: Some(Write::Outcome(lease.into())),
+            ..self
+        }
+    }
+
+    /// Makes a job that goes straight back wait instead.
+    #[allow(dead_code)]
+    pub(super) fn with_wait(mut self, wait: Duration) -> Self {
+        if let Some((route, _)) = &mut self.copy {
+            *route = Route::after(wait, &self.job.queue);
+        }
+        self
     }
 
     pub(super) fn with_checkpoint_cleared(self, job: JobId) -> Self {
@@ -133,13 +146,18 @@ impl Settlement {
     ) -> Result<(), Error> {
         if let Some(store) = store {
             match &self.write {
-                Some(Write::Outcome(lease)) => store.record(lease, &self.outcome).await?,
+                Some(Write::Outcome(lease)) => {
+                    let recorded = store.record(lease, &self.outcome).await?;
+                    if recorded == Recorded::Cancelled {
+                        (self.outcome, self.copy) = (Outcome::Cancelled, None);
+                    }
+                }
                 Some(Write::ClearCheckpoint(job)) => store.clear_checkpoint(*job).await?,
                 None => {}
             }
             self.write = None;
             if let Some(place) = self.refill.as_ref().filter(|_| delivery.is_held()) {
-                store.feed(place).await?;
+                store.refill(place).await?;
             }
         }
         self.copy(delivery, publishing).await.map_err(PublishError::into_error)

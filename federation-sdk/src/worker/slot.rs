@@ -14,7 +14,6 @@ use std::{sync::Arc, time::Duration};
 
 use federation_core::{Envelope, Outcome, Reason, internal::dead};
 use tokio::time::{Instant, sleep};
-use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use super::{
@@ -30,7 +29,7 @@ use super::{
 use crate::{
     amqp::{Delivery, DeliveryState, SoloMarker},
     handler::{Run, undecodable},
-    ledger::Lease,
+    ledger::{Lease, Renewal},
     observe::{Event, JobInfo},
 };
 
@@ -57,7 +56,7 @@ struct ActiveDelivery {
     state: DeliveryState,
     permit: Option<Permit<'static>>,
     /// Renews the job's lease.
-    renewal: Option<AbortOnDropHandle<()>>,
+    renewal: Option<Renewal>,
     /// A handler that was dropped, but still blocks its thread.
     lingering: Option<Run>,
 }
@@ -206,7 +205,7 @@ impl Slot {
             Some(Admission::Plain) => None,
             Some(Admission::Claimed(lease, renewal)) => {
                 active.renewal = Some(renewal);
-                Some(lease)
+                Some(*lease)
             }
             Some(Admission::Refused(settlement)) => return *settlement,
             Some(Admission::Unavailable(outcome)) => {

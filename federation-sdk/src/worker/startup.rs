@@ -77,6 +77,8 @@ pub(super) async fn run(
         return Ok(());
     };
 
+    let queues = prepared.iter().map(|(queue, ..)| queue.clone()).collect();
+    let upkeep = group.store.as_ref().map(|store| store.start_upkeep(queues));
     let _counted = isolation::of_this_process().add_slots(slots);
     let (mut working, mut reconnecting) = (JoinSet::new(), JoinSet::new());
     for ((queue, member, observer, reconnector), sessions) in prepared.into_iter().zip(sessions) {
@@ -101,6 +103,7 @@ pub(super) async fn run(
     }
     // The consumers keep their channels open until the connection closes behind the last ack.
     let _consumers = working.join_all().await;
+    drop(upkeep);
     reconnecting.shutdown().await;
     tokio::join!(connection.close(), group.publishing.close());
     handle.set_disconnected();

@@ -1,0 +1,184 @@
+//! Tracked jobs, as a producer sees them. All of it goes through `federation.enqueue`,
+//! `federation.cancel` and `federation.job_status`, so it needs no other grant.
+
+mod options;
+mod status;
+
+use std::{fmt, time::Duration};
+
+use federation_core::{
+    Job, JobId, JobState,
+    internal::{id_from_uuid, uuid_of},
+};
+pub use options::EnqueueOptions;
+use serde::Serialize;
+use sqlx::query;
+pub use status::JobStatus;
+
+use crate::{
+    config::Config,
+    error::{Error, ErrorKind},
+    postgres::{Database, Statements},
+};
+
+const CHUNK_JOBS: usize = 500;
+const CHUNK_BYTES: usize = 4 * 1024 * 1024;
+const LONGEST_POLL: Duration = Duration::from_millis(500);
+
+/// The call of `federation.enqueue` for the arguments in the `jsonb` value `a`.
+macro_rules! enqueue {
+    () => {
+        "federation.enqueue(a->>'queue', a->'payload', a->>'key', \
+         coalesce((a->>'run_at')::timestamptz, clock_timestamp() + (a->>'delay')::interval), \
+         a->>'priority', a->>'batch', (a->>'unique_for')::interval)"
+    };
+}
+
+/// Enqueues, looks up and cancels tracked jobs. Needs feature `postgres` and
+/// `FEDERATION_DATABASE_URL`.
+///
+/// A tracked job is a row in Postgres first, so it can be enqueued while the broker is
+/// down. A worker of its queue sends it on. Clones share up to four connections.
+///
+/// ```no_run
+/// # use federation_sdk::*;
+/// # #[derive(serde::Serialize, serde::Deserialize)]
+/// # struct Ship { order: u64 }
+/// # impl Job for Ship { const QUEUE: &'static str = "orders.ship"; }
+/// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+/// let jobs = Jobs::new(&Config::from_env()?)?;
+/// let id = jobs.enqueue_with(&Ship { order: 7 }, EnqueueOptions::new().with_key("order-7")).await?;
+/// let tracking_number: String = jobs.wait(id).await?.result()?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Jobs {
+    database: Database,
+}
+
+/// What a cancel did.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Cancellation {
+    /// The job's state afterwards. `Running` means that it has been told to stop.
+    pub state: JobState,
+    /// The jobs that were cancelled or told to stop, descendants included.
+    pub jobs: u64,
+}
+
+impl Jobs {
+    /// A statement that enqueues one job in the caller's own transaction, with any driver.
+    /// Bind the text from [`argument`](Self::argument). It returns the job's id as text.
+    pub const SQL: &'static str =
+        concat!("SELECT ", enqueue!(), "::text FROM CAST($1::text AS jsonb) AS a");
+
+    /// The one argument of [`SQL`](Self::SQL).
+    pub fn argument<J: Job>(job: &J, options: EnqueueOptions) -> Result<String, Error> {
+        options.encode(job)
+    }
+
+    /// It connects on first use.
+    pub fn new(config: &Config) -> Result<Self, Error> {
+        Database::required(config).map(|database| Self { database })
+    }
+
+    /// Records `job` for its type's queue, and returns its id.
+    pub fn enqueue<'a, J: Job>(
+        &'a self,
+        job: &J,
+    ) -> impl Future<Output = Result<JobId, Error>> + Send + use<'a, J> {
+        self.enqueue_with(job, EnqueueOptions::new())
+    }
+
+    /// As [`enqueue`](Self::enqueue), with a key, a time, a priority or a batch.
+    /// While the key holds, it returns the id of the job that has it.
+    pub fn enqueue_with<'a, J: Job>(
+        &'a self,
+        job: &J,
+        options: EnqueueOptions,
+    ) -> impl Future<Output = Result<JobId, Error>> + Send + use<'a, J> {
+        let argument = options.encode(job);
+        async move { Ok(enqueue(&self.database, &[argument?]).await?[0]) }
+    }
+
+    /// Records all of `jobs` or none, in one transaction, and returns their ids in order.
+    pub async fn enqueue_all<J: Job>(
+        &self,
+        jobs: impl IntoIterator<Item = (J, EnqueueOptions)>,
+    ) -> Result<Vec<JobId>, Error> {
+        let transaction = self.database.begin().await?;
+        let (mut ids, mut chunk, mut bytes) = (Vec::new(), Vec::new(), 0);
+        for (job, options) in jobs {
+            let argument = options.encode(&job)?;
+            bytes += argument.len();
+            chunk.push(argument);
+            if chunk.len() >= CHUNK_JOBS || bytes >= CHUNK_BYTES {
+                ids.extend(enqueue(&transaction, &chunk).await?);
+                (chunk, bytes) = <_>::default();
+            }
+        }
+        ids.extend(enqueue(&transaction, &chunk).await?);
+        transaction.commit().await.map(|()| ids)
+    }
+
+    /// A tracked job or a batch job. `None` if there is none, or it has been pruned.
+    /// If several batches have the id, it is the latest one's job.
+    pub async fn get(&self, id: JobId) -> Result<Option<JobStatus>, Error> {
+        status::by_id(&self.database, id).await
+    }
+
+    /// The latest job that was enqueued to `queue` with `key`.
+    pub async fn get_by_key(&self, queue: &str, key: &str) -> Result<Option<JobStatus>, Error> {
+        status::by_key(&self.database, queue, key).await
+    }
+
+    /// Returns once the job is done, dead or cancelled. It has no deadline, and once it
+    /// has seen the job it outlasts outages of the database.
+    pub async fn wait(&self, id: JobId) -> Result<JobStatus, Error> {
+        let mut status = self.get(id).await?.ok_or_else(|| not_found(id))?;
+        let mut pause = Duration::from_millis(10);
+        while !status.state.has_ended() {
+            tokio::time::sleep(pause).await;
+            pause = (2 * pause).min(LONGEST_POLL);
+            match self.get(id).await {
+                Ok(next) => status = next.ok_or_else(|| not_found(id))?,
+                Err(error) => {
+                    tracing::warn!(%error, "still waiting");
+                    tokio::time::sleep(Duration::from_secs(2)).await;
+                }
+            }
+        }
+        Ok(status)
+    }
+
+    /// Cancels a job and its descendants. One that has not started never runs, and one
+    /// that is running is [told to stop](crate::Context::cancelled). One that is done stays
+    /// done. Fails as [`ErrorKind::NotFound`] if the ledger has no such job.
+    pub async fn cancel(&self, id: JobId) -> Result<Cancellation, Error> {
+        let cancel = query("SELECT federation.cancel($1)").bind(uuid_of(id));
+        let (jobs,): (Option<i64>,) = self.database.one(cancel).await?;
+        let (jobs, status) = jobs.zip(self.get(id).await?).ok_or_else(|| not_found(id))?;
+        Ok(Cancellation { state: status.state, jobs: jobs.unsigned_abs() })
+    }
+}
+
+async fn enqueue(database: &impl Statements, arguments: &[String]) -> Result<Vec<JobId>, Error> {
+    let enqueue = query(concat!(
+        "SELECT ",
+        enqueue!(),
+        " FROM unnest($1::text[]::jsonb[]) WITH ORDINALITY AS given (a, n) ORDER BY n"
+    ));
+    let ids = database.all(enqueue.bind(arguments)).await?;
+    Ok(ids.into_iter().map(|(id,)| id_from_uuid(id)).collect())
+}
+
+fn not_found(id: JobId) -> Error {
+    let why = "it was not tracked, or it has been pruned";
+    Error::new(ErrorKind::NotFound, format!("the ledger has no job {id}: {why}"))
+}
+
+impl fmt::Debug for Jobs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Jobs").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,60 @@
+//! Listens for the notification of an enqueue. An advisory lock keeps it to one process
+//! for each queue, so that a large fleet neither holds more connections nor wakes as one.
+
+use std::time::Duration;
+
+use federation_core::QueueName;
+use tokio::time::sleep;
+
+use super::Upkeep;
+use crate::{
+    error::Error,
+    ledger::{BatchId, BatchQueue},
+};
+
+/// The channel that `federation.enqueue` notifies, with a batch's id and a queue.
+const CHANNEL: &str = "federation";
+const RETRY: Duration = Duration::from_secs(2);
+
+pub(super) fn lock_name(queue: &QueueName) -> String {
+    format!("federation:listen:{queue}")
+}
+
+impl Upkeep {
+    pub(super) async fn listen(&self) {
+        loop {
+            self.unheard.notified().await;
+            // The poll finds the jobs anyway, and reports an outage.
+            if let Err(error) = self.listen_while_needed().await {
+                tracing::debug!(%error, "not listening for enqueues");
+                sleep(RETRY).await;
+            }
+        }
+    }
+
+    async fn listen_while_needed(&self) -> Result<(), Error> {
+        let Some(mut listener) = self.database.listener(CHANNEL).await? else { return Ok(()) };
+        loop {
+            let queues = self.queues.lock().clone();
+            // This also tests a connection that has been quiet.
+            if !listener.try_lock(&queues.iter().map(lock_name).collect::<Vec<_>>()).await? {
+                return Ok(());
+            }
+            loop {
+                let payload = tokio::select! {
+                    payload = listener.next() => payload?,
+                    () = self.unheard.notified() => None,
+                };
+                let Some(payload) = payload else { break };
+                if let Some((Ok(batch), name)) =
+                    payload.split_once(' ').map(|(batch, name)| (batch.parse(), name))
+                    && let Some(queue) = queues.iter().find(|queue| queue.as_str() == name)
+                {
+                    self.to_feed.add(BatchQueue { batch: BatchId(batch), queue: queue.clone() });
+                    // The job may have a time that is less than a second away.
+                    self.hurry.notify_one();
+                }
+            }
+        }
+    }
+}
