@@ -52,6 +52,29 @@ pub enum Act {
     /// Counts its runs in a checkpoint, and fails until the count reaches this number.
     CountTo(u32),
     All(Vec<Act>),
+    SetResult(serde_json::Value),
+    AddCost(f64),
+    ShowProgress(u64, u64),
+    /// Returns `Ok` once it has seen that the job is cancelled.
+    AwaitCancel,
+    /// A follow-up with a key, on the drill's queue.
+    KeyedFollowUp(String, Box<Act>),
+    /// A join on the drill's queue.
+    Join {
+        children: Vec<Act>,
+        last_step: Box<Act>,
+        despite_failures: bool,
+    },
+    /// Sets its result to its children's results and the states of those that failed.
+    Collect,
+}
+
+impl Act {
+    /// A join whose last step collects the results of `children`.
+    pub fn join(children: impl IntoIterator<Item = Act>) -> Self {
+        let children = children.into_iter().collect();
+        Self::Join { children, last_step: Self::Collect.into(), despite_failures: false }
+    }
 }
 
 impl Job for Act {
@@ -188,6 +211,23 @@ impl Drill {
                 let count = ctx.load_checkpoint::<u32>().await?.unwrap_or(0) + 1;
                 ctx.save_checkpoint(&count).await?;
                 return if count < runs { Err(format!("at {count}").into()) } else { Ok(()) };
+            }
+            Act::SetResult(value) => ctx.set_result(&value)?,
+            Act::AddCost(amount) => ctx.add_cost(amount),
+            Act::ShowProgress(done, total) => ctx.progress(done, total),
+            Act::AwaitCancel => ctx.cancelled().await,
+            Act::KeyedFollowUp(key, act) => {
+                _ = ctx.publish_with(&*act, PublishOptions::new().with_key(key)).await?
+            }
+            Act::Join { children, last_step, despite_failures } => {
+                let join = ctx.fan_out(children);
+                let join = if despite_failures { join.despite_failures() } else { join };
+                join.then(&*last_step).await?;
+            }
+            Act::Collect => {
+                let results: Vec<serde_json::Value> = ctx.results().await?;
+                let failed: Vec<_> = ctx.failures().await?.iter().map(|it| it.state()).collect();
+                ctx.set_result(&serde_json::json!({"results": results, "failed": failed}))?;
             }
             Act::All(acts) => {
                 for act in acts {

@@ -25,6 +25,7 @@ mod observability;
 mod ocr;
 mod program_batches;
 mod stored;
+mod upkeep;
 
 use federation_tests::{Broker, Database, Queues, Site};
 
