@@ -1,21 +1,29 @@
 //! Runs a handler with no servers.
 
-use std::{collections::HashMap, fmt, marker::PhantomData, sync::Arc};
+use std::{collections::HashMap, fmt, marker::PhantomData, sync::Arc, time::Duration};
 
-use federation_core::{Envelope, Job, Outcome};
+use federation_core::{Envelope, Job, JobState, Outcome};
 use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
+use super::{
+    PipelineReport, Report,
+    memory::{Ledger, MemoryCheckpoints, RunLedger},
+};
 use crate::{
     amqp::DeliveryState,
-    error::Error,
     handler::{
-        CheckpointKey, Checkpoints, Executor, FollowUps, Handler, Middleware, Reply, Services,
+        DynMiddleware, Executor, Handler, Interruption, Middleware, RunReport, Services,
         undecodable,
     },
     observe::JobInfo,
     publish::{Outgoing, PublishOptions},
 };
+
+/// A job of a pipeline that keeps snoozing or finding an outage is left pending after this many runs.
+const MAX_RUNS: u32 = 1000;
 
 /// Runs a handler through the worker's own executor, with no broker.
 ///
@@ -40,6 +48,11 @@ use crate::{
 #[must_use]
 pub struct Harness<J> {
     executor: Executor,
+    /// The handlers of a pipeline's other queues.
+    stages: HashMap<String, Executor>,
+    middleware: Vec<Arc<dyn DynMiddleware>>,
+    child_results: Vec<String>,
+    cancel_after: Option<Duration>,
     attempt: u32,
     options: PublishOptions,
     stopping: CancellationToken,
@@ -53,6 +66,10 @@ impl<J: Job> Harness<J> {
         let (executor, options) = (Executor::new(handler), PublishOptions::new());
         Self {
             executor,
+            stages: HashMap::new(),
+            middleware: Vec::new(),
+            child_results: Vec::new(),
+            cancel_after: None,
             attempt: 1,
             options,
             stopping: CancellationToken::new(),
@@ -64,8 +81,39 @@ impl<J: Job> Harness<J> {
     /// Adds middleware, which wraps every run and sees every dead job, as in a worker.
     /// The first one added is the outermost.
     pub fn with_middleware(mut self, middleware: impl Middleware) -> Self {
-        self.executor.add_middleware(Arc::new(middleware));
+        let middleware: Arc<dyn DynMiddleware> = Arc::new(middleware);
+        for executor in self.stages.values_mut().chain([&mut self.executor]) {
+            executor.add_middleware(middleware.clone());
+        }
+        self.middleware.push(middleware);
         self
+    }
+
+    /// Adds the handler of another queue, for [`run_pipeline`](Self::run_pipeline).
+    pub fn with_stage<H: Handler>(self, handler: H) -> Self {
+        self.with_stage_on(H::Job::QUEUE, handler)
+    }
+
+    /// As [`with_stage`](Self::with_stage), on `queue` instead of [`Job::QUEUE`].
+    pub fn with_stage_on(mut self, queue: impl Into<String>, handler: impl Handler) -> Self {
+        let mut executor = Executor::new(handler);
+        self.middleware.iter().for_each(|it| executor.add_middleware(it.clone()));
+        self.stages.insert(queue.into(), executor);
+        self
+    }
+
+    /// Runs jobs as last steps, whose children are done with these results.
+    ///
+    /// # Panics
+    /// If a result cannot be written as JSON.
+    pub fn with_child_results(self, results: impl IntoIterator<Item: Serialize>) -> Self {
+        let json = |result| serde_json::to_string(&result).expect("a result is JSON");
+        Self { child_results: results.into_iter().map(json).collect(), ..self }
+    }
+
+    /// Cancels each run this long after its start. A handler that goes on is dropped 10 s later.
+    pub fn with_cancel_after(self, wait: Duration) -> Self {
+        Self { cancel_after: Some(wait), ..self }
     }
 
     /// Runs jobs as this attempt, counted from 1.
@@ -100,106 +148,137 @@ impl<J: Job> Harness<J> {
     ///
     /// # Panics
     /// As [`run`](Self::run).
-    pub async fn run_payload(&self, payload: &impl serde::Serialize) -> Report {
-        match Outgoing::within(<_>::default(), J::QUEUE, payload, &self.options) {
-            Ok(job) => self.run_body(&job.body).await,
-            Err(error) => panic!("this job could not be published: {error}"),
-        }
+    pub async fn run_payload(&self, payload: &impl Serialize) -> Report {
+        self.run_body(&encode::<J>(payload, &self.options)).await
     }
 
     /// Runs a message's body, envelope included.
     pub async fn run_body(&self, body: &[u8]) -> Report {
-        let follow_ups = Arc::new(MemoryFollowUps::default());
+        match Envelope::decode(body) {
+            Ok(envelope) => self.run_row(&self.executor, &self.ledger_of(envelope), 0).await,
+            Err(error) => {
+                let outcome = undecodable(&error);
+                self.park(&self.executor, body, (J::QUEUE, self.attempt), &outcome).await;
+                let (published, result, progress, cost) = <_>::default();
+                Report { outcome, published, result, progress, cost }
+            }
+        }
+    }
+
+    /// Runs one job and all that descends from it, one at a time, as a batch would.
+    /// Retries and delays take no time. A job whose queue has no
+    /// [stage](Self::with_stage) stays pending.
+    ///
+    /// # Panics
+    /// As [`run`](Self::run).
+    pub async fn run_pipeline(&self, job: &J) -> PipelineReport {
+        let ledger = self.ledger_of(envelope_of::<J>(job, &self.options));
+        loop {
+            let Some(at) = ledger.lock().next() else { break };
+            let queue = ledger.lock().rows[at].job.envelope.queue().to_owned();
+            let own = (queue == J::QUEUE).then_some(&self.executor);
+            let Some(executor) = own.or(self.stages.get(&queue)) else { continue };
+            let report = self.run_row(executor, &ledger, at).await;
+            let mut ledger = ledger.lock();
+            let row = &mut ledger.rows[at];
+            row.attempt += u32::from(matches!(report.outcome, Outcome::Retry { .. }));
+            let job = &mut row.job;
+            (job.runs, job.cost) = (job.runs + 1, job.cost + report.cost);
+            (job.result, job.error) = (report.result, report.outcome.error().map(str::to_owned));
+            match report.outcome {
+                Outcome::Done => job.state = JobState::Done,
+                Outcome::Dead { .. } => job.state = JobState::Dead,
+                Outcome::Cancelled => job.state = JobState::Cancelled,
+                _ if job.runs < MAX_RUNS => ledger.ready.push_back(at),
+                _ => {}
+            }
+        }
+        PipelineReport(ledger.lock().rows.drain(..).map(|row| row.job).collect())
+    }
+
+    /// A ledger whose first row is this job.
+    fn ledger_of(&self, envelope: Envelope) -> Arc<Mutex<Ledger>> {
+        let mut ledger = Ledger::default();
+        ledger.add(envelope, None);
+        ledger.rows[0].attempt = self.attempt;
+        let child = |result: &String| (envelope_of::<J>(&(), &<_>::default()), result.clone());
+        ledger.add_done_children(0, self.child_results.iter().map(child).collect());
+        Arc::new(Mutex::new(ledger))
+    }
+
+    async fn run_row(&self, executor: &Executor, ledger: &Arc<Mutex<Ledger>>, at: usize) -> Report {
+        let (envelope, attempt) = {
+            let row = &ledger.lock().rows[at];
+            (row.job.envelope.clone(), row.attempt)
+        };
+        let own = Arc::new(RunLedger { ledger: ledger.clone(), at, published: <_>::default() });
+        let report = Arc::new(RunReport::default());
         let services = Services {
-            follow_ups: follow_ups.clone(),
+            follow_ups: own.clone(),
             checkpoints: Some(self.checkpoints.clone()),
-            joins: None,
-            has_row: false,
-            report: <_>::default(),
+            joins: Some(own.clone()),
+            has_row: true,
+            report: report.clone(),
             stopping: self.stopping.clone(),
         };
-        let runtime = tokio::runtime::Handle::current();
-        let state = DeliveryState { attempt: self.attempt, ..DeliveryState::default() };
-        let outcome = match Envelope::decode(body) {
-            Ok(envelope) => {
-                let id = envelope.id();
-                let outcome =
-                    self.executor.start(envelope, &state, services, &runtime).outcome().await;
-                self.checkpoints
-                    .0
-                    .lock()
-                    .retain(|key, _| key.job != id || outcome != Outcome::Done);
-                outcome
+        if self.cancel_after == Some(Duration::ZERO) {
+            report.interrupt(Interruption::Cancelled);
+        }
+        let state = DeliveryState { attempt, ..DeliveryState::default() };
+        let mut run = executor.start(envelope.clone(), &state, services, &Handle::current());
+        let mut running = std::pin::pin!(run.outcome());
+        let limit = self.cancel_after.unwrap_or(Duration::MAX);
+        let outcome = match tokio::time::timeout(limit, &mut running).await {
+            Ok(outcome) => outcome,
+            Err(_) => {
+                report.interrupt(Interruption::Cancelled);
+                running.await
             }
-            Err(error) => undecodable(&error),
         };
-        if let Ok(queue) = J::QUEUE.parse()
-            && let Some(hooks) = self.executor.before_park(
-                body,
-                &JobInfo { id: None, queue, attempt: self.attempt },
-                &outcome,
-                &runtime,
-            )
-        {
+        let is_done = outcome == Outcome::Done;
+        if is_done {
+            self.checkpoints.clear(envelope.id());
+        }
+        let queue = if at == 0 { J::QUEUE } else { envelope.queue() };
+        self.park(executor, envelope.as_json().as_bytes(), (queue, attempt), &outcome).await;
+        Report {
+            outcome,
+            published: std::mem::take(&mut own.published.lock()),
+            result: report.result().filter(|_| is_done),
+            progress: report.progress(),
+            cost: report.cost(),
+        }
+    }
+
+    /// Calls the middleware's hooks, if `outcome` parks the job.
+    async fn park(
+        &self,
+        executor: &Executor,
+        body: &[u8],
+        (queue, attempt): (&str, u32),
+        outcome: &Outcome,
+    ) {
+        let Ok(queue) = queue.parse() else { return };
+        let job = JobInfo { id: None, queue, attempt };
+        if let Some(hooks) = executor.before_park(body, &job, outcome, &Handle::current()) {
             hooks.await;
         }
-        let (follow_ups, follow_up_options) = follow_ups.0.lock().drain(..).unzip();
-        Report { outcome, follow_ups, follow_up_options }
     }
+}
+
+fn encode<J: Job>(payload: &impl Serialize, options: &PublishOptions) -> Vec<u8> {
+    match Outgoing::within(<_>::default(), J::QUEUE, payload, options) {
+        Ok(job) => job.body,
+        Err(error) => panic!("this job could not be published: {error}"),
+    }
+}
+
+fn envelope_of<J: Job>(payload: &impl Serialize, options: &PublishOptions) -> Envelope {
+    Envelope::decode(&encode::<J>(payload, options)).expect("what was just encoded decodes")
 }
 
 impl<J> fmt::Debug for Harness<J> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Harness").field("attempt", &self.attempt).finish_non_exhaustive()
-    }
-}
-
-/// What one run did.
-#[derive(Debug)]
-pub struct Report {
-    outcome: Outcome,
-    follow_ups: Vec<Envelope>,
-    follow_up_options: Vec<PublishOptions>,
-}
-
-impl Report {
-    /// How the run ended.
-    pub fn outcome(&self) -> &Outcome {
-        &self.outcome
-    }
-
-    /// The jobs that the handler published, in order.
-    pub fn follow_ups(&self) -> &[Envelope] {
-        &self.follow_ups
-    }
-
-    /// The key and the delay of each of the [`follow_ups`](Self::follow_ups), in the same order.
-    pub fn follow_up_options(&self) -> &[PublishOptions] {
-        &self.follow_up_options
-    }
-}
-
-#[derive(Default)]
-struct MemoryFollowUps(Mutex<Vec<(Envelope, PublishOptions)>>);
-
-impl FollowUps for MemoryFollowUps {
-    fn publish<'a>(&'a self, job: &'a Outgoing, options: &PublishOptions) -> Reply<'a, ()> {
-        let decoded = Envelope::decode(&job.body).map_err(|error| Error::config(error.to_string()));
-        let kept = decoded.map(|envelope| self.0.lock().push((envelope, options.clone())));
-        Box::pin(async { kept })
-    }
-}
-
-#[derive(Default)]
-struct MemoryCheckpoints(Mutex<HashMap<CheckpointKey, String>>);
-
-impl Checkpoints for MemoryCheckpoints {
-    fn load(&self, key: CheckpointKey) -> Reply<'_, Option<String>> {
-        Box::pin(async move { Ok(self.0.lock().get(&key).cloned()) })
-    }
-
-    fn save<'a>(&'a self, key: CheckpointKey, json: &'a str) -> Reply<'a, ()> {
-        self.0.lock().insert(key, json.to_owned());
-        Box::pin(async { Ok(()) })
     }
 }

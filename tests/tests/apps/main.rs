@@ -18,6 +18,7 @@ mod email_smtp;
 mod email_stored;
 mod fraud;
 mod groups;
+mod harness;
 mod ledger_faults;
 mod ledger_model;
 mod mending;
