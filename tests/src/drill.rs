@@ -13,7 +13,11 @@ use federation_sdk::{
     Context, Handler, Job, JobError, JobId, JobResult, PublishOptions, RetryPolicy,
 };
 use serde::{Deserialize, Serialize};
-use tokio::time::sleep;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    net::TcpStream,
+    time::sleep,
+};
 
 use crate::until;
 
@@ -67,6 +71,12 @@ pub enum Act {
     },
     /// Sets its result to its children's results and the states of those that failed.
     Collect,
+    /// Tells the test on this loopback port that `job` runs, and performs the acts that it
+    /// sends back, until `Succeed`, a failure or a cancel.
+    Obey {
+        port: u16,
+        job: usize,
+    },
 }
 
 impl Act {
@@ -168,6 +178,25 @@ impl Drill {
         Self { policy: change(self.policy), ..self }
     }
 
+    async fn obey(&self, port: u16, job: usize, ctx: &Context) -> JobResult {
+        let mut test = BufReader::new(TcpStream::connect(("127.0.0.1", port)).await?);
+        test.write_all(format!("{job}\n").as_bytes()).await?;
+        loop {
+            let mut line = String::new();
+            tokio::select! {
+                read = test.read_line(&mut line) => read?,
+                () = ctx.cancelled() => return Ok(()),
+            };
+            let act = serde_json::from_str(&line)?;
+            let is_last = matches!(act, Act::Succeed);
+            self.perform(act, ctx).await?;
+            test.write_all(b"\n").await?;
+            if is_last {
+                return Ok(());
+            }
+        }
+    }
+
     async fn perform(&self, act: Act, ctx: &Context) -> JobResult {
         let ms = Duration::from_millis;
         match act {
@@ -229,6 +258,7 @@ impl Drill {
                 let failed: Vec<_> = ctx.failures().await?.iter().map(|it| it.state()).collect();
                 ctx.set_result(&serde_json::json!({"results": results, "failed": failed}))?;
             }
+            Act::Obey { port, job } => Box::pin(self.obey(port, job, ctx)).await?,
             Act::All(acts) => {
                 for act in acts {
                     Box::pin(self.perform(act, ctx)).await?;

@@ -34,7 +34,7 @@ const CHECKOUT_TIMEOUT: Duration = Duration::from_secs(25);
 /// A connection that was idle for longer is tested before it is used.
 const TRUSTED_IDLE: Duration = Duration::from_secs(2);
 /// Spare connections are closed after this long, so that an idle worker holds few.
-const LONGEST_IDLE: Duration = Duration::from_secs(10);
+const LONGEST_IDLE: Duration = Duration::from_secs(120);
 
 /// The ledger's database. Clones share its connections.
 #[derive(Clone)]

@@ -1,8 +1,12 @@
 //! Plays random sequences of operations on real programs and servers, and checks
 //! the invariants of `specs/ledger.md` after each. `MODEL_SEEDS=N` plays more.
+//!
+//! The model here is of payloads and their sendings. That in `trees` is of jobs and their descendants.
 
 mod model;
+mod spy;
 mod system;
+mod trees;
 
 use model::{Model, Violation};
 
@@ -53,12 +57,16 @@ async fn play(seed: u64) -> Result<(), String> {
     })
 }
 
-#[tokio::test]
-async fn random_operations_keep_the_ledgers_invariants() {
+async fn play_seeds(play: impl AsyncFn(u64) -> Result<(), String>) {
     let seeds = std::env::var("MODEL_SEEDS").map_or(4, |count| count.parse().unwrap());
     let mut failures = Vec::new();
     for seed in 0..seeds {
         failures.extend(play(seed).await.err());
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[tokio::test]
+async fn random_operations_keep_the_ledgers_invariants() {
+    play_seeds(play).await;
 }

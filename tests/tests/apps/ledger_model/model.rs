@@ -118,14 +118,14 @@ impl Model {
             Operation::Finish if exists => self.finish(batch).await?,
             Operation::Forget | Operation::Finish => {}
             Operation::Purge => {
-                self.system.purge().await;
+                self.system.spy.purge().await;
                 self.purged.extend(BATCHES);
-                self.first_unpurged = self.system.messages.len();
+                self.first_unpurged = self.system.spy.messages.len();
             }
             Operation::Duplicate => {
-                if let Some(message) = self.random.choice(&self.system.messages) {
+                if let Some(message) = self.random.choice(&self.system.spy.messages) {
                     *self.fresh_counts.entry(system::read(message).0).or_default() += 1;
-                    self.system.publish("", &message.data, message.properties.clone()).await;
+                    self.system.spy.publish("", &message.data, message.properties.clone()).await;
                 }
             }
             Operation::Edit => self.edit().await,
@@ -181,9 +181,9 @@ impl Model {
             // An idle worker takes the jobs at once, and `settle` checks that none is left.
             return Ok(());
         }
-        self.system.observe().await;
+        self.system.spy.observe().await;
         let sent: Vec<_> =
-            self.system.messages[self.first_unpurged..].iter().map(system::read).collect();
+            self.system.spy.messages[self.first_unpurged..].iter().map(system::read).collect();
         let is_nowhere = |row: &Row| {
             row.batch == batch
                 && row.state == "queued"
@@ -248,7 +248,7 @@ impl Model {
                 _ => break,
             }
         }
-        self.system.observe().await;
+        self.system.spy.observe().await;
         let rows = self.system.rows().await;
         for row in &rows {
             self.check(row)?;

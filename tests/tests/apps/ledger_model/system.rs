@@ -3,7 +3,7 @@
 
 use federation_sdk::Envelope;
 use federation_tests::*;
-use lapin::{Channel, Connection, message::Delivery, options::*, types::AMQPValue};
+use lapin::{message::Delivery, types::AMQPValue};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sqlx::PgPool;
@@ -13,9 +13,7 @@ use tokio::{
     time::timeout,
 };
 
-const SPY: &str = "spy";
-/// Where a retry and a message that found its job leased wait.
-const WAIT_QUEUES: [&str; 2] = ["drill.wait.5s", "drill.wait.10m"];
+use super::spy::Spy;
 
 /// No two submits or edits make the same payload.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -48,10 +46,8 @@ impl Run {
 
 pub struct System {
     pub site: Site,
-    /// Every message that was routed to the queue, in order.
-    pub messages: Vec<Delivery>,
+    pub spy: Spy,
     pool: PgPool,
-    channel: (Connection, Channel),
     handlers: TcpListener,
     worker: Process,
     probes: u64,
@@ -62,30 +58,8 @@ impl System {
         let database = Database::shared().await;
         let pool = PgPool::connect(&database.url()).await.unwrap();
         let site = Site::new().await.with("FEDERATION_DATABASE_URL", &database.url());
-        let (connection, channel) = site.foreign_client().await;
-        channel
-            .queue_declare(SPY.into(), QueueDeclareOptions::exclusive(), <_>::default())
-            .await
-            .unwrap();
-        let bind = channel.queue_bind(
-            SPY.into(),
-            "federation.work".into(),
-            QUEUE.into(),
-            <_>::default(),
-            <_>::default(),
-        );
-        bind.await.unwrap();
-        let handlers = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let worker = start_worker(&site, &handlers);
-        Self {
-            site,
-            messages: Vec::new(),
-            pool,
-            channel: (connection, channel),
-            handlers,
-            worker,
-            probes: 0,
-        }
+        let (spy, handlers) = (Spy::start(&site).await, TcpListener::bind("127.0.0.1:0").await.unwrap());
+        Self { worker: start_worker(&site, &handlers), site, spy, pool, handlers, probes: 0 }
     }
 
     pub async fn rows(&self) -> Vec<Row> {
@@ -137,13 +111,13 @@ impl System {
     /// The next run, or `None` once the worker has nothing left to do.
     pub async fn next_run(&mut self) -> Option<(Payload, Run)> {
         loop {
-            self.observe().await;
-            let seen = self.messages.len();
+            self.spy.observe().await;
+            let seen = self.spy.messages.len();
             if let Some(run) = self.run_before_probe().await {
                 return Some(run);
             }
-            self.observe().await;
-            if self.messages.len() == seen {
+            self.spy.observe().await;
+            if self.spy.messages.len() == seen {
                 return None;
             }
         }
@@ -154,7 +128,7 @@ impl System {
         self.probes += 1;
         let probe = json!({"v": 1, "id": uuid::Uuid::new_v4(), "queue": QUEUE,
                            "created_at": "2026-12-25T17:00:00Z", "payload": self.probes});
-        self.publish("", probe.to_string().as_bytes(), <_>::default()).await;
+        self.spy.publish("", probe.to_string().as_bytes(), <_>::default()).await;
         loop {
             let accepted =
                 timeout(std::time::Duration::from_secs(60), self.handlers.accept()).await;
@@ -169,40 +143,6 @@ impl System {
                 return None;
             }
         }
-    }
-
-    /// Ends every wait at once, and reads what the spy has seen.
-    pub async fn observe(&mut self) {
-        for queue in WAIT_QUEUES {
-            while let Some(message) = self.take(queue).await {
-                let headers = message.properties.headers().clone().unwrap();
-                let properties = lapin::BasicProperties::default().with_headers(headers);
-                self.publish("federation.work", &message.data, properties).await;
-            }
-        }
-        while let Some(message) = self.take(SPY).await {
-            self.messages.push(message);
-        }
-    }
-
-    async fn take(&self, queue: &str) -> Option<Delivery> {
-        let taken = self.channel.1.basic_get(queue.into(), BasicGetOptions { no_ack: true });
-        taken.await.unwrap().map(|message| message.delivery)
-    }
-
-    pub async fn publish(&self, exchange: &str, body: &[u8], properties: lapin::BasicProperties) {
-        let sent = self.channel.1.basic_publish(
-            exchange.into(),
-            QUEUE.into(),
-            <_>::default(),
-            body,
-            properties,
-        );
-        assert!(sent.await.unwrap().await.unwrap().is_ack());
-    }
-
-    pub async fn purge(&self) {
-        self.channel.1.queue_purge(QUEUE.into(), <_>::default()).await.unwrap();
     }
 }
 
