@@ -4,6 +4,9 @@ use std::sync::LazyLock;
 
 use federation_sdk::testing::TestDatabase;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, postgres::PgConnectOptions};
+use tokio::sync::OnceCell;
+
+use crate::until;
 
 /// A database on the shared server. A test that stops or reconfigures the server uses a
 /// `TestDatabase` instead.
@@ -13,8 +16,27 @@ impl Database {
     pub async fn shared() -> Self {
         static SERVER: LazyLock<TestDatabase> = LazyLock::new(|| TestDatabase::start().unwrap());
         let (server, name) = (Self::on(&SERVER), format!("test_{}", uuid::Uuid::new_v4().simple()));
+        static TUNED: OnceCell<()> = OnceCell::const_new();
+        TUNED.get_or_init(|| server.tune_for_tests()).await;
         server.execute(&format!("CREATE DATABASE {name}")).await;
         Self(format!("{}/{name}", server.0.strip_suffix("/postgres").unwrap()))
+    }
+
+    /// Unoptimised, a SCRAM login takes a large part of a second, and several seconds beside
+    /// other tests. No test crashes this server's machine, so it need not wait for the disk either.
+    async fn tune_for_tests(&self) {
+        let (_, login) = self.0.split_once("federation:").unwrap();
+        let (password, _) = login.split_once('@').unwrap();
+        let mut connection = self.connect().await;
+        for statement in [
+            "ALTER SYSTEM SET fsync = off",
+            "COPY (SELECT 'host all all 127.0.0.1/32 md5') TO PROGRAM 'cat > pg_hba.conf'",
+            "SELECT pg_reload_conf()",
+            &format!("SET password_encryption = md5; ALTER ROLE federation PASSWORD '{password}'"),
+        ] {
+            sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut connection).await.unwrap();
+        }
+        until("the login works", async || PgConnection::connect(&self.0).await.is_ok()).await;
     }
 
     pub fn on(server: &TestDatabase) -> Self {

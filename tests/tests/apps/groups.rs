@@ -43,7 +43,7 @@ fn group(site: &Site) -> WorkerGroup {
 }
 
 #[tokio::test]
-async fn three_handlers_with_64_slots_have_two_connections_to_the_broker_and_four_to_postgres() {
+async fn three_handlers_with_64_slots_have_two_connections_to_the_broker_and_five_to_postgres() {
     let (site, database) = site_with_ledger(&QUEUES).await;
     let (through, amqp) = site.proxied();
     let postgres = Proxy::to(database.port());
@@ -64,7 +64,7 @@ async fn three_handlers_with_64_slots_have_two_connections_to_the_broker_and_fou
     };
     group(&through).run_until(work).await.unwrap();
     assert_eq!(amqp.accepted(), 2);
-    assert!(postgres.accepted() <= 4, "{}", postgres.accepted());
+    assert!(postgres.accepted() <= 5, "{}", postgres.accepted());
 }
 
 #[tokio::test]

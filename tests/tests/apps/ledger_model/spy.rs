@@ -20,7 +20,10 @@ impl Spy {
         let exclusive = QueueDeclareOptions::exclusive();
         channel.queue_declare(SPY.into(), exclusive, <_>::default()).await.unwrap();
         let (exchange, options, arguments) = ("federation.work", <_>::default(), <_>::default());
-        channel.queue_bind(SPY.into(), exchange.into(), QUEUE.into(), options, arguments).await.unwrap();
+        channel
+            .queue_bind(SPY.into(), exchange.into(), QUEUE.into(), options, arguments)
+            .await
+            .unwrap();
         Self { messages: Vec::new(), channel, _connection }
     }
 
@@ -44,7 +47,13 @@ impl Spy {
     }
 
     pub async fn publish(&self, exchange: &str, body: &[u8], properties: BasicProperties) {
-        let sent = self.channel.basic_publish(exchange.into(), QUEUE.into(), <_>::default(), body, properties);
+        let sent = self.channel.basic_publish(
+            exchange.into(),
+            QUEUE.into(),
+            <_>::default(),
+            body,
+            properties,
+        );
         assert!(sent.await.unwrap().await.unwrap().is_ack());
     }
 

@@ -58,7 +58,8 @@ impl System {
         let database = Database::shared().await;
         let pool = PgPool::connect(&database.url()).await.unwrap();
         let site = Site::new().await.with("FEDERATION_DATABASE_URL", &database.url());
-        let (spy, handlers) = (Spy::start(&site).await, TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let (spy, handlers) =
+            (Spy::start(&site).await, TcpListener::bind("127.0.0.1:0").await.unwrap());
         Self { worker: start_worker(&site, &handlers), site, spy, pool, handlers, probes: 0 }
     }
 

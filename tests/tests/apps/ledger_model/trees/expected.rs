@@ -140,7 +140,10 @@ impl Expected {
         let mut numbers: Vec<_> = rows.iter().map(|row| row.job).collect();
         numbers.sort();
         if !numbers.iter().copied().eq(0..self.jobs.len()) {
-            return Err(Violation::RowsDifferFromTheJobsMade { rows: numbers, made: self.jobs.len() });
+            return Err(Violation::RowsDifferFromTheJobsMade {
+                rows: numbers,
+                made: self.jobs.len(),
+            });
         }
         for row in rows {
             let job = &mut self.jobs[row.job];
@@ -151,8 +154,12 @@ impl Expected {
             job.state.clone_from(&row.state);
         }
         rows.iter().try_for_each(|row| match &*row.state {
-            "done" if !self.jobs[row.job].has_succeeded => Err(Violation::DoneWithoutASuccess(row.clone())),
-            "cancelled" if !self.may_be_cancelled(row.job) => Err(Violation::CancelledWithoutACause(row.clone())),
+            "done" if !self.jobs[row.job].has_succeeded => {
+                Err(Violation::DoneWithoutASuccess(row.clone()))
+            }
+            "cancelled" if !self.may_be_cancelled(row.job) => {
+                Err(Violation::CancelledWithoutACause(row.clone()))
+            }
             _ if row.releases > 1 => Err(Violation::LastStepWasReleasedTwice(row.clone())),
             _ => Ok(()),
         })

@@ -38,8 +38,16 @@ enum Operation {
 async fn play(seed: u64) -> Result<(), String> {
     use Operation::*;
     let mut random = fastrand::Rng::with_seed(seed);
-    let mut operations = vec![Enqueue, Submit, FanOut, FanOut, FollowUp, Succeed, Succeed, Succeed, Fail];
-    let optional = [&[Schedule, MakeDue][..], &[Reject, Replay], &[Kill], &[Duplicate], &[Cancel], &[Pause, Resume]];
+    let mut operations =
+        vec![Enqueue, Submit, FanOut, FanOut, FollowUp, Succeed, Succeed, Succeed, Fail];
+    let optional = [
+        &[Schedule, MakeDue][..],
+        &[Reject, Replay],
+        &[Kill],
+        &[Duplicate],
+        &[Cancel],
+        &[Pause, Resume],
+    ];
     operations.extend(optional.into_iter().filter(|_| random.u8(..4) > 0).flatten());
     let mut steps: Vec<_> = (0..STEPS).map(|_| *random.choice(&operations).unwrap()).collect();
     if seed % 2 == 1 {
@@ -53,7 +61,9 @@ async fn play(seed: u64) -> Result<(), String> {
         }
         play.finish_everything().await
     };
-    played.await.map_err(|violation| format!("seed {seed}: {violation:?}\n  after {}", play.log.join(", ")))
+    played
+        .await
+        .map_err(|violation| format!("seed {seed}: {violation:?}\n  after {}", play.log.join(", ")))
 }
 
 #[tokio::test]

@@ -53,7 +53,8 @@ impl Play {
             if replays > 5 {
                 return Err(Violation::NothingMoves(self.rows.clone()));
             }
-            self.step(if self.runs.is_empty() { Operation::Replay } else { Operation::Succeed }).await?;
+            self.step(if self.runs.is_empty() { Operation::Replay } else { Operation::Succeed })
+                .await?;
         }
         Ok(())
     }
@@ -102,7 +103,11 @@ impl Play {
                 (self.expected.is_batch_cancelled, self.expected.is_paused) = (true, false);
                 self.stop(true, |expected, at| expected.jobs[at].is_in_batch).await;
             }
-            Operation::FollowUp | Operation::FanOut | Operation::Succeed | Operation::Reject | Operation::Fail
+            Operation::FollowUp
+            | Operation::FanOut
+            | Operation::Succeed
+            | Operation::Reject
+            | Operation::Fail
                 if !self.runs.is_empty() =>
             {
                 let run = self.runs.swap_remove(self.random.usize(..self.runs.len()));
@@ -181,11 +186,15 @@ impl Play {
                 self.expected.jobs[run.job].has_succeeded |= run.perform(&Act::Succeed).await;
                 return;
             }
-            Operation::Reject => return _ = run.perform(&Act::Reject("no".into())).await,
-            Operation::Fail => return _ = run.perform(&Act::Fail("not yet".into())).await,
+            Operation::Reject | Operation::Fail => {
+                let fail = if operation == Operation::Fail { Act::Fail } else { Act::Reject };
+                run.perform(&fail("no".into())).await;
+                return;
+            }
             Operation::FollowUp => {
                 let act = self.next_payload(0).into();
-                if run.perform(&Act::FollowUp { queue: federation_tests::QUEUE.into(), act }).await {
+                if run.perform(&Act::FollowUp { queue: federation_tests::QUEUE.into(), act }).await
+                {
                     self.expected.add(Kind::Job, is_in_batch, parent);
                 }
             }
@@ -227,7 +236,8 @@ impl Play {
             self.runs.retain_mut(|run| !run.has_ended());
             let is_running = |row: &Row| self.runs.iter().any(|run| run.job == row.job);
             let is_still = |row: &Row| {
-                row.is_leased == is_running(row) && !self.expected.must_move(row, self.runs.len() < SLOTS)
+                row.is_leased == is_running(row)
+                    && !self.expected.must_move(row, self.runs.len() < SLOTS)
             };
             if self.rows.iter().all(is_still) {
                 return Ok(());

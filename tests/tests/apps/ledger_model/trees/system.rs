@@ -58,7 +58,8 @@ pub struct System {
 impl System {
     pub async fn start() -> Self {
         let (site, database) = site_with_ledger(&[QUEUE]).await;
-        let (pool, spy) = (PgPool::connect(&database.url()).await.unwrap(), Spy::start(&site).await);
+        let (pool, spy) =
+            (PgPool::connect(&database.url()).await.unwrap(), Spy::start(&site).await);
         let handlers = TcpListener::bind("127.0.0.1:0").await.unwrap();
         Self { worker: start_worker(&site), site, spy, database, pool, handlers }
     }
