@@ -26,12 +26,15 @@ const PAGE_BYTES: i64 = 16 * 1024 * 1024;
 const DECIDE: &str = "
     WITH decided AS MATERIALIZED (
         SELECT batch, id, epoch, CASE WHEN parent IS NOT NULL THEN CASE
+            WHEN (SELECT seq FROM federation.jobs WHERE batch = j.batch AND join_id = j.id AND state <> 'done'
+                  ORDER BY seq DESC LIMIT 1) IS NULL THEN 'held'
+            WHEN join_rule = 'all_done' AND NOT $3 THEN NULL
             WHEN (SELECT seq FROM federation.jobs
                   WHERE batch = j.batch AND join_id = j.id AND state <> 'done'
                     AND state NOT IN ('dead', 'cancelled') ORDER BY seq DESC LIMIT 1) IS NOT NULL THEN NULL
             WHEN join_rule = 'all_ended' THEN 'held'
-            ELSE (SELECT CASE WHEN count(*) = 0 THEN 'held' WHEN bool_or(state = 'cancelled') THEN 'cancelled' END
-                  FROM federation.jobs WHERE batch = j.batch AND join_id = j.id AND state <> 'done')
+            WHEN (SELECT seq FROM federation.jobs WHERE batch = j.batch AND join_id = j.id AND state = 'cancelled'
+                  ORDER BY seq LIMIT 1) IS NOT NULL THEN 'cancelled'
         END ELSE CASE
             WHEN (SELECT queue FROM federation.jobs WHERE batch = j.batch AND state = 'queued' ORDER BY queue LIMIT 1) IS NOT NULL
               OR (SELECT queue FROM federation.jobs WHERE batch = j.batch AND state = 'held' ORDER BY queue DESC, seq DESC LIMIT 1) IS NOT NULL
@@ -64,14 +67,26 @@ const DECIDE: &str = "
     )
     SELECT DISTINCT batch, queue FROM changed WHERE next = 'held'";
 
+/// Whether to look for a cancelled child too, which reads past all the dead ones.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Search {
+    Quick,
+    Thorough,
+}
+
 /// Makes held those of the last steps that wait no longer, and returns where to feed them.
 /// Call it after a child's outcome is committed: then the last child's call sees them all.
 pub(super) async fn release(
     database: &Database,
     last_steps: &[(BatchId, Uuid)],
+    search: Search,
 ) -> Result<HashSet<BatchQueue>, Error> {
     let (batches, ids): (Vec<_>, Vec<_>) = last_steps.iter().map(|(it, id)| (it.0, *id)).unzip();
-    let released = database.all::<(i64, String)>(query(DECIDE).bind(batches).bind(ids)).await?;
+    let released = database
+        .all::<(i64, String)>(
+            query(DECIDE).bind(batches).bind(ids).bind(search == Search::Thorough),
+        )
+        .await?;
     released.into_iter().map(BatchQueue::of_row).collect()
 }
 

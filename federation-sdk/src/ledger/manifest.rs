@@ -11,11 +11,11 @@ use uuid::Uuid;
 use super::{
     Batch, BatchId,
     canonical::canonical,
+    chunks::{ChunkWriter, KnownJobs},
     controls::enforce_limits,
     dead_letters,
-    insert::{Inserted, NewJobs, Placement},
+    insert::NewJobs,
     joins, last_step,
-    update::replace_bodies,
 };
 use crate::{
     error::{Error, ErrorKind, Refusal},
@@ -32,7 +32,7 @@ const TURN_TIMEOUT: Duration = Duration::from_secs(40);
 pub struct Manifest<'a> {
     batch: &'a Batch,
     id: BatchId,
-    transaction: Transaction,
+    writer: ChunkWriter,
     rows: NewJobs,
     queues: Vec<QueueName>,
     /// How often each payload without a key has come, by its digest.
@@ -40,8 +40,7 @@ pub struct Manifest<'a> {
     /// The digest of the payload under each key.
     keyed: HashMap<JobId, Uuid>,
     last_step: Option<Outgoing>,
-    replaces_payloads: bool,
-    counts: Submitted,
+    known_jobs: KnownJobs,
 }
 
 /// What a submit did.
@@ -79,26 +78,24 @@ impl<'a> Manifest<'a> {
             }
         };
         batch.expect_not_cancelled(&transaction, id).await?;
-        let (rows, queues, occurrences, keyed, last_step, replaces_payloads, counts) =
-            <_>::default();
+        let (rows, queues, occurrences, keyed, last_step, known_jobs) = <_>::default();
         Ok(Self {
             batch,
             id,
-            transaction,
+            writer: ChunkWriter::new(transaction, id, batch.cancelled_error()),
             rows,
             queues,
             occurrences,
             keyed,
             last_step,
-            replaces_payloads,
-            counts,
+            known_jobs,
         })
     }
 
-    /// Makes a job that is added from here on replace the payload under its key, unless that
+    /// Call it before adding jobs. It makes each one replace the payload under its key, unless that
     /// job is done or cancelled. The job starts again, even if it was dead or running.
     pub fn updating(self) -> Self {
-        Self { replaces_payloads: true, ..self }
+        Self { known_jobs: KnownJobs::Update, ..self }
     }
 
     /// Makes `job` the batch's last step, which runs once all its other jobs are done.
@@ -180,63 +177,49 @@ impl<'a> Manifest<'a> {
     }
 
     async fn flush(&mut self) -> Result<(), Error> {
-        let rows = std::mem::take(&mut self.rows);
-        let Inserted::Added(added) =
-            rows.insert(&self.transaction, &Placement::record(self.id)).await?
-        else {
-            return Err(self.batch.cancelled_error());
-        };
-        self.counts.added += added.len() as u64;
-        self.counts.known += (rows.ids.len() - added.len()) as u64;
-        let differing = rows.differing(&self.transaction, self.id, &added).await?;
-        self.counts.differing += differing.len() as u64;
-        if self.replaces_payloads {
-            let updated = replace_bodies(&self.transaction, self.id, differing).await?;
-            self.counts.differing -= updated;
-            self.counts.updated += updated;
-        }
-        Ok(())
+        self.writer.write(std::mem::take(&mut self.rows), self.known_jobs).await
     }
 
-    /// Writes all but the commit, and returns the id of any last step that waits. The batch's
+    /// Writes all but the commit, and returns the id of any last step that waits too. The batch's
     /// row is locked only at the end, so that a long submit holds up no pause and no worker.
-    async fn write(&mut self) -> Result<Option<Uuid>, Error> {
+    async fn write(mut self) -> Result<(Transaction, Submitted, Option<Uuid>), Error> {
         self.flush().await?;
         let last_step = self.last_step.take();
         if let Some(job) = &last_step {
             self.expect_queue(&job.queue).await?;
         }
-        let (transaction, batch) = (&self.transaction, self.batch);
-        if self.counts.added > NewJobs::MAX_ROWS as u64 {
-            NewJobs::refresh_statistics(transaction).await?;
+        let Self { batch, id, writer, .. } = self;
+        let (transaction, counts) = writer.finish().await?;
+        if counts.added > NewJobs::MAX_ROWS as u64 {
+            NewJobs::refresh_statistics(&transaction).await?;
         }
-        let has_changes = self.counts.added + self.counts.updated > 0;
+        let has_changes = counts.added + counts.updated > 0;
         let waiting =
-            last_step::arrange(transaction, (self.id, &batch.name), last_step, has_changes).await?;
+            last_step::arrange(&transaction, (id, &batch.name), last_step, has_changes).await?;
         let window = query(
             "UPDATE federation.batches SET feed_window = coalesce($2, feed_window) WHERE id = $1",
         );
-        transaction.execute(window.bind(self.id.0).bind(batch.window.map(i32::from))).await?;
-        batch.limits.store(transaction, self.id).await?;
-        batch.expect_not_cancelled(transaction, self.id).await?;
-        enforce_limits(transaction, self.id).await?;
-        Ok(waiting)
+        transaction.execute(window.bind(id.0).bind(batch.window.map(i32::from))).await?;
+        batch.limits.store(&transaction, id).await?;
+        batch.expect_not_cancelled(&transaction, id).await?;
+        enforce_limits(&transaction, id).await?;
+        Ok((transaction, counts, waiting))
     }
 
     /// Says what [`submit`](Self::submit) would do, and records nothing.
-    pub async fn dry_run(mut self) -> Result<Submitted, Error> {
-        self.write().await.map(|_| self.counts)
+    pub async fn dry_run(self) -> Result<Submitted, Error> {
+        self.write().await.map(|(_, counts, _)| counts)
     }
 
     /// Records the jobs, then sends the first of them. If only the sending
     /// fails, submitting again or [`Batch::finish`] goes on from there.
-    pub async fn submit(mut self) -> Result<Submitted, Error> {
-        let waiting = self.write().await?;
-        let Self { batch, id, transaction, counts, .. } = self;
+    pub async fn submit(self) -> Result<Submitted, Error> {
+        let Self { batch, id, .. } = self;
+        let (transaction, counts, waiting) = self.write().await?;
         transaction.commit().await?;
         let starting = async {
             if let Some(last_step) = waiting {
-                joins::release(&batch.database, &[(id, last_step)]).await?;
+                joins::release(&batch.database, &[(id, last_step)], joins::Search::Quick).await?;
             }
             batch.feed(id).await
         };

@@ -13,6 +13,8 @@ mod canonical;
 #[cfg(feature = "postgres")]
 mod checkpoints;
 #[cfg(feature = "postgres")]
+mod chunks;
+#[cfg(feature = "postgres")]
 mod claim;
 #[cfg(feature = "postgres")]
 mod controls;

@@ -78,7 +78,9 @@ impl PostgresStore {
     /// failure here holds up no job.
     async fn release(&self, batch: BatchId, last_step: Uuid) {
         let releasing = async {
-            for place in joins::release(&self.database, &[(batch, last_step)]).await? {
+            for place in
+                joins::release(&self.database, &[(batch, last_step)], joins::Search::Quick).await?
+            {
                 if !self.publishing.is_blocked() {
                     self.feed(&place).await?;
                 }

@@ -90,7 +90,7 @@ impl Upkeep {
         let waiting = self.database.all(waiting).await?;
         let waiting: Vec<_> = waiting.into_iter().map(|(batch, id)| (BatchId(batch), id)).collect();
         if !waiting.is_empty() {
-            for place in joins::release(&self.database, &waiting).await? {
+            for place in joins::release(&self.database, &waiting, joins::Search::Thorough).await? {
                 self.to_feed.add(place);
             }
         }

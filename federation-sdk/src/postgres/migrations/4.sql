@@ -17,6 +17,14 @@ ALTER TABLE federation.batches
 INSERT INTO federation.batches (id, name, feed_window) OVERRIDING SYSTEM VALUE
 VALUES (0, 'federation:tracked-jobs', 1000);
 
+-- The first release takes it for a batch that may be forgotten.
+CREATE FUNCTION federation.keep_tracked_jobs() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE 'federation:tracked-jobs holds the tracked jobs, and cannot be forgotten';
+END $$;
+CREATE TRIGGER keep_tracked_jobs BEFORE DELETE ON federation.batches
+FOR EACH ROW WHEN (old.id = 0) EXECUTE FUNCTION federation.keep_tracked_jobs();
+
 -- The cancelled batches that have been forgotten, whose messages must still not run.
 CREATE TABLE federation.cancelled_batches (name text PRIMARY KEY);
 
