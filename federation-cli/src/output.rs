@@ -112,11 +112,16 @@ pub fn exit_status(is_fine: bool) -> ExitCode {
 
 /// Fails unless the operator agrees to delete `what`.
 pub fn confirm(what: &str) -> anyhow::Result<()> {
-    ensure!(io::stdin().is_terminal(), "this would delete {what} for good: give --yes to go ahead");
-    tell(format!("Delete {what} for good? [y/N]"));
+    confirm_action("delete", what)
+}
+
+/// Fails unless the operator agrees to an action that cannot be undone, such as `cancel`.
+pub fn confirm_action(verb: &str, what: &str) -> anyhow::Result<()> {
+    ensure!(io::stdin().is_terminal(), "this would {verb} {what} for good: give --yes to go ahead");
+    tell(format!("This will {verb} {what} for good. Go ahead? [y/N]"));
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
-    ensure!(matches!(&*answer.trim().to_lowercase(), "y" | "yes"), "nothing was deleted");
+    ensure!(matches!(&*answer.trim().to_lowercase(), "y" | "yes"), "nothing was changed");
     Ok(())
 }
 

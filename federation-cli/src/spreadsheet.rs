@@ -3,19 +3,28 @@
 //! A spreadsheet runs a cell that starts with `=`, `+`, `-` or `@`, even in quotes. It
 //! takes a cell that starts with an apostrophe as text.
 
-use std::{borrow::Cow, sync::LazyLock};
+use std::{borrow::Cow, io, sync::LazyLock};
 
 use regex::Regex;
 
 /// Spreadsheets for East Asian languages accept the full-width signs too.
 const FORMULA_SIGNS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
 
+/// One line of CSV, with its cells escaped.
+pub fn row(delimiter: u8, cells: impl IntoIterator<Item: AsRef<[u8]>>) -> io::Result<Vec<u8>> {
+    let mut writer =
+        csv::WriterBuilder::new().delimiter(delimiter).buffer_capacity(256).from_writer(vec![]);
+    cells.into_iter().try_for_each(|cell| writer.write_field(escape(cell.as_ref())))?;
+    writer.write_record(None::<&[u8]>)?;
+    writer.into_inner().map_err(|error| error.into_error())
+}
+
 /// Puts an apostrophe before a cell that a spreadsheet might run.
-pub fn escape(cell: &[u8]) -> Cow<'_, [u8]> {
+fn escape(cell: &[u8]) -> Cow<'_, [u8]> {
     if needs_escape(cell) { [b"'", cell].concat().into() } else { cell.into() }
 }
 
-/// Gives back the cell that [`escape`] was given.
+/// Gives back the cell that [`row`] was given.
 pub fn unescape(cell: &[u8]) -> &[u8] {
     cell.strip_prefix(b"'").filter(|rest| needs_escape(rest)).unwrap_or(cell)
 }

@@ -55,6 +55,20 @@ pub fn rate(per_second: f64) -> String {
     }
 }
 
+/// A cost, to six significant digits but with all of its whole part and its cents.
+pub fn amount(value: f64) -> String {
+    let decimals = (5.0 - value.abs().log10().floor()).clamp(2.0, 12.0) as usize;
+    format!("{value:.decimals$}").trim_end_matches('0').trim_end_matches('.').to_owned()
+}
+
+/// A name as one word of a command that the reader may copy.
+pub fn shell_word(name: &str) -> String {
+    match name.chars().all(|c| c.is_alphanumeric() || "._-:/".contains(c)) {
+        true => name.to_owned(),
+        false => format!("'{}'", plain(name).replace('\'', r"'\''")),
+    }
+}
+
 /// `1 job`, `2 jobs`.
 pub fn counted(count: impl Display, noun: &str) -> String {
     let count = count.to_string();
@@ -65,6 +79,17 @@ pub fn counted(count: impl Display, noun: &str) -> String {
 mod tests {
     use super::*;
     use proptest::prelude::*;
+
+    #[test]
+    fn an_amount_shows_small_costs_and_hides_rounding_errors() {
+        let amounts = [0.0, 100.0, 0.1 + 0.2, 0.000_012_5, 1_234_567.891].map(amount);
+        assert_eq!(amounts, ["0", "100", "0.3", "0.0000125", "1234567.89"]);
+    }
+
+    #[test]
+    fn a_name_stays_one_word_in_a_command() {
+        assert_eq!(["dec-1", "it's $HOME"].map(shell_word), ["dec-1", r"'it'\''s $HOME'"]);
+    }
 
     proptest! {
         #![proptest_config(crate::seeded())]

@@ -9,6 +9,8 @@ pub use federation_core::internal::{
 #[cfg(feature = "postgres")]
 pub use crate::fleet::{Activity, FleetRecords, NewActivity};
 #[cfg(feature = "postgres")]
+pub use crate::ledger::{BatchResults, StoredResult};
+#[cfg(feature = "postgres")]
 pub use crate::ledger::{JobEvent, JobHistory, batch_names, job_histories, relay};
 #[cfg(feature = "management")]
 pub use crate::management::Management;

@@ -62,7 +62,7 @@ pub use handler::{Child, Children, Context, FanOut, Handler, Middleware, Next, P
 #[cfg(feature = "postgres")]
 pub use ledger::{
     Batch, BatchStatus, Cancellation, Cause, EnqueueOptions, Finished, JobStatus, Jobs, Manifest,
-    PauseReason, Submitted,
+    PauseReason, QueueCounts, Submitted,
 };
 #[cfg(feature = "management")]
 pub use management::queue_lengths;

@@ -15,4 +15,5 @@ step "One batch of companies, which their filings join"
 printf '%s\n' cik "${ciks[@]}" >ciks.csv
 run fedctl batch submit companies edgar.ciks ciks.csv
 run fedctl batch wait companies || echo "(A company or filing that the server lacks is dead-lettered.)"
+run fedctl batch results companies --queue edgar.ciks
 run find edgar-output -name '*.txt' || true

@@ -8,6 +8,7 @@ pub mod chaos;
 mod database;
 mod drill;
 pub mod ordeal;
+pub mod pipeline;
 mod process;
 mod proxy;
 mod site;
@@ -49,3 +50,8 @@ pub fn assert_has(text: &str, part: &str) {
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 struct Readme;
+
+/// Compiles the documented pipeline.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/pipelines.md")]
+struct Pipelines;

@@ -1,4 +1,5 @@
-//! The `edgar.ciks` job: lists a company's filings, and publishes a job for each.
+//! The `edgar.ciks` job: lists a company's filings, and publishes a job for each. In a
+//! batch it then runs a second time, to sum them up.
 
 use std::collections::HashSet;
 
@@ -10,6 +11,7 @@ use crate::{
     edgar::Edgar,
     filings::Filing,
     ids::{Accession, Cik},
+    summary::Summary,
 };
 
 /// A company whose filings are wanted.
@@ -21,6 +23,10 @@ pub struct Company {
     /// Only these forms, such as `10-K`. The default is all of them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub forms: Option<Vec<String>>,
+    /// Set in the company's last step, which shares this queue so that it needs none of its own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(skip)]
+    pub is_last_step: bool,
 }
 
 impl Job for Company {
@@ -70,23 +76,45 @@ impl Handler for Lister {
     type Job = Company;
 
     async fn handle(&self, company: Company, ctx: &Context) -> JobResult {
-        let mut seen = HashSet::new();
-        // All pages are fetched before any job is published, so that the retry after a
-        // failed fetch publishes no duplicates.
-        for page in self.pages(company.cik).await? {
-            for (accession, form) in page.accession_number.into_iter().zip(page.form) {
-                if company.wants(form.as_deref()) && seen.insert(accession.clone()) {
-                    let filing = Filing { cik: company.cik, accession, form };
-                    ctx.publish_with(&filing, PublishOptions::new().with_key(filing.key())).await?;
-                }
+        if company.is_last_step {
+            let summary = Summary::of_filings(company.cik, ctx).await?;
+            tracing::info!(cik = %company.cik, saved = summary.saved, failed = summary.failed.len(), "company done");
+            return ctx.set_result(&summary);
+        }
+        let filings = self.filings(&company).await?;
+        tracing::info!(cik = %company.cik, filings = filings.len(), "filings listed");
+        let jobs = filings.into_iter().map(|filing| {
+            let options = PublishOptions::new().with_key(filing.key());
+            (filing, options)
+        });
+        // A join needs a database in every worker, and only a batch makes sure of that.
+        if ctx.envelope().batch().is_some() && ctx.keeps_checkpoints() {
+            let last_step = Company { is_last_step: true, ..company };
+            ctx.fan_out_with(jobs).despite_failures().then(&last_step).await?;
+        } else {
+            for (filing, options) in jobs {
+                ctx.publish_with(&filing, options).await?;
             }
         }
-        tracing::info!(cik = %company.cik, filings = seen.len(), "filings listed");
         Ok(())
     }
 }
 
 impl Lister {
+    /// Fetches all pages before any job is published, so that the retry after a failed
+    /// fetch publishes no duplicates.
+    async fn filings(&self, company: &Company) -> Result<Vec<Filing>, JobError> {
+        let (mut seen, mut filings) = (HashSet::new(), Vec::new());
+        for page in self.pages(company.cik).await? {
+            for (accession, form) in page.accession_number.into_iter().zip(page.form) {
+                if company.wants(form.as_deref()) && seen.insert(accession.clone()) {
+                    filings.push(Filing { cik: company.cik, accession, form });
+                }
+            }
+        }
+        Ok(filings)
+    }
+
     async fn pages(&self, cik: Cik) -> Result<Vec<Page>, JobError> {
         let Submissions { filings } =
             self.edgar.submissions(&format!("{}.json", cik.padded())).await?;

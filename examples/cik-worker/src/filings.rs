@@ -38,6 +38,12 @@ impl Job for Filing {
     const QUEUE: &'static str = "edgar.filings";
 }
 
+/// A filing's result.
+#[derive(Serialize, Deserialize)]
+pub struct Saved {
+    pub bytes: u64,
+}
+
 pub struct Downloader {
     pub edgar: Edgar,
     pub output_dir: PathBuf,
@@ -46,20 +52,23 @@ pub struct Downloader {
 impl Handler for Downloader {
     type Job = Filing;
 
-    async fn handle(&self, Filing { cik, accession, .. }: Filing, _: &Context) -> JobResult {
+    async fn handle(&self, Filing { cik, accession, .. }: Filing, ctx: &Context) -> JobResult {
         let path = self.output_dir.join(format!("{cik}/{accession}.txt"));
-        if path.exists() {
-            return Ok(());
+        if let Ok(file) = path.metadata() {
+            return ctx.set_result(&Saved { bytes: file.len() });
         }
         let outage = |error| {
             JobError::unavailable(format!("cannot write to {}: {error}", self.output_dir.display()))
         };
         let mut reply = self.edgar.archive(&format!("{cik}/{}", accession.archive_path())).await?;
         let mut file = AtomicFile::create(&path).map_err(outage)?;
+        let mut bytes = 0;
         // A download that is cut short is an error here, and leaves no file.
         while let Some(chunk) = reply.chunk().await.map_err(reqwest::Error::without_url)? {
             file.write_all(&chunk).map_err(outage)?;
+            bytes += chunk.len() as u64;
         }
-        file.commit().map_err(outage)
+        file.commit().map_err(outage)?;
+        ctx.set_result(&Saved { bytes })
     }
 }

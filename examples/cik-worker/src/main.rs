@@ -1,9 +1,10 @@
-//! Lists a company's SEC filings, and downloads each.
+//! Lists a company's SEC filings, downloads each, and sums them up.
 
 mod ciks;
 mod edgar;
 mod filings;
 mod ids;
+mod summary;
 
 use std::path::PathBuf;
 

@@ -26,7 +26,7 @@ use serde_json::value::RawValue;
 
 pub use self::{
     envelopes::{Wrapped, read_envelopes},
-    spool::{Payload, Record, Spool},
+    spool::{Payload, Record, Spool, TEMP_FILE_ERROR},
 };
 use self::{
     format::Format,

@@ -15,8 +15,7 @@ use federation_sdk::{
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-pub(super) const TEMP_FILE_ERROR: &str =
-    "cannot write a temporary file: set TMPDIR to a folder with room";
+pub const TEMP_FILE_ERROR: &str = "cannot write a temporary file: set TMPDIR to a folder with room";
 
 /// Any JSON, with every digit as it was written.
 #[derive(Serialize, Deserialize)]

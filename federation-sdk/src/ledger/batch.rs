@@ -119,39 +119,6 @@ impl Batch {
         status::read(&self.database, &self.name).await
     }
 
-    /// Returns once no job is pending, and shows `progress` each count on the
-    /// way. Once it has a first count, it outlasts outages of the database.
-    pub async fn wait(&self, mut progress: impl FnMut(&BatchStatus)) -> Result<BatchStatus, Error> {
-        let mut status = self.status().await?;
-        let mut pause = Duration::ZERO;
-        loop {
-            progress(&status);
-            if status.pending == 0 {
-                return Ok(status);
-            }
-            // Counting a large batch is work: leave the database most of its time.
-            tokio::time::sleep(
-                (5 * pause).clamp(Duration::from_millis(250), Duration::from_secs(5)),
-            )
-            .await;
-            let began = Instant::now();
-            match self.status().await {
-                Ok(next) => status = next,
-                Err(error) if error.kind() == ErrorKind::Database => {
-                    tracing::warn!(%error, "still waiting")
-                }
-                Err(error) => return Err(error),
-            }
-            pause = began.elapsed();
-            // A submitter that was killed after its commit has sent nothing.
-            if status.held == status.pending
-                && let Err(error) = async { self.feed(self.id().await?).await }.await
-            {
-                tracing::warn!(%error, "cannot feed the batch");
-            }
-        }
-    }
-
     /// Sends its dead jobs again, and those that the broker may have lost: every
     /// job that was sent and is not running. It does not wait for them.
     pub async fn finish(&self) -> Result<Finished, Error> {

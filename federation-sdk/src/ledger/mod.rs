@@ -49,6 +49,8 @@ mod prune;
 #[cfg(feature = "postgres")]
 mod record;
 #[cfg(feature = "postgres")]
+mod results;
+#[cfg(feature = "postgres")]
 mod status;
 #[cfg(feature = "postgres")]
 mod tracked;
@@ -56,6 +58,8 @@ mod tracked;
 mod update;
 #[cfg(feature = "postgres")]
 mod upkeep;
+#[cfg(feature = "postgres")]
+mod wait;
 
 use std::sync::Arc;
 
@@ -69,7 +73,8 @@ pub use {
     finish::Finished,
     history::{JobEvent, JobHistory, batch_names, job_histories},
     manifest::{Manifest, Submitted},
-    status::{BatchStatus, Cause},
+    results::{BatchResults, StoredResult},
+    status::{BatchStatus, Cause, QueueCounts},
     tracked::{Cancellation, EnqueueOptions, JobStatus, Jobs},
     upkeep::relay,
 };

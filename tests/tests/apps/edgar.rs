@@ -3,7 +3,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use axum::{Router, http::Uri};
+use axum::{
+    Router,
+    http::{StatusCode, Uri},
+};
 use federation_tests::*;
 use serde_json::json;
 
@@ -32,7 +35,7 @@ async fn a_batch_of_ciks_ends_with_its_filings_and_four_replicas_share_one_limit
         .map(|kind| site.start(&format!("cik-worker {kind}")));
     site.write("ciks.csv", "CIK\nCIK0000000007\n");
     site.fedctl("batch submit companies edgar.ciks ciks.csv").await.exits(0);
-    assert_eq!(site.fedctl("batch wait companies --json").await.exits(0).json()["done"], 61);
+    assert_eq!(site.fedctl("batch wait companies --json").await.exits(0).json()["done"], 62);
 
     let saved =
         std::fs::read_to_string(site.path("edgar-output/7/0000000007-25-000059.txt")).unwrap();
@@ -66,9 +69,58 @@ async fn a_filing_listed_under_several_companies_is_saved_for_each() {
     let _worker = site.start("cik-worker all");
     site.write("ciks.csv", "cik\n7\n8\n9\n");
     site.fedctl("batch submit companies edgar.ciks ciks.csv").await.exits(0);
-    assert_eq!(site.fedctl("batch wait companies --json").await.exits(0).json()["done"], 6);
+    assert_eq!(site.fedctl("batch wait companies --json").await.exits(0).json()["done"], 9);
     for cik in [7, 8, 9] {
         let saved = std::fs::read(site.path(&format!("edgar-output/{cik}/{ACCESSION}.txt")));
         assert_eq!(saved.unwrap(), b"the filing");
+    }
+}
+
+/// A site whose SEC lists three filings for company 7, and has lost the third.
+async fn with_a_lost_filing(site: Site) -> Site {
+    let answer = async |uri: Uri| {
+        let numbers = [1, 2, 3].map(|number| format!("0000000007-25-00000{number}"));
+        let recent = json!({"accessionNumber": numbers, "form": ["10-K", "8-K", "8-K"]});
+        match uri.path() {
+            "/submissions/CIK0000000007.json" => {
+                Ok(json!({"filings": {"recent": recent}}).to_string())
+            }
+            path if path.ends_with("3.txt") => Err(StatusCode::NOT_FOUND),
+            _ => Ok("the filing".to_owned()),
+        }
+    };
+    let url = crate::serve(Router::new().fallback(answer)).await;
+    site.write("ciks.csv", "cik\n7\n");
+    let site = site.with("EDGAR_DATA_URL", &url).with("EDGAR_ARCHIVES_URL", &url);
+    site.with("EDGAR_USER_AGENT", "Tests tests@example.org")
+}
+
+#[tokio::test]
+async fn a_company_in_a_batch_ends_with_a_summary_of_its_filings() {
+    let (site, _database) = crate::site_with_ledger(&["edgar.ciks", "edgar.filings"]).await;
+    let site = with_a_lost_filing(site).await;
+    let _worker = site.start("cik-worker all");
+    site.fedctl("batch submit companies edgar.ciks ciks.csv").await.exits(0);
+    assert_eq!(site.fedctl("batch wait companies --json").await.exits(1).json()["dead"], 1);
+    assert_eq!(
+        site.fedctl("batch results companies --queue edgar.ciks").await.exits(0).json()["result"],
+        json!({"cik": 7, "saved": 2, "bytes": 20, "forms": {"10-K": 1, "8-K": 1},
+               "failed": ["0000000007-25-000003"]})
+    );
+}
+
+#[tokio::test]
+async fn a_published_company_needs_no_database_even_if_its_lister_has_one() {
+    for lister_has_database in [false, true] {
+        let (site, _database) = crate::site_with_ledger(&["edgar.ciks", "edgar.filings"]).await;
+        let site = with_a_lost_filing(site).await;
+        let plain = site.with("FEDERATION_DATABASE_URL", "");
+        let lister = if lister_has_database { &site } else { &plain }.start("cik-worker ciks");
+        let downloader = plain.start("cik-worker filings");
+        plain.fedctl("publish edgar.ciks ciks.csv").await.exits(0);
+        site.until_ready("edgar.dlq", 1).await;
+        lister.until_logged("job done").await;
+        assert_eq!(std::fs::read_dir(site.path("edgar-output/7")).unwrap().count(), 2);
+        assert!(!downloader.log().contains("has no database"));
     }
 }

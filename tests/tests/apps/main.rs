@@ -4,6 +4,10 @@
 mod api;
 mod architecture;
 mod authoring;
+mod batch_controls;
+mod batch_progress;
+mod batch_results;
+mod batch_site;
 mod batches;
 mod browser;
 mod database_faults;
@@ -24,6 +28,7 @@ mod ledger_model;
 mod mending;
 mod observability;
 mod ocr;
+mod pipelines;
 mod program_batches;
 mod stored;
 mod upkeep;

@@ -106,3 +106,49 @@ async fn a_replay_sets_a_field_without_a_database() {
     worker.until_logged("job done").await;
     assert_eq!(accepted(&site), [r#"{"mode":"good"}"#]);
 }
+
+#[tokio::test]
+async fn an_update_gives_new_payloads_to_the_jobs_that_are_not_done() {
+    let (site, _database) = site_with_ledger(&[QUEUE]).await;
+    let submit = format!("batch submit b {QUEUE} rows.csv --key id --json");
+    site.write("rows.csv", "id,mode\n1,old\n2,bad\n");
+    site.fedctl(&submit).await.exits(0);
+    let worker = start_worker(&site);
+    site.fedctl("batch wait b").await.exits(1);
+    worker.terminate();
+    worker.ended().await.exits(0);
+    site.write("rows.csv", "id,mode\n3,old\n4,same\n");
+    site.fedctl(&submit).await.exits(0);
+
+    site.write("rows.csv", "id,mode\n1,new\n2,new\n3,new\n4,same\n5,new\n,keyless\n");
+    let update = format!("{submit} --update --rejects rejects.csv");
+    let mut expected =
+        json!({"name": "b", "added": 1, "known": 4, "updated": 2, "differing": 1, "rejected": 1});
+    let planned = site.fedctl(&format!("{update} --dry-run")).await.exits(0).json();
+    let status = site.fedctl("batch status b --json").await.exits(0).json();
+    assert_eq!(json!([status["total"], status["dead"]]), json!([4, 1]));
+    assert!(!site.path("rejects.csv").exists());
+    assert_eq!(site.fedctl(&update).await.exits(0).json(), expected);
+    expected["dry_run"] = true.into();
+    assert_eq!(planned, expected);
+
+    let _worker = start_worker(&site);
+    site.fedctl("batch wait b").await.exits(0);
+    let ran = [(1, "old"), (2, "new"), (3, "new"), (4, "same"), (5, "new")];
+    assert_eq!(
+        accepted(&site),
+        ran.map(|(id, mode)| format!(r#"{{"id":"{id}","mode":"{mode}"}}"#))
+    );
+    let keyless = site.fedctl(&format!("batch submit b {QUEUE} rows.csv --update")).await.exits(2);
+    assert_has(&keyless.stderr, "--key");
+}
+
+#[tokio::test]
+async fn a_dry_run_makes_no_batch() {
+    let (site, _database) = site_with_ledger(&[QUEUE]).await;
+    site.write("rows.jsonl", "{}\n{}\n");
+    let ran = site.fedctl(&format!("batch submit b {QUEUE} rows.jsonl --dry-run")).await.exits(0);
+    assert_eq!(ran.stdout, "Would add 2 jobs to batch b.\n");
+    site.fedctl("batch status b").await.exits(1);
+    assert_eq!(site.count(QUEUE).await.0, 0);
+}

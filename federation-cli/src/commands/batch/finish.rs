@@ -6,10 +6,11 @@ use anyhow::Result;
 use federation_sdk::Batch;
 use serde_json::json;
 
-use super::report::{causes_json, causes_table};
+use super::report::causes_table;
 use crate::{
+    ops::batches::causes_json,
     output::{self, Form, tell},
-    text::{counted, plain},
+    text::{counted, shell_word},
 };
 
 pub(super) async fn finish(
@@ -32,7 +33,7 @@ pub(super) async fn finish(
     let mut text = format!(
         "Replayed {}, and republished {republished} that the broker may have lost. `fedctl batch wait {}` follows them.",
         counted(replayed, "dead job"),
-        plain(name),
+        shell_word(name),
     );
     if !failing.is_empty() {
         text += &format!(

@@ -3,31 +3,35 @@
 use anyhow::Result;
 use federation_sdk::Config;
 
-use super::report::status_json;
 use crate::{
-    ops::{self, batches::BatchSummary},
+    ops::batches::{self, BatchReport},
     output::{self, Form},
     text::time,
 };
 
 pub(super) async fn list(config: &Config, form: Form) -> Result<()> {
-    let mut rows = Vec::new();
-    for BatchSummary { name, created_at, status } in ops::batches::list(config).await? {
-        let at = time(created_at);
-        if form == Form::Json {
-            let mut value = status_json(&name, &status);
-            value["created_at"] = at.as_str().into();
-            output::json(&value)?;
-        }
+    let batches = batches::list(config).await?;
+    if form == Form::Json {
+        return Ok(batches.iter().try_for_each(output::json)?);
+    }
+    let rows = batches.iter().map(|batch| {
+        let BatchReport { name, status, .. } = &batch.report;
         let [total, done, dead, pending] =
-            [status.total, status.done, status.dead, status.pending].map(|n| n.to_string());
-        rows.push([name, at, total, done, dead, pending]);
+            [status.total, status.done, status.dead, status.pending].map(|jobs| jobs.to_string());
+        let state = state(&batch.report).to_owned();
+        [name.clone(), time(batch.created_at), total, done, dead, pending, state]
+    });
+    let header = ["BATCH", "SUBMITTED", "TOTAL", "DONE", "DEAD", "PENDING", "STATE"];
+    Ok(output::line(output::table(header, rows))?)
+}
+
+fn state(report: &BatchReport) -> &'static str {
+    match &report.status {
+        status if status.is_cancelled => "cancelled",
+        _ if report.has_succeeded() => "done",
+        status if status.pending == 0 => "ended",
+        status if status.paused.is_some() => "paused",
+        _ if !report.stalls.is_empty() => "stalled",
+        _ => "running",
     }
-    if form == Form::Text {
-        output::line(output::table(
-            ["BATCH", "SUBMITTED", "TOTAL", "DONE", "DEAD", "PENDING"],
-            rows,
-        ))?;
-    }
-    Ok(())
 }

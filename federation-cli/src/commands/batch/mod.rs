@@ -1,19 +1,19 @@
-//! `fedctl batch`: submits, follows, finishes and forgets batches.
+//! `fedctl batch`: submits, follows, steers and forgets batches.
 
+mod controls;
 mod finish;
 mod list;
 mod report;
+mod results;
 mod submit;
 mod wait;
 
 use std::{num::NonZeroU16, process::ExitCode};
 
 use anyhow::Result;
-use federation_sdk::{Batch, Config, ErrorKind, Telemetry};
-use serde_json::json;
+use federation_sdk::{Batch, Config, Telemetry};
 
-use self::{finish::finish, list::list, report::print, wait::wait};
-use crate::output::{Form, confirm, tell};
+use crate::{ops, output::Form};
 
 /// Run a set of jobs, and track which of them are done. Needs FEDERATION_DATABASE_URL
 #[derive(clap::Args)]
@@ -27,18 +27,45 @@ pub struct Batches {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    Submit(submit::Submit),
-    /// Show what is done, dead and pending, and the dead by cause
+    Submit(Box<submit::Submit>),
+    /// Show progress, cost and time left, why the batch is stalled, and the dead by cause
     #[command(after_help = "Example:\n  fedctl batch status december --json")]
     Status {
         /// The batch
         name: String,
     },
-    /// Show progress until nothing is pending. Exits 1 if any job is dead
+    /// Show progress until nothing is left that can run. Exits 1 unless every job is done
+    ///
+    /// It outlasts a pause or an outage, and says so. It ends when the batch is cancelled,
+    /// or when only joins remain that dead jobs block.
     #[command(after_help = "Example:\n  fedctl batch wait december")]
     Wait {
         /// The batch
         name: String,
+    },
+    Results(results::Results),
+    /// Start no more of the batch's jobs, while its queues go on. Running jobs finish
+    #[command(after_help = "Example:\n  fedctl batch pause december")]
+    Pause {
+        /// The batch
+        name: String,
+    },
+    /// Lift a batch's pause, or change its limits
+    #[command(after_help = "Example:\n  fedctl batch resume december --budget 800")]
+    Resume {
+        /// The batch
+        name: String,
+        #[command(flatten)]
+        limits: controls::LimitArgs,
+    },
+    /// Cancel the batch's pending jobs and their follow-ups, for good. Asks first
+    #[command(after_help = "Example:\n  fedctl batch cancel december --yes")]
+    Cancel {
+        /// The batch
+        name: String,
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
     },
     /// Send the dead jobs again, and those that the broker may have lost
     #[command(after_help = "Example:\n  fedctl batch finish december --canary 5")]
@@ -57,7 +84,7 @@ enum Action {
     Forget {
         /// The batch
         name: String,
-        /// Do not ask. Pending jobs that are not in the queue yet will never run
+        /// Do not ask. Pending jobs that are in a queue will still run, and the others never will
         #[arg(long, short)]
         yes: bool,
     },
@@ -66,31 +93,25 @@ enum Action {
 impl Batches {
     pub async fn run(self, form: Form) -> Result<ExitCode> {
         let _telemetry = Telemetry::init()?;
-        let config = Config::from_env()?;
-        let batch = |name: &str| Batch::new(&config, name);
+        let config = &Config::from_env()?;
         match self.action {
-            Action::Submit(command) => command.run(&config, form).await?,
-            Action::Status { name } => print(&name, &batch(&name)?.status().await?, form)?,
-            Action::Wait { name } => return wait(&batch(&name)?, &name, form).await,
+            Action::Submit(command) => command.run(config, form).await,
+            Action::Status { name } => {
+                report::print(&ops::batches::report(config, &name).await?, form)
+            }
+            Action::Wait { name } => return wait::wait(config, &name, form).await,
+            Action::Results(command) => command.run(config, form).await,
+            Action::Pause { name } => controls::pause(config, &name, form).await,
+            Action::Resume { name, limits } => {
+                controls::resume(config, &name, limits.into(), form).await
+            }
+            Action::Cancel { name, yes } => controls::cancel(config, &name, yes, form).await,
             Action::Finish { name, canary } => {
-                return finish(&batch(&name)?, &name, canary, form).await;
+                return finish::finish(&Batch::new(config, &name)?, &name, canary, form).await;
             }
-            Action::List => list(&config, form).await?,
-            Action::Forget { name, yes } => {
-                let batch = batch(&name)?;
-                match batch.forget().await {
-                    Err(error) if error.kind() == ErrorKind::Busy => {
-                        if !yes {
-                            tell(error);
-                            confirm("the batch and its pending jobs")?;
-                        }
-                        batch.abandon().await?;
-                    }
-                    forgotten => forgotten?,
-                }
-                form.print(&json!({"forgotten": name}), format!("Forgot batch {name}."))?;
-            }
-        }
+            Action::List => list::list(config, form).await,
+            Action::Forget { name, yes } => controls::forget(config, &name, yes, form).await,
+        }?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -1,21 +1,13 @@
-//! A batch's status, as text and as JSON.
+//! A batch's status, as text.
 
 use anyhow::Result;
-use federation_sdk::{BatchStatus, Cause};
-use serde_json::{Value, json};
+use federation_sdk::{BatchStatus, Cause, QueueCounts};
 
 use crate::{
+    ops::batches::{BatchReport, Stall},
     output::{self, Form},
-    text::{known, rate, short, span},
+    text::{amount, counted, known, plain, rate, shell_word, short, span},
 };
-
-pub(super) fn causes_json(causes: &[Cause]) -> Vec<Value> {
-    let cause = |it: &Cause| {
-        json!({"group": it.group, "queue": it.queue, "reason": it.reason, "count": it.count,
-               "sample": {"id": it.sample, "error": it.error}})
-    };
-    causes.iter().map(cause).collect()
-}
 
 pub(super) fn causes_table(causes: &[Cause]) -> String {
     let row = |it: &Cause| {
@@ -30,18 +22,22 @@ pub(super) fn causes_table(causes: &[Cause]) -> String {
     output::table(["GROUP", "DEAD", "QUEUE", "REASON", "SAMPLE"], causes.iter().map(row))
 }
 
-pub(super) fn status_json(name: &str, status: &BatchStatus) -> Value {
-    json!({
-        "name": name, "total": status.total, "done": status.done, "dead": status.dead,
-        "pending": status.pending, "running": status.running, "held": status.held, "rate": status.rate,
-        "seconds_left": status.time_left().map(|left| left.as_secs()), "causes": causes_json(&status.causes),
-    })
+fn queues_table(queues: &[QueueCounts]) -> String {
+    let row = |it: &QueueCounts| {
+        let [total, done, dead, cancelled, pending, running, waiting] =
+            [it.total, it.done, it.dead, it.cancelled, it.pending, it.running, it.waiting]
+                .map(|jobs| jobs.to_string());
+        [it.queue.clone(), total, done, dead, cancelled, pending, running, waiting]
+    };
+    let header = ["QUEUE", "TOTAL", "DONE", "DEAD", "CANCELLED", "PENDING", "RUNNING", "WAITING"];
+    output::table(header, queues.iter().map(row))
 }
 
-pub(super) fn summary(status: &BatchStatus) -> String {
-    let BatchStatus { total, done, dead, pending, running, .. } = status;
-    let counts = format!("{done} of {total} done, {dead} dead, {pending} pending");
-    let (rate, left) = (known(status.rate.map(rate)), known(status.time_left().map(span)));
+pub(super) fn summary(report: &BatchReport) -> String {
+    let BatchStatus { total, done, dead, cancelled, pending, running, .. } = &report.status;
+    let cancelled = if *cancelled > 0 { format!(", {cancelled} cancelled") } else { String::new() };
+    let counts = format!("{done} of {total} done, {dead} dead{cancelled}, {pending} pending");
+    let (rate, left) = (known(report.status.rate.map(rate)), known(report.time_left().map(span)));
     if *pending == 0 {
         counts
     } else {
@@ -49,10 +45,62 @@ pub(super) fn summary(status: &BatchStatus) -> String {
     }
 }
 
-pub(super) fn print(name: &str, status: &BatchStatus, form: Form) -> Result<()> {
-    let mut text = format!("{name}: {}", summary(status));
-    if !status.causes.is_empty() {
-        text += &format!("\n\n{}", causes_table(&status.causes));
+fn cost_line(status: &BatchStatus) -> Option<String> {
+    if status.cost == 0.0 && status.budget.is_none() {
+        return None;
     }
-    Ok(form.print(&status_json(name, status), text)?)
+    let mut line = format!("Cost: {}", amount(status.cost));
+    line.extend(status.budget.map(|budget| format!(" of a budget of {}", amount(budget))));
+    if status.pending > 0 {
+        line += &format!("; projected total {}", known(status.projected_cost.map(amount)));
+        if status.budget.zip(status.projected_cost).is_some_and(|(budget, total)| total > budget) {
+            line += ", which is over the budget";
+        }
+    }
+    Some(line + ".")
+}
+
+/// Each thing that is in the batch's way, and what to do about it.
+pub(super) fn stall_lines(report: &BatchReport) -> Vec<String> {
+    let name = shell_word(&report.name);
+    let line = |stall: &Stall| {
+        let advice = match stall {
+            Stall::Paused => format!("`fedctl batch resume {name}` goes on"),
+            Stall::Budget { .. } => format!("`fedctl batch resume {name} --budget AMOUNT` goes on"),
+            Stall::MaxDead { .. } => format!(
+                "Mend them and run `fedctl batch finish {name}`, then `fedctl batch resume {name}`, \
+                 or resume with a higher --max-dead"
+            ),
+            Stall::BlockedJoins { .. } => {
+                format!("Mend them, then run `fedctl batch finish {name}`")
+            }
+        };
+        format!("Stalled: {}. {advice}.", plain(&stall.to_string()))
+    };
+    report.stalls.iter().map(line).collect()
+}
+
+pub(super) fn print(report: &BatchReport, form: Form) -> Result<()> {
+    let status = &report.status;
+    let mut lines = vec![format!("{}: {}", report.name, summary(report))];
+    if status.records_submitted < status.total {
+        let (done, submitted) = (status.records, status.records_submitted);
+        lines
+            .push(format!("Records: {done} of {submitted} done, with all that follows from them."));
+    }
+    lines.extend(cost_line(status));
+    if status.is_cancelled {
+        lines.push("The batch is cancelled.".to_owned());
+    }
+    lines.extend(stall_lines(report));
+    if status.blocked > 0 && !status.is_blocked {
+        lines.push(format!("Dead jobs block {}.", counted(status.blocked, "join")));
+    }
+    if status.queues.len() > 1 {
+        lines.push(format!("\n{}", queues_table(&status.queues)));
+    }
+    if !status.causes.is_empty() {
+        lines.push(format!("\n{}", causes_table(&status.causes)));
+    }
+    Ok(form.print(report, lines.join("\n"))?)
 }

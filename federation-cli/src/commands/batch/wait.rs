@@ -6,35 +6,51 @@ use std::{
 };
 
 use anyhow::Result;
-use federation_sdk::Batch;
+use federation_sdk::Config;
 
-use super::report::{print, summary};
-use crate::output::{self, Form, tell};
+use super::report::{print, stall_lines, summary};
+use crate::{
+    ops::batches::{self, BatchReport},
+    output::{self, Form, tell},
+};
 
 /// How often `wait` prints its progress where it cannot draw a bar.
 const PRINT_INTERVAL: Duration = Duration::from_secs(30);
 
-pub(super) async fn wait(batch: &Batch, name: &str, form: Form) -> Result<ExitCode> {
+pub(super) async fn wait(config: &Config, name: &str, form: Form) -> Result<ExitCode> {
     let bar = output::progress("waiting", 0);
-    let (mut printed_at, mut ended_before) = (Instant::now(), None);
-    let waiting = batch.wait(|status| {
-        let ended = status.done + status.dead;
-        bar.set_length(status.total);
+    let (mut printed_at, mut ended_before, mut stalls) = (Instant::now(), None, Vec::new());
+    let waiting = batches::wait(config, name, |report| {
+        let ended = report.status.total - report.status.pending;
+        bar.set_length(report.status.total);
         bar.set_position(ended);
-        bar.set_message(summary(status));
+        bar.set_message(summary(report));
+        // A batch that is blocked ends the wait, and the last report says why.
+        if !report.status.is_blocked {
+            let before = std::mem::replace(&mut stalls, stall_lines(report));
+            let new = stalls.iter().filter(|line| !before.contains(line));
+            new.for_each(|line| bar.suspend(|| tell(line)));
+            if stalls.is_empty() && !before.is_empty() && !report.status.is_cancelled {
+                bar.suspend(|| tell("The batch goes on."));
+            }
+        }
         ended_before.get_or_insert(ended);
         if printed_at.elapsed() > PRINT_INTERVAL {
             printed_at = Instant::now();
-            if ended_before.replace(ended) == Some(ended) && status.running == 0 {
+            if ended_before.replace(ended) == Some(ended) && is_idle_without_cause(report) {
                 let advice = "Nothing is running. Check the workers; if the broker lost jobs, run `fedctl batch finish`.";
                 bar.suspend(|| tell(advice));
             } else if bar.is_hidden() {
-                tell(summary(status));
+                tell(summary(report));
             }
         }
     });
-    let status = waiting.await?;
+    let report = waiting.await?;
     drop(bar);
-    print(name, &status, form)?;
-    Ok(output::exit_status(status.dead == 0))
+    print(&report, form)?;
+    Ok(output::exit_status(report.has_succeeded()))
+}
+
+fn is_idle_without_cause(BatchReport { status, stalls, .. }: &BatchReport) -> bool {
+    status.running == 0 && stalls.is_empty() && status.queues.iter().all(|it| it.delayed == 0)
 }

@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::{interrupt::Interrupt, selection::SelectionArgs};
 use crate::{
+    commands::actor,
     ops::dlq::{self, Assignment, FieldChanges, ReplayProgress, Replayed, Selection},
     output::{self, Form, tell},
     text::{counted, plain, short},
@@ -73,6 +74,13 @@ impl Replay {
             "complete": summary.error.is_none() && !interrupt.cut_short(),
         });
         form.print(&value, text)?;
+        // A replay needs no database, so one that is down does not fail it.
+        if !self.dry_run
+            && let Err(error) =
+                dlq::record_replay(&config, &actor::current(), &selection, &summary).await
+        {
+            tell(format!("warning: {error:#}"));
+        }
         summary.error.map_or(Ok(()), Err)?;
         ensure!(
             !interrupt.cut_short(),

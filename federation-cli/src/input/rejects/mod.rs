@@ -81,10 +81,8 @@ impl Rejects {
 
     /// The reason comes first, because a bad row may have too few cells or too many.
     fn write_row(&mut self, reason: &str, cells: &Original) -> io::Result<()> {
-        let mut writer = csv::WriterBuilder::new().delimiter(self.delimiter).from_writer(vec![]);
-        writer.write_field(reason)?;
-        writer.write_record(cells.iter().map(|cell| spreadsheet::escape(cell)))?;
-        self.file.write_all(&writer.into_inner().map_err(|error| error.into_error())?)
+        let cells = [reason.as_bytes()].into_iter().chain(cells.iter().map(Vec::as_slice));
+        self.file.write_all(&spreadsheet::row(self.delimiter, cells)?)
     }
 
     pub(super) fn count(&self) -> u64 {

@@ -12,5 +12,5 @@ pub use edit::{Assignment, FieldChanges};
 use federation_sdk::DeadLetters;
 pub use groups::{Groups, MAX_GROUPS, group};
 pub use purge::{Counted, count, purge};
-pub use replay::{ReplayProgress, Replayed, dry_run, replay};
+pub use replay::{ReplayProgress, Replayed, dry_run, record_replay, replay};
 pub use selection::{Selection, browse};

@@ -9,7 +9,10 @@ use federation_sdk::{
 };
 
 use super::{Assignment, FieldChanges, Selection, browse, edit::edit};
-use crate::text::known;
+use crate::{
+    ops::activity::{self, Actor, NewActivity},
+    text::{counted, known},
+};
 
 pub struct Replayed {
     pub by_queue: BTreeMap<String, u64>,
@@ -84,6 +87,25 @@ pub async fn replay(
     });
     let error = replaying.await.err();
     Ok(Replayed { error, ..replayed })
+}
+
+/// Puts a replay that sent any job on record. It names the fields that were set, but not
+/// their values, which are part of the payloads.
+pub async fn record_replay(
+    config: &Config,
+    actor: &Actor,
+    selection: &Selection,
+    replayed: &Replayed,
+) -> Result<()> {
+    let jobs: u64 = replayed.by_queue.values().sum();
+    if jobs == 0 {
+        return Ok(());
+    }
+    let fields = replayed.changes.iter().map(|changes| format!(", set {}", changes.field));
+    let detail = counted(jobs, "job") + &fields.collect::<String>();
+    let (subject, detail) = (selection.domain.as_str(), Some(detail.as_str()));
+    let replay = NewActivity { action: "replay-dlq", subject, reason: None, detail };
+    activity::record(config, actor, replay).await
 }
 
 /// What a replay would do. Changes nothing.

@@ -4,6 +4,7 @@
 mod consume;
 mod large;
 mod measure;
+mod pipelines;
 mod publish;
 
 use clap::{Parser, ValueEnum};
@@ -23,6 +24,12 @@ enum Part {
     Slots,
     /// The ledger's cost, with 10,000 and 1,000,000 rows
     Ledger,
+    /// A child's cost in a join of 100 and of 100,000
+    Joins,
+    /// Cancelling a batch of a million beside another
+    Cancel,
+    /// 5,000 joins under faults
+    JoinOrdeal,
     /// fedctl with 10,000 and 100,000 jobs
     Operator,
     /// A batch of 50,000 under faults
@@ -51,6 +58,9 @@ async fn main() {
             Part::Replicas => consume::replicas(rounds).await,
             Part::Slots => consume::slots(rounds).await,
             Part::Ledger => large::ledger(rounds).await,
+            Part::Joins => pipelines::joins().await,
+            Part::Cancel => pipelines::cancel().await,
+            Part::JoinOrdeal => pipelines::ordeal().await,
             Part::Operator => large::operator().await,
             Part::Ordeal => large::ordeal().await,
         }

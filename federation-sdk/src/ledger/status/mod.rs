@@ -1,0 +1,199 @@
+//! Counts a batch's jobs, groups the dead ones by cause, and estimates what is left.
+
+mod counts;
+mod forecast;
+mod pipeline;
+
+use std::time::Duration;
+
+use federation_core::{
+    JobId, Reason,
+    internal::{id_from_uuid, reason_named},
+};
+use serde::Serialize;
+use sqlx::query;
+use uuid::Uuid;
+
+use self::{
+    counts::{Counts, Role, State},
+    forecast::Forecast,
+};
+use super::{BatchId, PauseReason, batch::batch_id};
+use crate::{
+    error::Error,
+    postgres::{Database, Statements},
+};
+
+/// A batch's jobs, counted at one instant. `done + dead + cancelled + pending` is `total`.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct BatchStatus {
+    /// All its jobs, follow-ups included.
+    pub total: u64,
+    /// Jobs that succeeded.
+    pub done: u64,
+    /// Jobs that were dead-lettered.
+    pub dead: u64,
+    /// Jobs that were cancelled, alone or with the batch.
+    pub cancelled: u64,
+    /// Jobs that are none of these yet.
+    pub pending: u64,
+    /// Pending jobs that a worker is running.
+    pub running: u64,
+    /// Pending jobs that only the ledger has so far.
+    pub held: u64,
+    /// Pending last steps that a dead job keeps from running.
+    pub blocked: u64,
+    /// The recent rate, in jobs ended per second. `None` if none has ended in the last day.
+    pub rate: Option<f64>,
+    /// The dead jobs by cause, the largest group first.
+    pub causes: Vec<Cause>,
+    /// The counts of each queue, in the order in which work reaches them.
+    pub queues: Vec<QueueCounts>,
+    /// Submitted records that are done, with all their descendants.
+    pub records: u64,
+    /// All submitted records.
+    pub records_submitted: u64,
+    /// Why the batch is paused, if it is.
+    pub paused: Option<PauseReason>,
+    /// Whether the batch as a whole is cancelled.
+    pub is_cancelled: bool,
+    /// Whether jobs are pending, and all are last steps that dead jobs hold up.
+    pub is_blocked: bool,
+    /// What its runs have cost so far, the failed ones included.
+    pub cost: f64,
+    /// An estimate of the cost at its end. `None` until a job of each stage has ended, except
+    /// that last steps count as free until one has.
+    pub projected_cost: Option<f64>,
+    /// The cost at which it pauses itself.
+    pub budget: Option<f64>,
+    /// The number of dead jobs at which it pauses itself.
+    pub max_dead: Option<u64>,
+    #[serde(skip)]
+    time_left: Option<Duration>,
+}
+
+impl BatchStatus {
+    /// The time that its jobs need at the present rates, with their delays and the follow-ups
+    /// that they are likely to make. `None` while it is paused or blocked, and until a job of
+    /// each stage has ended.
+    pub fn time_left(&self) -> Option<Duration> {
+        self.time_left
+    }
+}
+
+/// A batch's jobs in one queue, counted as in [`BatchStatus`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct QueueCounts {
+    /// The work queue.
+    pub queue: String,
+    /// The jobs that it has had so far.
+    pub total: u64,
+    /// Jobs that succeeded.
+    pub done: u64,
+    /// Jobs that were dead-lettered.
+    pub dead: u64,
+    /// Jobs that were cancelled.
+    pub cancelled: u64,
+    /// Jobs that are none of these yet.
+    pub pending: u64,
+    /// Pending jobs that a worker is running.
+    pub running: u64,
+    /// Pending last steps that wait for other jobs.
+    pub waiting: u64,
+    /// Pending jobs that wait for a delay, a retry or a snooze to end.
+    pub delayed: u64,
+}
+
+/// Dead jobs that failed alike.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Cause {
+    /// The id that [`DeadJob::group`](crate::DeadJob::group) gives these jobs.
+    pub group: String,
+    /// Where they failed.
+    pub queue: String,
+    /// The kind of failure.
+    pub reason: Reason,
+    /// How many they are.
+    pub count: u64,
+    /// One of them.
+    pub sample: JobId,
+    /// That one's error.
+    pub error: String,
+}
+
+pub(super) async fn read(database: &Database, name: &str) -> Result<BatchStatus, Error> {
+    let snapshot = database.snapshot().await?;
+    // The id is read in the snapshot too, so that a batch that was just forgotten does not count as empty.
+    let batch = batch_id(&snapshot, name).await?;
+    let settings = query(
+        "SELECT paused, cancelled_at IS NOT NULL, cost::float8, budget::float8, max_dead
+         FROM federation.batches WHERE id = $1",
+    );
+    let (paused, is_cancelled, cost, budget, max_dead): (Option<String>, _, _, _, Option<i64>) =
+        snapshot.one(settings.bind(batch.0)).await?;
+    let counts = Counts::read(&snapshot, batch, is_cancelled).await?;
+    let causes = causes(&snapshot, batch).await?;
+    let records = pipeline::records_done(&snapshot, batch, &counts).await?;
+    let (blocked, is_blocked) = pipeline::blocked_joins(&snapshot, batch, &counts).await?;
+    let stages = pipeline::stages(&snapshot, batch, &counts).await?;
+    snapshot.commit().await?;
+
+    let forecast = Forecast::new(&stages);
+    let pending = counts.jobs(|it| it.state.is_pending());
+    let time_left = match pending {
+        0 => Some(Duration::ZERO),
+        _ if paused.is_some() || is_cancelled || is_blocked => None,
+        _ => forecast.as_ref().and_then(|forecast| forecast.time_left(&counts)),
+    };
+    Ok(BatchStatus {
+        total: counts.jobs(|_| true),
+        done: counts.jobs(|it| it.state == State::Done),
+        dead: counts.jobs(|it| it.state == State::Dead),
+        cancelled: counts.jobs(|it| it.state == State::Cancelled),
+        pending,
+        running: counts.jobs(|it| it.state == State::Running),
+        held: counts.jobs(|it| matches!(it.state, State::Held | State::Scheduled | State::Waiting)),
+        blocked,
+        rate: counts.rate(|_| true),
+        causes,
+        queues: counts.by_queue(),
+        records,
+        records_submitted: counts.jobs(|it| it.role == Role::Record),
+        paused: paused.as_deref().map(PauseReason::named),
+        is_cancelled,
+        is_blocked,
+        cost,
+        projected_cost: forecast.map(|forecast| forecast.total_cost(cost)),
+        budget,
+        max_dead: max_dead.map(i64::unsigned_abs),
+        time_left,
+    })
+}
+
+pub(super) async fn causes(
+    database: &impl Statements,
+    batch: BatchId,
+) -> Result<Vec<Cause>, Error> {
+    let count = query(
+        "SELECT cause, queue, reason, jobs, id, error
+         FROM (
+             SELECT count(*) AS jobs, min(id::text)::uuid AS sample
+             FROM federation.jobs WHERE batch = $1 AND state = 'dead' GROUP BY cause
+         ) AS causes JOIN federation.jobs ON batch = $1 AND id = sample
+         ORDER BY jobs DESC, cause",
+    );
+    let rows: Vec<(String, String, String, i64, Uuid, String)> =
+        database.all(count.bind(batch.0)).await?;
+    let cause = |(group, queue, reason, count, id, error): (_, _, String, i64, _, _)| Cause {
+        group,
+        queue,
+        reason: reason_named(&reason),
+        count: count.unsigned_abs(),
+        sample: id_from_uuid(id),
+        error,
+    };
+    Ok(rows.into_iter().map(cause).collect())
+}
