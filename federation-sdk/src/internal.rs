@@ -11,7 +11,15 @@ pub use crate::fleet::{Activity, FleetRecords, NewActivity};
 #[cfg(feature = "postgres")]
 pub use crate::ledger::{BatchResults, StoredResult};
 #[cfg(feature = "postgres")]
-pub use crate::ledger::{JobEvent, JobHistory, batch_names, job_histories, relay};
+pub use crate::ledger::schedules::{
+    SavedSchedule, Schedule, ScheduleChange, ScheduleName, ScheduleState, ScheduleStatus,
+    Schedules, Tick, Timetable,
+};
+#[cfg(feature = "postgres")]
+pub use crate::ledger::{
+    Children, Enqueued, JobEvent, JobHistory, Join, WaitingFor, batch_names, job_histories,
+    jobs_with_key, migrate, relay, try_enqueue_all,
+};
 #[cfg(feature = "management")]
 pub use crate::management::Management;
 pub use crate::{

@@ -3,9 +3,9 @@
 //!
 //! It may use `programs`, `ops`, `input`, `output` and `text`, and only the SDK's public API.
 
-#[allow(dead_code)]
 mod actor;
 mod batch;
+mod cancel;
 mod completions;
 mod definitions;
 mod dev;
@@ -13,7 +13,10 @@ mod dlq;
 mod doctor;
 mod emit;
 mod job;
+mod migrate;
 mod publish;
+mod relay;
+mod schedule;
 mod status;
 mod topology;
 mod work;
@@ -37,6 +40,10 @@ pub enum Command {
     ReplayDlq(dlq::replay::Replay),
     Batch(batch::Batches),
     Job(job::Job),
+    Cancel(cancel::Cancel),
+    Migrate(migrate::Migrate),
+    Relay(relay::Relay),
+    Schedule(schedule::ScheduleCommand),
     Completions(completions::Completions),
 }
 
@@ -54,6 +61,10 @@ impl Command {
             Self::ReplayDlq(command) => command.run(form).await,
             Self::Batch(command) => command.run(form).await,
             Self::Job(command) => command.run(form).await,
+            Self::Cancel(command) => command.run(form).await,
+            Self::Migrate(command) => command.run(form).await,
+            Self::Relay(command) => command.run().await,
+            Self::Schedule(command) => command.run(form).await,
             Self::Completions(command) => command.run(),
         }
     }

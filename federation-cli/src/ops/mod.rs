@@ -6,17 +6,19 @@
 //!
 //! [`Config`]: federation_sdk::Config
 
-#[allow(dead_code)]
 pub mod activity;
 pub mod batches;
 pub mod definitions;
 pub mod dev;
 pub mod dlq;
 pub mod doctor;
-#[allow(dead_code)]
+pub mod enqueue;
+pub mod jobs;
+pub mod ledger;
 pub mod priority;
 pub mod publish;
 pub mod ranges;
+pub mod schedules;
 pub mod status;
 pub mod topology;
 

@@ -4,7 +4,7 @@ use std::{cell::RefCell, collections::BTreeSet, future::ready, pin::pin, time::D
 
 use anyhow::{Result, anyhow};
 use federation_sdk::{
-    Config, PublishError, Publisher,
+    Config, Priority, PublishError, Publisher,
     internal::{Outgoing, WINDOW, WINDOW_BYTES},
 };
 use futures_util::{StreamExt, stream};
@@ -14,6 +14,13 @@ use crate::input::Spool;
 
 /// How often one job tries a full queue again.
 const PROBE_INTERVAL: Duration = Duration::from_millis(250);
+
+/// How each job is sent.
+#[derive(Clone, Copy)]
+pub struct Sending {
+    pub delay: Duration,
+    pub priority: Priority,
+}
 
 pub enum PublishProgress<'a> {
     /// One more record has its result.
@@ -39,13 +46,13 @@ pub async fn publish(
     config: &Config,
     spool: Spool,
     skip: &Ranges,
-    delay: Duration,
+    sending: Sending,
     interrupted: impl AsyncFnMut(),
     progress: impl Fn(PublishProgress<'_>),
 ) -> Result<Published> {
     let publisher = Publisher::connect(config).await?;
     let sender = Sender { publisher, progress, error: RefCell::default(), probing: <_>::default() };
-    Ok(sender.send(spool, skip, delay, interrupted).await)
+    Ok(sender.send(spool, skip, sending, interrupted).await)
 }
 
 struct Sender<P> {
@@ -70,42 +77,42 @@ impl<P: Fn(PublishProgress<'_>)> Sender<P> {
         &self,
         spool: Spool,
         skip: &Ranges,
-        delay: Duration,
+        Sending { delay, priority }: Sending,
         mut interrupted: impl AsyncFnMut(),
     ) -> Published {
         let window = (WINDOW_BYTES / spool.largest.max(1)).clamp(1, WINDOW);
         let open = RefCell::new(BTreeSet::new());
         let records = (1..).zip(spool.records()).filter(|(number, _)| !skip.contains(*number));
-        let sends =
-            stream::iter(records).take_while(|_| ready(self.is_sending())).map(
-                |(number, record)| {
-                    open.borrow_mut().insert(number);
-                    async move {
-                        (number, async { self.send_one(&record?.outgoing(delay)?).await }.await)
-                    }
-                },
-            );
+        let sends = stream::iter(records).take_while(|_| ready(self.is_sending())).map(
+            |(number, record)| {
+                open.borrow_mut().insert(number);
+                let send = async move {
+                    self.send_one(&record?.outgoing(delay)?.with_priority(priority)).await
+                };
+                async move { (number, send.await) }
+            },
+        );
         let mut results = pin!(sends.buffer_unordered(window));
         let mut confirmed = skip.clone();
         loop {
             tokio::select! {
-                            result = results.next() => {
-                                let Some((number, result)) = result else { break };
-                                let error = result.as_ref().err().and_then(anyhow::Error::downcast_ref);
-                                if !matches!(error, Some(PublishError::Unconfirmed { .. })) {
-                                    open.borrow_mut().remove(&number);
-                                }
-                                match result {
-                                    Ok(()) => confirmed.add(number),
-                                    Err(error) => self.stop(error.context(format!("record {number}"))),
-                                }
-                                (self.progress)(PublishProgress::Advanced);
-                            }
-            () = interrupted() => match self.is_sending() {
-                                true => self.stop(anyhow!("interrupted")),
-                                false => break,
-                            },
-                        }
+                result = results.next() => {
+                    let Some((number, result)) = result else { break };
+                    let error = result.as_ref().err().and_then(anyhow::Error::downcast_ref);
+                    if !matches!(error, Some(PublishError::Unconfirmed { .. })) {
+                        open.borrow_mut().remove(&number);
+                    }
+                    match result {
+                        Ok(()) => confirmed.add(number),
+                        Err(error) => self.stop(error.context(format!("record {number}"))),
+                    }
+                    (self.progress)(PublishProgress::Advanced);
+                }
+                () = interrupted() => match self.is_sending() {
+                    true => self.stop(anyhow!("interrupted")),
+                    false => break,
+                },
+            }
         }
         let mut unconfirmed = Ranges::default();
         open.borrow().iter().for_each(|number| unconfirmed.add(*number));

@@ -148,6 +148,11 @@ impl Config {
         })
     }
 
+    /// Whether a database is named, as batches, checkpoints and tracked jobs need.
+    pub fn has_database(&self) -> bool {
+        self.database_url.is_some()
+    }
+
     /// Fails unless every node has a password or a certificate to log in with.
     pub(crate) fn check_login(&self) -> Result<(), Error> {
         if self.tls.key.is_some() && self.tls.certificate.is_none() {

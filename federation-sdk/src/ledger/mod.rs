@@ -51,9 +51,15 @@ mod record;
 #[cfg(feature = "postgres")]
 mod results;
 #[cfg(feature = "postgres")]
+pub(crate) mod schedules;
+#[cfg(feature = "postgres")]
+mod schema;
+#[cfg(feature = "postgres")]
 mod status;
 #[cfg(feature = "postgres")]
 mod tracked;
+#[cfg(feature = "postgres")]
+mod tree;
 #[cfg(feature = "postgres")]
 mod update;
 #[cfg(feature = "postgres")]
@@ -71,11 +77,13 @@ pub use {
     batch::Batch,
     controls::PauseReason,
     finish::Finished,
-    history::{JobEvent, JobHistory, batch_names, job_histories},
+    history::{JobEvent, JobHistory, WaitingFor, batch_names, job_histories, jobs_with_key},
     manifest::{Manifest, Submitted},
     results::{BatchResults, StoredResult},
     status::{BatchStatus, Cause, QueueCounts},
-    tracked::{Cancellation, EnqueueOptions, JobStatus, Jobs},
+    schema::migrate,
+    tracked::{Cancellation, EnqueueOptions, Enqueued, JobStatus, Jobs, try_enqueue_all},
+    tree::{Children, Join},
     upkeep::relay,
 };
 

@@ -12,6 +12,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/2.sql"),
     include_str!("migrations/3.sql"),
     include_str!("migrations/4.sql"),
+    include_str!("migrations/5.sql"),
 ];
 /// The key of an advisory lock: "federatn" in ASCII.
 const MIGRATION_LOCK: i64 = 0x6665_6465_7261_746e;

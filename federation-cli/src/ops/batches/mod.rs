@@ -6,7 +6,6 @@ mod results;
 mod submit;
 
 pub use controls::{Limits, cancel, forget, pause, resume};
-pub use federation_sdk::internal::{JobEvent, job_histories};
 pub use report::{BatchReport, Stall, causes_json, list, report, wait};
 pub use results::{ResultTable, results};
 pub use submit::{Submission, submit};

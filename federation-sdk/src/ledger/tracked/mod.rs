@@ -1,11 +1,13 @@
 //! Tracked jobs, as a producer sees them. All of it goes through `federation.enqueue`,
 //! `federation.cancel` and `federation.job_status`, so it needs no other grant.
 
+mod bulk;
 mod options;
 mod status;
 
 use std::{fmt, time::Duration};
 
+pub use bulk::{Enqueued, try_enqueue_all};
 use federation_core::{
     Job, JobId, JobState,
     internal::{id_from_uuid, uuid_of},
@@ -21,8 +23,6 @@ use crate::{
     postgres::{Database, Statements},
 };
 
-const CHUNK_JOBS: usize = 500;
-const CHUNK_BYTES: usize = 4 * 1024 * 1024;
 const LONGEST_POLL: Duration = Duration::from_millis(500);
 
 /// The call of `federation.enqueue` for the arguments in the `jsonb` value `a`.
@@ -106,19 +106,7 @@ impl Jobs {
         &self,
         jobs: impl IntoIterator<Item = (J, EnqueueOptions)>,
     ) -> Result<Vec<JobId>, Error> {
-        let transaction = self.database.begin().await?;
-        let (mut ids, mut chunk, mut bytes) = (Vec::new(), Vec::new(), 0);
-        for (job, options) in jobs {
-            let argument = options.encode(&job)?;
-            bytes += argument.len();
-            chunk.push(argument);
-            if chunk.len() >= CHUNK_JOBS || bytes >= CHUNK_BYTES {
-                ids.extend(enqueue(&transaction, &chunk).await?);
-                (chunk, bytes) = <_>::default();
-            }
-        }
-        ids.extend(enqueue(&transaction, &chunk).await?);
-        transaction.commit().await.map(|()| ids)
+        try_enqueue_all(self, jobs.into_iter().map(Ok)).await.map(|enqueued| enqueued.ids)
     }
 
     /// A tracked job or a batch job. `None` if there is none, or it has been pruned.

@@ -13,6 +13,8 @@ use crate::{
     publish::{Outgoing, PublishError, PublishOptions},
 };
 
+const MAX_KEY_BYTES: usize = 1024;
+
 /// How one tracked job is enqueued.
 #[derive(Debug, Clone, Default)]
 #[must_use]
@@ -100,6 +102,9 @@ impl EnqueueOptions {
             &PublishOptions::new(),
         )
         .map_err(PublishError::into_error)?;
+        if self.key.as_ref().is_some_and(|key| !(1..=MAX_KEY_BYTES).contains(&key.len())) {
+            return Err(Error::config(format!("a key is 1 to {MAX_KEY_BYTES} bytes")));
+        }
         let (run_at, delay) = match self.start {
             Some(Start::At(time)) => {
                 let since_epoch = milliseconds(time.duration_since(UNIX_EPOCH).unwrap_or_default());
@@ -118,8 +123,19 @@ impl EnqueueOptions {
             batch: self.batch.as_deref(),
             unique_for: self.unique_for.map(interval),
         };
-        serde_json::to_string(&arguments).map_err(invalid)
+        let json = serde_json::to_string(&arguments).map_err(invalid)?;
+        match has_nul(&json) {
+            true => Err(Error::config(
+                "a tracked job cannot have a NUL character, which Postgres cannot store",
+            )),
+            false => Ok(json),
+        }
     }
+}
+
+/// Whether JSON text has the escape for NUL. An escaped backslash starts no escape.
+fn has_nul(json: &str) -> bool {
+    json.split(r"\\").any(|part| part.contains(r"\u0000"))
 }
 
 /// An interval as text. Before version 15, Postgres takes no field that overflows 32 bits,
@@ -127,4 +143,18 @@ impl EnqueueOptions {
 fn interval(time: Duration) -> String {
     let ms = milliseconds(time);
     format!("{} hours {} milliseconds", ms / 3_600_000, ms % 3_600_000)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn only_a_real_nul_is_found(text in r"(\\|\x00|u0000|a){0,6}") {
+            let json = serde_json::to_string(&text).unwrap();
+            prop_assert_eq!(super::has_nul(&json), text.contains('\0'));
+        }
+    }
 }

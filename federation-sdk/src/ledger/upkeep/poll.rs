@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use super::{Upkeep, listen::lock_name};
 use crate::{
     error::Error,
-    ledger::{BatchId, BatchQueue},
+    ledger::{BatchId, BatchQueue, schedules::fire_due},
     postgres::Statements,
 };
 
@@ -23,14 +23,16 @@ const POLL: &str = "
     SELECT (SELECT seq FROM federation.jobs WHERE batch = 0 AND queue = mine.queue AND state = 'held' ORDER BY seq LIMIT 1) IS NOT NULL,
            (SELECT date_part('epoch', not_before - clock_timestamp()) FROM federation.jobs
             WHERE queue = mine.queue AND state = 'scheduled' ORDER BY not_before LIMIT 1),
+           (SELECT date_part('epoch', min(greatest(next_at, retry_at)) - clock_timestamp()) FROM federation.schedules
+            WHERE queue = mine.queue AND NOT paused),
            NOT EXISTS (SELECT FROM federation.upkeep WHERE queue = mine.queue
                        AND ran_at BETWEEN now() - make_interval(secs => $3) AND now() + interval '10 s'),
            pg_try_advisory_xact_lock_shared(hashtextextended(listener_lock, 0))
     FROM unnest($1::text[], $2::text[]) WITH ORDINALITY AS mine (queue, listener_lock, n) ORDER BY n";
 
-/// Whether jobs are held, the seconds until the next one's time, whether the chores are
-/// due, and whether nobody listens.
-type Due = (bool, Option<f64>, bool, bool);
+/// Whether jobs are held, the seconds until the next one's time and until the next tick,
+/// whether the chores are due, and whether nobody listens.
+type Due = (bool, Option<f64>, Option<f64>, bool, bool);
 
 impl Upkeep {
     pub(super) async fn poll(&self) {
@@ -50,7 +52,7 @@ impl Upkeep {
             .bind(self.turn.as_secs_f64());
         let mut wait = INTERVAL;
         for (queue, due) in queues.iter().zip(self.database.all::<Due>(poll).await?) {
-            let (has_held, next_job, are_chores_due, is_unheard) = due;
+            let (has_held, next_job, next_tick, are_chores_due, is_unheard) = due;
             if has_held {
                 self.to_feed.add(BatchQueue { batch: BatchId::TRACKED, queue: queue.clone() });
             }
@@ -63,6 +65,11 @@ impl Upkeep {
             match next_job.map(Duration::try_from_secs_f64) {
                 Some(Ok(left)) => wait = wait.min(left),
                 Some(Err(_)) if self.release_scheduled(queue).await? => wait = Duration::ZERO,
+                _ => {}
+            }
+            match next_tick.map(Duration::try_from_secs_f64) {
+                Some(Ok(left)) => wait = wait.min(left),
+                Some(Err(_)) if fire_due(&self.database, queue).await? => wait = Duration::ZERO,
                 _ => {}
             }
         }

@@ -36,6 +36,7 @@ const QUEUES: &str = "
     )
     SELECT queue FROM (
         TABLE held UNION TABLE scheduled UNION TABLE waiting UNION SELECT queue FROM federation.upkeep
+        UNION SELECT queue FROM federation.schedules
     ) AS found WHERE queue <> ''";
 
 /// Does the upkeep of `queues` until it is dropped, or with none, of every queue that has

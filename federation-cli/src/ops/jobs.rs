@@ -1,0 +1,90 @@
+//! Finds, awaits and cancels the jobs of the ledger.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+pub use federation_sdk::internal::{Children, JobEvent, JobHistory, Join, WaitingFor};
+use federation_sdk::{
+    Config, ErrorKind, JobId, JobState, Jobs, QueueName,
+    internal::{job_histories, jobs_with_key},
+};
+use serde::Serialize;
+use tokio::time::sleep;
+
+use super::activity::{self, Actor, NewActivity};
+use crate::text::{counted, short};
+
+/// How often a wait looks at why its job has not ended.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(5);
+
+/// The job's history in each batch that has it. Fails if there is none.
+pub async fn histories(config: &Config, id: JobId) -> Result<Vec<JobHistory>> {
+    let histories = job_histories(config, id).await?;
+    ensure!(
+        !histories.is_empty(),
+        "the ledger has no job {id}: it keeps only batch jobs, and tracked jobs until they are \
+         pruned; for another, try `fedctl dlq show DOMAIN --id`"
+    );
+    Ok(histories)
+}
+
+/// The latest job that was enqueued with `key`, in each queue or in one. Fails if there is none.
+pub async fn with_key(config: &Config, key: &str, queue: Option<&QueueName>) -> Result<Vec<JobId>> {
+    let mut ids = jobs_with_key(config, key, queue).await?;
+    // A key that `batch submit` or a follow-up gave is not stored, but it decides the id.
+    if let (true, Some(queue)) = (ids.is_empty(), queue) {
+        let derived = JobId::for_key(queue, key);
+        ids.extend(Jobs::new(config)?.get(derived).await?.map(|job| job.id));
+    }
+    let advice = if queue.is_none() { "; for a submitted batch's job, add --queue" } else { "" };
+    ensure!(!ids.is_empty(), "the ledger has no job with the key \"{}\"{advice}", short(key, 80));
+    Ok(ids)
+}
+
+/// Returns the job's state once it has ended. `on_review` sees it now and then meanwhile.
+pub async fn wait(
+    config: &Config,
+    id: JobId,
+    mut on_review: impl FnMut(&JobHistory),
+) -> Result<JobState> {
+    let reviewing = async {
+        loop {
+            sleep(REVIEW_INTERVAL).await;
+            // The wait itself reports an outage.
+            job_histories(config, id)
+                .await
+                .iter()
+                .flat_map(|it| it.last())
+                .for_each(&mut on_review);
+        }
+    };
+    let jobs = Jobs::new(config)?;
+    tokio::select! {
+        ended = jobs.wait(id) => Ok(ended?.state),
+        never = reviewing => never,
+    }
+}
+
+/// What a cancel did to one job.
+#[derive(Debug, Serialize)]
+pub struct Cancelled {
+    pub id: JobId,
+    /// Its state afterwards, or `None` if the ledger has no such job.
+    pub state: Option<JobState>,
+    /// The jobs that were cancelled or told to stop, descendants included.
+    pub jobs: u64,
+}
+
+pub async fn cancel(config: &Config, actor: &Actor, id: JobId) -> Result<Cancelled> {
+    let (state, jobs) = match Jobs::new(config)?.cancel(id).await {
+        Ok(cancellation) => (Some(cancellation.state), cancellation.jobs),
+        Err(error) if error.kind() == ErrorKind::NotFound => (None, 0),
+        Err(error) => return Err(error.into()),
+    };
+    if jobs > 0 || state == Some(JobState::Dead) {
+        let (subject, detail) = (&id.to_string(), format!("cancelled {}", counted(jobs, "job")));
+        let done = NewActivity { action: "cancel", subject, reason: None, detail: Some(&detail) };
+        activity::record(config, actor, done).await?;
+    }
+    Ok(Cancelled { id, state, jobs })
+}

@@ -1,0 +1,130 @@
+//! Reads schedules and their records of ticks.
+
+use chrono::{DateTime, FixedOffset, TimeDelta, Utc};
+use federation_core::{JobId, internal::id_from_uuid};
+use serde::Serialize;
+use serde_json::value::RawValue;
+use sqlx::query;
+use uuid::Uuid;
+
+use super::{ScheduleName, Timetable};
+use crate::{
+    error::{Error, ErrorKind},
+    postgres::Statements,
+};
+
+/// Workers poll once a second, so a tick that has waited this long has no worker.
+const OVERDUE_AFTER: TimeDelta = TimeDelta::seconds(10);
+
+#[derive(Debug, Serialize)]
+pub struct ScheduleStatus {
+    pub name: String,
+    pub queue: String,
+    pub cron: String,
+    pub tz: String,
+    /// The expression in plain English, if this program can read it.
+    pub description: Option<String>,
+    pub payload: Box<RawValue>,
+    pub overlap: bool,
+    pub state: ScheduleState,
+    /// In the schedule's local time. A paused schedule has none.
+    pub next_at: Option<DateTime<FixedOffset>>,
+    /// Why the next tick could not be fired.
+    pub error: Option<String>,
+    /// The latest first.
+    pub ticks: Vec<Tick>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ScheduleState {
+    Active,
+    Paused,
+    /// Its tick is due, and no worker has fired it.
+    Overdue,
+    /// A worker tried to fire its tick, and could not.
+    Failing,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Tick {
+    /// A run that an operator asked for was never due.
+    pub due_at: Option<DateTime<Utc>>,
+    pub fired_at: DateTime<Utc>,
+    pub skipped: bool,
+    pub job: Option<JobId>,
+    /// As in the view `job_status`, until the job is pruned.
+    pub job_state: Option<String>,
+}
+
+const SCHEDULES: &str = "
+    SELECT name, queue, cron, zone, payload::text, overlap, paused, next_at, error, now()
+    FROM federation.schedules WHERE name = $1 OR $1 IS NULL ORDER BY name";
+
+const TICKS: &str = "
+    SELECT name, due_at, fired_at, job, (SELECT state FROM federation.job_status WHERE id = job LIMIT 1)
+    FROM unnest($1::text[]) AS name, LATERAL (
+        SELECT * FROM federation.schedule_ticks WHERE schedule = name ORDER BY seq DESC LIMIT $2
+    ) AS tick ORDER BY seq DESC";
+
+/// The columns of [`SCHEDULES`].
+type ScheduleRow = (
+    String,
+    String,
+    String,
+    String,
+    String,
+    bool,
+    bool,
+    DateTime<Utc>,
+    Option<String>,
+    DateTime<Utc>,
+);
+
+/// One schedule or all of them, each with its latest `ticks`.
+pub(super) async fn read(
+    database: &impl Statements,
+    only: Option<&ScheduleName>,
+    ticks: u16,
+) -> Result<Vec<ScheduleStatus>, Error> {
+    let rows = database.all(query(SCHEDULES).bind(only.map(ScheduleName::as_str))).await?;
+    let mut schedules = rows.into_iter().map(status).collect::<Result<Vec<_>, _>>()?;
+    let names: Vec<&str> = schedules.iter().map(|schedule| &*schedule.name).collect();
+    let ticks: Vec<(String, _, _, Option<Uuid>, _)> =
+        database.all(query(TICKS).bind(names).bind(i64::from(ticks))).await?;
+    for (name, due_at, fired_at, job, job_state) in ticks {
+        if let Some(schedule) = schedules.iter_mut().find(|schedule| schedule.name == name) {
+            let (skipped, job) = (job.is_none(), job.map(id_from_uuid));
+            schedule.ticks.push(Tick { due_at, fired_at, skipped, job, job_state });
+        }
+    }
+    Ok(schedules)
+}
+
+fn status(row: ScheduleRow) -> Result<ScheduleStatus, Error> {
+    let (name, queue, cron, tz, payload, overlap, paused, next_at, error, now) = row;
+    let timetable = Timetable::new(&cron, &tz).ok();
+    let state = match (paused, &error) {
+        (true, _) => ScheduleState::Paused,
+        (false, Some(_)) => ScheduleState::Failing,
+        (false, None) if now - next_at > OVERDUE_AFTER => ScheduleState::Overdue,
+        (false, None) => ScheduleState::Active,
+    };
+    let local = timetable.as_ref().map_or(next_at.fixed_offset(), |it| it.local(next_at));
+    let payload = RawValue::from_string(payload).map_err(|error| {
+        Error::new(ErrorKind::Database, format!("cannot read the payload of {name}: {error}"))
+    })?;
+    Ok(ScheduleStatus {
+        name,
+        queue,
+        cron,
+        tz,
+        description: timetable.as_ref().map(Timetable::describe),
+        payload,
+        overlap,
+        state,
+        next_at: (!paused).then_some(local),
+        error,
+        ticks: Vec::new(),
+    })
+}
