@@ -23,6 +23,10 @@ impl ApiError {
     pub fn bad_request(message: impl ToString) -> Self {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
+
+    pub fn no_such_job() -> Self {
+        Self::new(StatusCode::NOT_FOUND, "there is no such job")
+    }
 }
 
 impl IntoResponse for ApiError {
@@ -36,6 +40,16 @@ impl From<io::Error> for ApiError {
         tracing::error!(%error, "cannot use the disk");
         let message = format!("the server cannot use its disk: {error}");
         Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
+    }
+}
+
+impl From<federation_sdk::Error> for ApiError {
+    fn from(error: federation_sdk::Error) -> Self {
+        if error.kind() == federation_sdk::ErrorKind::NotFound {
+            return Self::no_such_job();
+        }
+        tracing::error!(%error, "cannot use the database");
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "the database did not answer: try again later")
     }
 }
 

@@ -44,7 +44,13 @@ impl Handler for Reader {
     type Job = Scan;
 
     async fn handle(&self, scan: Scan, ctx: &Context) -> JobResult {
-        match self.read(&scan, ctx).await {
+        // A cancel drops the reading, which ends the tool that is running.
+        let read = tokio::select! {
+            biased;
+            read = self.read(&scan, ctx) => read,
+            () = ctx.cancelled() => return Ok(()),
+        };
+        match read {
             Ok(()) => Ok(()),
             Err(Fault::Job(cause)) => {
                 self.output.record_failure(ctx.id(), &cause);
@@ -70,6 +76,7 @@ impl Reader {
         let pages_read = self
             .output
             .count_saved_pages(id, checkpoint.map_or(0, |checkpoint| checkpoint.pages_read));
+        ctx.progress(pages_read.into(), document.pages.into());
 
         for page in pages_read + 1..=document.pages {
             let text = document.read_page(page, &language).await?;
@@ -79,6 +86,7 @@ impl Reader {
                 fingerprint: document.fingerprint,
             })
             .await?;
+            ctx.progress(page.into(), document.pages.into());
             tracing::info!(page, of = document.pages, "page read");
             if let Some(confidence) = text.low_confidence() {
                 tracing::warn!(page, %confidence, "low confidence: check this page's text");

@@ -12,6 +12,7 @@ mod recognition;
 mod serve;
 mod tiff;
 mod tools;
+mod tracking;
 mod upload;
 
 use std::path::PathBuf;

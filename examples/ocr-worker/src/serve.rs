@@ -8,10 +8,11 @@ use axum::{
     extract::{DefaultBodyLimit, Path, Query, Request, State},
     http::{StatusCode, header},
     response::{IntoResponse, Response},
-    routing::{get, post},
+    routing::{delete, get, post},
 };
 use federation_sdk::{
-    Config, Job, JobId, PublishError, PublishOptions, Publisher, QueueName, StopSignals,
+    Config, Job, JobId, JobState, Jobs, PublishError, PublishOptions, Publisher, QueueName,
+    StopSignals,
 };
 use serde::Deserialize;
 use serde_json::json;
@@ -20,6 +21,7 @@ use crate::{
     api_error::ApiError,
     handler::Scan,
     output::Output,
+    tracking,
     upload::{self, MIB, Upload},
 };
 
@@ -39,8 +41,15 @@ pub struct Settings {
     max_upload_mib: u16,
 }
 
+/// Where an upload's job goes.
+enum Producer {
+    Broker(Publisher),
+    /// With a database, the job is tracked.
+    Ledger(Jobs),
+}
+
 struct App {
-    publisher: Publisher,
+    producer: Producer,
     queue: QueueName,
     uploads: PathBuf,
     max_upload_bytes: usize,
@@ -49,14 +58,23 @@ struct App {
 
 pub async fn run(settings: Settings, output: Output) -> anyhow::Result<()> {
     let config = Config::from_env()?.with_publish_timeout(Duration::from_secs(10));
+    let mut routes = Router::new().route("/jobs", post(submit)).route("/jobs/{id}", get(fetch));
+    let producer = if config.has_database() {
+        let jobs = Jobs::new(&config)?;
+        routes = routes
+            .route("/jobs/{id}", delete(tracking::cancel).with_state(jobs.clone()))
+            .route("/jobs/{id}/status", get(tracking::status).with_state(jobs.clone()));
+        Producer::Ledger(jobs)
+    } else {
+        Producer::Broker(Publisher::connect(&config).await?)
+    };
     let app = App {
-        publisher: Publisher::connect(&config).await?,
+        producer,
         queue: Scan::QUEUE.parse()?,
         uploads: std::path::absolute(settings.upload_dir)?,
         max_upload_bytes: usize::from(settings.max_upload_mib) * MIB,
         output,
     };
-    let routes = Router::new().route("/jobs", post(submit)).route("/jobs/{id}", get(fetch));
     // The `upload` module enforces the limits on size.
     let routes = routes.layer(DefaultBodyLimit::disable()).with_state(Arc::new(app));
     let listener = tokio::net::TcpListener::bind(settings.listen).await;
@@ -78,38 +96,43 @@ async fn submit(
     request: Request,
 ) -> Result<Response, ApiError> {
     upload::check_language(query.language.as_deref().unwrap_or_default().as_bytes())?;
-    // The upload is stored under its job's id. The client's file name is never used.
+    // The upload is stored under the id that a publish with this key gives its job. The
+    // client's file name is never used.
     let key = uuid::Uuid::new_v4().to_string();
-    let id = JobId::for_key(&app.queue, &key);
-    let path = app.uploads.join(id.to_string());
+    let path = app.uploads.join(JobId::for_key(&app.queue, &key).to_string());
     let Upload { file, language } = upload::receive(request, &path, app.max_upload_bytes).await?;
     let scan = Scan { path, language: language.or(query.language) };
     tokio::task::spawn_blocking(|| file.commit()).await.map_err(io::Error::other)??;
 
-    match app.publisher.publish_with(&scan, PublishOptions::new().with_key(key)).await {
-        Ok(id) => Ok((
-            StatusCode::ACCEPTED,
-            [(header::LOCATION, format!("/jobs/{id}"))],
-            Json(json!({"id": id})),
-        )
-            .into_response()),
-        Err(error) => {
-            tracing::error!(%error, "cannot queue an upload");
-            // An unconfirmed job may still run, and would need its file.
-            if !matches!(error, PublishError::Unconfirmed { .. }) {
-                tokio::fs::remove_file(&scan.path).await?;
-            }
-            Err(ApiError::new(
-                StatusCode::SERVICE_UNAVAILABLE,
-                "the queue did not confirm the job: try again later",
-            ))
-        }
+    let id = match &app.producer {
+        Producer::Broker(publisher) => publish(publisher, &scan, key).await?,
+        // The file stays after a failure, since a commit whose answer was lost may have worked.
+        Producer::Ledger(jobs) => jobs.enqueue(&scan).await?,
+    };
+    let location = [(header::LOCATION, format!("/jobs/{id}"))];
+    Ok((StatusCode::ACCEPTED, location, Json(json!({"id": id}))).into_response())
+}
+
+async fn publish(publisher: &Publisher, scan: &Scan, key: String) -> Result<JobId, ApiError> {
+    let error = match publisher.publish_with(scan, PublishOptions::new().with_key(key)).await {
+        Ok(id) => return Ok(id),
+        Err(error) => error,
+    };
+    tracing::error!(%error, "cannot queue an upload");
+    // An unconfirmed job may still run, and would need its file.
+    if !matches!(error, PublishError::Unconfirmed { .. }) {
+        tokio::fs::remove_file(&scan.path).await?;
     }
+    let advice = "the queue did not confirm the job: try again later";
+    Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, advice))
+}
+
+pub fn parse_id(text: &str) -> Result<JobId, ApiError> {
+    text.parse().map_err(|_| ApiError::no_such_job())
 }
 
 async fn fetch(State(app): State<Arc<App>>, Path(id): Path<String>) -> Result<Response, ApiError> {
-    let unknown = || ApiError::new(StatusCode::NOT_FOUND, "there is no such job");
-    let id: JobId = id.parse().map_err(|_| unknown())?;
+    let id = parse_id(&id)?;
     match tokio::fs::read_to_string(app.output.text_path(id)).await {
         Ok(text) => {
             let pages = app.output.low_confidence_pages(id)?;
@@ -123,10 +146,20 @@ async fn fetch(State(app): State<Arc<App>>, Path(id): Path<String>) -> Result<Re
         Err(_) => {}
     }
     if let Ok(cause) = tokio::fs::read_to_string(app.output.failure_path(id)).await {
-        Err(ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, format!("the document {cause}")))
-    } else if app.uploads.join(id.to_string()).exists() {
-        Ok((StatusCode::ACCEPTED, Json(json!({"id": id, "state": "pending"}))).into_response())
-    } else {
-        Err(unknown())
+        let message = format!("the document {cause}");
+        return Err(ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, message));
+    }
+    let tracked = match &app.producer {
+        Producer::Ledger(jobs) => jobs.get(id).await?,
+        Producer::Broker(_) => None,
+    };
+    match tracked {
+        Some(job) if job.state == JobState::Cancelled => {
+            Err(ApiError::new(StatusCode::GONE, "the job was cancelled"))
+        }
+        None if !app.uploads.join(id.to_string()).exists() => Err(ApiError::no_such_job()),
+        _ => {
+            Ok((StatusCode::ACCEPTED, Json(json!({"id": id, "state": "pending"}))).into_response())
+        }
     }
 }
