@@ -1,17 +1,8 @@
 //! Postgres that is silent, full, the wrong one, in another encoding, behind a pooler or TLS.
 
-use std::{
-    num::NonZeroU32,
-    os::unix::{fs::PermissionsExt, process::CommandExt},
-    process::Command,
-    time::Duration,
-};
+use std::{num::NonZeroU32, time::Duration};
 
-use federation_sdk::{
-    RateLimit,
-    internal::dev::{free_port, listens},
-    testing::TestDatabase,
-};
+use federation_sdk::{RateLimit, internal::dev::free_port, testing::TestDatabase};
 use federation_tests::*;
 use futures_util::future::join_all;
 use serde_json::json;
@@ -164,31 +155,6 @@ async fn text_that_the_database_cannot_hold_blocks_nothing() {
     assert_eq!(site.dead(|job| job.error().to_owned()).await, ["no ‘café’"]);
     let limit = RateLimit::new(&site.config(), "‘quoted’", NonZeroU32::MIN, Duration::ZERO);
     limit.unwrap().acquire().await.unwrap();
-}
-
-/// The system's PgBouncer, with `settings`, in front of `database`. Returns its URL.
-async fn pgbouncer(database: &Database, folder: &TempDir, settings: &str) -> (Process, String) {
-    let (port, url) = (free_port().unwrap(), database.url());
-    let password = url.split([':', '@']).nth(2).unwrap();
-    let (users, ini) = (folder.path().join("users"), folder.path().join(format!("{port}.ini")));
-    std::fs::write(&users, format!("\"federation\" \"{password}\"")).unwrap();
-    let text = format!(
-        "[databases]\n* = host=127.0.0.1 port={}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\n\
-         unix_socket_dir =\nauth_type = scram-sha-256\nauth_file = {}\n{settings}\n",
-        database.port(),
-        users.display(),
-    );
-    std::fs::write(&ini, text).unwrap();
-    std::fs::set_permissions(folder, PermissionsExt::from_mode(0o755)).unwrap();
-    let mut command = Command::new("pgbouncer");
-    command.env("PATH", std::env::var("PATH").unwrap() + ":/usr/sbin").arg(ini);
-    if rustix::process::geteuid().is_root() {
-        // PgBouncer refuses to run as root.
-        command.uid(65_534).gid(65_534);
-    }
-    let process = Process::start(&mut command);
-    until("PgBouncer listens", async || listens(port)).await;
-    (process, database.url_at(port))
 }
 
 #[tokio::test]

@@ -31,6 +31,7 @@ mod ocr;
 mod pipelines;
 mod program_batches;
 mod stored;
+mod tracked;
 mod upkeep;
 
 use federation_tests::{Broker, Database, Queues, Site};

@@ -18,16 +18,19 @@ async fn publish(site: &Site, name: &str) {
     site.fedctl("publish ocr.jobs job.jsonl").await.exits(0);
 }
 
-#[tokio::test]
-async fn a_worker_killed_on_page_3_does_not_read_pages_1_and_2_again() {
-    let (site, _database) = crate::site_with_ledger(&["ocr.jobs"]).await;
-    // The real renderer, except that it stalls on page 3 for the first worker.
+/// The site with the real renderer, except that it stalls on page 3.
+fn stalling_on_page_3(site: &Site) -> Site {
     let path = std::env::var("PATH").unwrap();
     site.write("pdftoppm", format!("#!/bin/sh\nPATH='{path}'\ncase \"$*\" in *'-f 3'*) echo $$ >stalled; sleep 600;; esac\nexec pdftoppm \"$@\"\n"));
     std::fs::set_permissions(site.path("pdftoppm"), PermissionsExt::from_mode(0o755)).unwrap();
+    site.with("PATH", &format!("{}:{path}", site.path("").display()))
+}
+
+#[tokio::test]
+async fn a_worker_killed_on_page_3_does_not_read_pages_1_and_2_again() {
+    let (site, _database) = crate::site_with_ledger(&["ocr.jobs"]).await;
     publish(&site, "handbook.pdf").await;
-    let mut first =
-        site.with("PATH", &format!("{}:{path}", site.path("").display())).start("ocr-worker");
+    let mut first = stalling_on_page_3(&site).start("ocr-worker");
     let stalled = || std::fs::read_to_string(site.path("stalled")).unwrap_or_default();
     until("it is on page 3", async || stalled().ends_with('\n')).await;
     first.kill();
@@ -152,4 +155,37 @@ async fn an_oversized_part_of_a_form_is_refused_before_it_has_all_arrived() {
         let request = format!("{head}{start}{}", "a".repeat(length));
         assert_has(&read_reply(begin_request(port, &request)), cause);
     }
+}
+
+#[tokio::test]
+async fn with_a_database_a_caller_follows_a_scan_page_by_page_and_cancels_it() {
+    let ((site, _database), port) =
+        (crate::site_with_ledger(&["ocr.jobs"]).await, free_port().unwrap());
+    let _programs = [
+        stalling_on_page_3(&site).start("ocr-worker"),
+        site.start(&format!("ocr-worker serve --listen 127.0.0.1:{port}")),
+    ];
+    until("it listens", async || listens(port)).await;
+    let jobs = format!("http://127.0.0.1:{port}/jobs");
+    let upload = async |name| {
+        let reply = http().post(&jobs).body(std::fs::read(sample(name)).unwrap()).send().await;
+        format!("{jobs}/{}", reply.unwrap().json::<Value>().await.unwrap()["id"].as_str().unwrap())
+    };
+    let get = async |url: &str| http().get(url).send().await.unwrap();
+    let status =
+        async |job: &str| get(&format!("{job}/status")).await.json::<Value>().await.unwrap();
+    let cancel = async |job: &str| http().delete(job).send().await.unwrap().status();
+
+    let (long, short) = (upload("handbook.pdf").await, upload("receipt.jpg").await);
+    until("two pages are read", async || status(&long).await["pages_read"] == 2).await;
+    assert_eq!(status(&long).await["pages"], 4);
+    assert_eq!(get(&long).await.status(), 202);
+    assert!(cancel(&long).await.is_success());
+    until("the next scan is read", async || status(&short).await["state"] == "done").await;
+    assert_eq!(status(&long).await["state"], "cancelled");
+    assert_eq!(get(&long).await.status(), 410);
+    assert_has(&get(&short).await.text().await.unwrap(), "twelve boxes");
+    assert_eq!(status(&short).await["pages_read"], 1);
+    assert_eq!(cancel(&short).await, 409);
+    assert_eq!(cancel(&format!("{jobs}/{}", uuid::Uuid::now_v7())).await, 404);
 }

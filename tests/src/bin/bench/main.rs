@@ -6,6 +6,7 @@ mod large;
 mod measure;
 mod pipelines;
 mod publish;
+mod tracked;
 
 use clap::{Parser, ValueEnum};
 use federation_tests::Broker;
@@ -34,6 +35,10 @@ enum Part {
     Operator,
     /// A batch of 50,000 under faults
     Ordeal,
+    /// Tracked jobs: enqueue to start and lookups, with no rows kept and with 1,000,000
+    Tracked,
+    /// 10,000 transactions and a schedule under faults, and 100 racing enqueues
+    TrackedOrdeal,
 }
 
 /// Measures Federation and its peers on one private broker
@@ -63,6 +68,8 @@ async fn main() {
             Part::JoinOrdeal => pipelines::ordeal().await,
             Part::Operator => large::operator().await,
             Part::Ordeal => large::ordeal().await,
+            Part::Tracked => tracked::latency().await,
+            Part::TrackedOrdeal => tracked::ordeal().await,
         }
     }
 }
