@@ -9,12 +9,12 @@ pub use federation_core::internal::{
 #[cfg(feature = "postgres")]
 pub use crate::fleet::{Activity, FleetRecords, NewActivity};
 #[cfg(feature = "postgres")]
-pub use crate::ledger::{BatchResults, StoredResult};
-#[cfg(feature = "postgres")]
 pub use crate::ledger::schedules::{
     SavedSchedule, Schedule, ScheduleChange, ScheduleName, ScheduleState, ScheduleStatus,
     Schedules, Tick, Timetable,
 };
+#[cfg(feature = "postgres")]
+pub use crate::ledger::{BatchResults, StoredResult};
 #[cfg(feature = "postgres")]
 pub use crate::ledger::{
     Children, Enqueued, JobEvent, JobHistory, Join, WaitingFor, batch_names, job_histories,
