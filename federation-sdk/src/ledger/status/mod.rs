@@ -126,6 +126,9 @@ pub struct Cause {
 
 pub(super) async fn read(database: &Database, name: &str) -> Result<BatchStatus, Error> {
     let snapshot = database.snapshot().await?;
+    // The planner expects a group for each finishing time, so it would sort every row and
+    // compile the query. The groups are few, and hashing them takes half the time.
+    snapshot.script("SET LOCAL enable_sort = off; SET LOCAL jit = off").await?;
     // The id is read in the snapshot too, so that a batch that was just forgotten does not count as empty.
     let batch = batch_id(&snapshot, name).await?;
     let settings = query(

@@ -58,17 +58,28 @@ async fn pace(pool: &PgPool, span: Duration) -> f64 {
     (scalar(pool, done).await - before) / began.elapsed().as_secs_f64()
 }
 
+/// Fills a batch of one job with copies of it. The part `ledger` measures a real submit.
+const COPY_JOB: &str = "
+    WITH copies AS MATERIALIZED (
+        SELECT batch, md5(concat(batch, '/', n))::uuid AS id, id AS original, body
+        FROM federation.job_bodies, generate_series(1, $2) AS n
+        WHERE batch = (SELECT id FROM federation.batches WHERE name = $1)
+    ), bodies AS (
+        INSERT INTO federation.job_bodies (batch, id, body)
+        SELECT batch, id, convert_to(replace(convert_from(body, 'UTF8'), original::text, id::text), 'UTF8') FROM copies
+    )
+    INSERT INTO federation.jobs (batch, id, queue) SELECT batch, id, 'drill.jobs' FROM copies";
+
 pub async fn cancel() {
     println!("\nCancelling a batch of 1,000,000 beside another on its queue");
     let database = TestDatabase::start().unwrap();
     let site = site(Queues::Quorum).await.with("FEDERATION_DATABASE_URL", &database.url());
-    for (name, jobs) in [("mistake", 1_000_000), ("other", 100_000)] {
-        site.write("jobs.jsonl", "{\"sleep\":20}\n".repeat(jobs));
-        let mut submit = site.start(&format!("fedctl batch submit {name} drill.jobs jobs.jsonl"));
-        until_within(PATIENCE, "it is submitted", async || submit.has_ended()).await;
-        submit.ended().await.exits(0);
-    }
     let pool = PgPool::connect(&database.url()).await.unwrap();
+    site.write("job.jsonl", r#"{"sleep": 20}"#);
+    for (name, jobs) in [("mistake", 1_000_000), ("other", 100_000)] {
+        site.fedctl(&format!("batch submit {name} drill.jobs job.jsonl")).await.exits(0);
+        sqlx::query(COPY_JOB).bind(name).bind(jobs - 1).execute(&pool).await.unwrap();
+    }
     sqlx::raw_sql("VACUUM ANALYZE").execute(&pool).await.unwrap();
     let _worker = site.start("drill-worker 1 8");
     until("both run", async || pace(&pool, Duration::from_secs(1)).await > 0.0).await;
