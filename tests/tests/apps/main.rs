@@ -10,6 +10,7 @@ mod batch_results;
 mod batch_site;
 mod batches;
 mod browser;
+mod channels;
 mod database_faults;
 mod edgar;
 mod email;
