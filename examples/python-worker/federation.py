@@ -10,12 +10,17 @@ import os
 import socket
 import sys
 import traceback
-from collections.abc import Callable
-from contextlib import closing
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
 
-# The worker shortens a cause further, after it has masked the passwords.
-_MAX_CAUSE_LENGTH = 100_000
+# The worker shortens a cause or a note further, after it has masked the passwords.
+_MAX_TEXT_LENGTH = 100_000
+# A join's children are sent in requests of about this many characters.
+_CHILDREN_LENGTH = 100_000
+
+Priority = Literal["normal", "high"]
 
 
 class JobError(Exception):
@@ -46,6 +51,18 @@ class DeadLetter(JobError):
     verdict = "dead_letter"
 
 
+@dataclass(frozen=True)
+class Child:
+    """A job that a last step has waited for. `error` is its cause, if it is dead."""
+
+    id: str
+    queue: str
+    state: Literal["done", "dead", "cancelled"]
+    payload: Any
+    result: Any
+    error: str | None
+
+
 class Job:
     """The job in hand. Any thread may use it until the handler returns."""
 
@@ -60,11 +77,76 @@ class Job:
         self.run: str = facts["run"]
 
     def publish(
-        self, queue: str, payload: object, *, key: str | None = None, delay: float = 0
+        self,
+        queue: str,
+        payload: object,
+        *,
+        key: str | None = None,
+        delay: float = 0,
+        priority: Priority | None = None,
     ) -> str:
         """Publishes a follow-up in this job's batch and trace, and returns its id."""
         fields = {"queue": queue, "payload": payload, "key": key, "delay_ms": _milliseconds(delay)}
+        if priority:
+            fields["priority"] = priority
         return str(_request("publish", run=self.run, **fields)["id"])
+
+    def fan_out(
+        self,
+        queue: str,
+        payloads: Iterable[object],
+        *,
+        then: str,
+        payload: object = None,
+        key: str | None = None,
+        despite_failures: bool = False,
+    ) -> str:
+        """Makes a join: a child on `queue` for each payload, and a last step on `then`.
+
+        The last step gets `payload`, or else this job's. `key` tells this join from the job's
+        others. If `payloads` raises, nothing is recorded. Returns the last step's id.
+        """
+        if isinstance(payloads, str | bytes | dict):
+            raise TypeError("payloads is one value: give a list of payloads")
+        count = 0
+        with _connection() as request:
+            for children in _chunks({"payload": child} for child in payloads):
+                request("add_children", run=self.run, queue=queue, children=children)
+                count += len(children)
+            fields = {"payload": payload, "key": key, "despite_failures": despite_failures}
+            return str(request("join", run=self.run, queue=then, count=count, **fields)["id"])
+
+    def children(self) -> Iterator[Child]:
+        """In a last step, its children in the order they were given."""
+        return self._listing("children")
+
+    def results(self) -> list[Any]:
+        """In a last step, the results of its children that are done, in order."""
+        return [child.result for child in self.children() if child.state == "done"]
+
+    def failures(self) -> list[Child]:
+        """In a last step, the children and their descendants that are dead or cancelled."""
+        return list(self._listing("failures"))
+
+    def _listing(self, op: str) -> Iterator[Child]:
+        count = 0
+        with _connection() as request:
+            while page := request(op, run=self.run, **{"from": count})["children"]:
+                count += len(page)
+                # A newer worker may send more fields than `Child` has.
+                yield from (Child(*(it[name] for name in Child.__annotations__)) for it in page)
+
+    def progress(self, done: int, total: int, note: str | None = None) -> None:
+        """Says how far the job has come."""
+        _request("progress", run=self.run, done=done, total=total, note=note and _valid(note))
+
+    def set_result(self, result: object) -> None:
+        """Sets the job's result, as at most 1 MiB of JSON. It is stored if this run succeeds."""
+        _request("set_result", run=self.run, result=result)
+
+    def add_cost(self, amount: float) -> None:
+        """Adds to what the job has cost. Failed runs count too."""
+        _request("add_cost", run=self.run, amount=float(amount))
 
     def load_checkpoint(self) -> Any:
         """Returns what an earlier run of this job saved, or None."""
@@ -77,6 +159,10 @@ class Job:
     def is_stopping(self) -> bool:
         """Whether the worker was asked to stop."""
         return bool(_request("status", run=self.run)["stopping"])
+
+    def is_cancelled(self) -> bool:
+        """Whether the job was cancelled. Only a program that catches SIGTERM lives to see it."""
+        return bool(_request("status", run=self.run)["cancelled"])
 
 
 def serve(handler: Callable[[Job], object]) -> None:
@@ -115,8 +201,28 @@ def _run(
         failure = JobError(f"{type(error).__name__}: {error}")
     else:
         return {"verdict": "done"}
-    cause = str(failure)[:_MAX_CAUSE_LENGTH].encode(errors="replace").decode()
+    cause = _valid(str(failure))
     return {"verdict": failure.verdict, "cause": cause, "wait_ms": failure.wait_ms}
+
+
+def _valid(text: str) -> str:
+    """Shortens the text, and replaces any half of a surrogate pair, as in a file's name."""
+    return text[:_MAX_TEXT_LENGTH].encode(errors="replace").decode()
+
+
+def _chunks(children: Iterable[object]) -> Iterator[list[object]]:
+    chunk: list[object] = []
+    length = 0
+    for child in children:
+        # The copy keeps a payload as it is now, though a generator may reuse its dictionary.
+        text = json.dumps(child, allow_nan=False)
+        chunk.append(json.loads(text))
+        length += len(text)
+        if length >= _CHILDREN_LENGTH:
+            yield chunk
+            chunk, length = [], 0
+    if chunk:
+        yield chunk
 
 
 def _milliseconds(seconds: float) -> int:
@@ -124,19 +230,29 @@ def _milliseconds(seconds: float) -> int:
 
 
 def _request(op: str, **fields: object) -> dict[str, Any]:
+    # Each request has its own connection, so threads and forked children need no lock.
+    with _connection() as request:
+        return request(op, **fields)
+
+
+@contextmanager
+def _connection() -> Iterator[Callable[..., dict[str, Any]]]:
+    """Gives a function that sends a request and returns its reply."""
     path = os.environ.get("FED_SOCKET")
     if not path:
         raise RuntimeError("FED_SOCKET is not set: run this program with `fedctl work`")
-    line = json.dumps({"v": 1, "op": op, **fields}, ensure_ascii=False, allow_nan=False)
-    # Each request has its own connection, so threads and forked children need no lock.
-    with socket.socket(socket.AF_UNIX) as connection:
+
+    def request(op: str, **fields: object) -> dict[str, Any]:
+        line = json.dumps({"v": 1, "op": op, **fields}, ensure_ascii=False, allow_nan=False)
+        connection.sendall(line.encode(errors="backslashreplace") + b"\n")
+        reply: dict[str, Any] = json.loads(replies.readline())
+        if error := reply.get("error"):
+            kinds = {"unavailable": Unavailable, "dead_letter": DeadLetter}
+            raise kinds.get(error["code"], JobError)(error["message"])
+        return reply
+
+    with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as replies:
         # A request may wait through an outage, whatever the program's default timeout is.
         connection.settimeout(None)
         connection.connect(path)
-        connection.sendall(line.encode(errors="backslashreplace") + b"\n")
-        with connection.makefile("rb") as replies:
-            reply: dict[str, Any] = json.loads(replies.readline())
-    if error := reply.get("error"):
-        kinds = {"unavailable": Unavailable, "dead_letter": DeadLetter}
-        raise kinds.get(error["code"], JobError)(error["message"])
-    return reply
+        yield request

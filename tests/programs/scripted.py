@@ -6,12 +6,14 @@ Usage: scripted.py [SECONDS TO START]
 
 import asyncio
 import os
+import signal
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
-from federation import DeadLetter, Job, JobError, Snooze, Unavailable, serve
+from federation import DeadLetter, Job, JobError, Snooze, Unavailable, _request, serve
 
 earlier_jobs: list[Job] = []
 
@@ -38,6 +40,25 @@ def publish_as(token: str) -> str:
 async def reject_later() -> None:
     await asyncio.sleep(0)
     raise DeadLetter("it was awaited")
+
+
+def pages(*, is_torn: bool) -> Iterator[object]:
+    """Yields one dictionary again and again, and more of it than one request holds."""
+    page: dict[str, object] = {"text": "x" * 1000}
+    for number in range(300):
+        page["number"] = number
+        yield page
+    if is_torn:
+        raise ValueError("page 300 is torn")
+
+
+def await_cancel(job: Job) -> None:
+    if job.payload != "die-on-cancel":
+        signal.signal(signal.SIGTERM, lambda *_: None)
+    job.progress(1, 2, "bad \udc80 name")
+    while job.payload != "finish-on-cancel" or not job.is_cancelled():
+        time.sleep(0.02)
+    job.add_cost(2)
 
 
 def handle(job: Job) -> object:
@@ -77,6 +98,13 @@ def handle(job: Job) -> object:
         case "hold":
             note("tokens", job.run)
             time.sleep(600)
+        case "die-on-cancel" | "finish-on-cancel" | "ignore-cancel":
+            await_cancel(job)
+        case "join" | "broken-join":
+            job.fan_out("drill.next", pages(is_torn=job.payload != "join"), then="drill.next")
+        case "miscounted-join":
+            _request("add_children", run=job.run, queue="drill.next", children=[{"payload": 1}])
+            _request("join", run=job.run, queue="drill.next", count=1)
         case "borrow":
             other_slot = Path("tokens").read_text().strip()
             for token in [earlier_jobs[-1].run, other_slot, "", job.run]:

@@ -2,14 +2,14 @@
 
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
-use anyhow::Result;
-use federation_sdk::QueueName;
+use anyhow::{Context, Result};
+use federation_sdk::{Priority, QueueName};
 use serde_json::{json, value::RawValue};
 
 use crate::{
     input,
     output::{self, Form, tell},
-    programs::{Client, Refusal},
+    programs::{Client, Listing, Refusal, Sending},
     text::counted,
 };
 
@@ -28,6 +28,43 @@ pub struct Emit {
 enum Action {
     Publish(Publish),
     Checkpoint(Checkpoint),
+    /// Say how far the job has come, for `fedctl workers` and `fedctl job`
+    #[command(after_help = "Example:\n  fedctl emit progress 7 20 'reading pages'")]
+    Progress {
+        /// How many steps are done
+        done: u64,
+        /// How many steps there are
+        total: u64,
+        /// What the job is doing. It is cut at 200 characters
+        #[arg(allow_hyphen_values = true)]
+        note: Option<String>,
+    },
+    /// Set the job's result, which the ledger stores if this run succeeds
+    #[command(after_help = "Examples:
+  fedctl emit result '{\"words\": 120}'
+  fedctl emit result - < result.json")]
+    Result {
+        /// At most 1 MiB of JSON, or - for standard input
+        #[arg(value_name = "JSON", allow_negative_numbers = true, value_parser = parse_result)]
+        value: ResultSource,
+    },
+    /// Add to what the job has cost. Failed runs count too
+    #[command(after_help = "Example:\n  fedctl emit cost 0.02")]
+    Cost {
+        /// A number, in the unit of the batch's budget
+        #[arg(allow_negative_numbers = true, value_parser = parse_cost)]
+        amount: f64,
+    },
+    /// In a join's last step, print its children in order, as JSON Lines
+    ///
+    /// Each has id, queue, state, payload, result and error.
+    #[command(after_help = "Example:\n  fedctl emit children | jq -r .result.text > document.txt")]
+    Children,
+    /// In a join's last step, print the jobs under it that are dead or cancelled
+    ///
+    /// The lines are those of `emit children`, and include the children's descendants.
+    #[command(after_help = "Example:\n  fedctl emit failures | jq -r .error")]
+    Failures,
 }
 
 /// Publish a follow-up for each record of a file, in the job's batch and trace
@@ -35,18 +72,27 @@ enum Action {
 /// Takes the same files as `fedctl publish`. At a full queue or in an outage it
 /// waits, and the job's timeout stands still.
 #[derive(clap::Args)]
-#[command(
-    after_help = "Example:\n  echo '{\"path\": \"1.png\"}' | fedctl emit publish pages.read --key path"
-)]
+#[command(after_help = "Examples:
+  echo '{\"path\": \"1.png\"}' | fedctl emit publish pages.read --key path
+  fedctl emit publish pages.read pages.csv --then documents.assemble")]
 struct Publish {
     /// The work queue
     queue: QueueName,
     /// The input, or - for standard input
     #[arg(default_value = "-")]
     file: PathBuf,
-    /// Hold each job in the broker for this long, such as 90s or 2h
+    /// Hold each job for this long, such as 90s or 2h
     #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
     delay: Option<Duration>,
+    /// high or normal [default: this job's priority]
+    #[arg(long)]
+    priority: Option<Priority>,
+    /// Once these jobs and their descendants are done, run this job's payload on QUEUE. It needs a database
+    #[arg(long, value_name = "QUEUE")]
+    then: Option<QueueName>,
+    /// Run that last step even if some of them are dead or cancelled
+    #[arg(long, requires = "then")]
+    despite_failures: bool,
     #[command(flatten)]
     input: input::Options,
 }
@@ -66,12 +112,38 @@ fn parse_json(text: &str) -> Result<Box<RawValue>, String> {
     serde_json::from_str(text).map_err(|error| format!("not valid JSON: {error}"))
 }
 
+#[derive(Clone)]
+enum ResultSource {
+    Argument(Box<RawValue>),
+    /// An argument holds at most 128 KiB on Linux.
+    StandardInput,
+}
+
+fn parse_result(text: &str) -> Result<ResultSource, String> {
+    match text {
+        "-" => Ok(ResultSource::StandardInput),
+        json => parse_json(json).map(ResultSource::Argument),
+    }
+}
+
+fn parse_cost(text: &str) -> Result<f64, &'static str> {
+    let amount = text.parse().ok().filter(|it: &f64| it.is_finite() && *it >= 0.0);
+    amount.ok_or("a cost is a number of 0 or more, such as 0.02")
+}
+
 impl Emit {
     pub async fn run(self, form: Form) -> Result<ExitCode> {
-        let client = Client::from_env().await?;
+        let mut client = Client::from_env().await?;
         let result = match self.action {
             Action::Publish(action) => action.run(client, form).await,
             Action::Checkpoint(action) => action.run(client).await,
+            Action::Progress { done, total, note } => {
+                client.progress(done, total, note.as_deref()).await
+            }
+            Action::Result { value } => set_result(client, value).await,
+            Action::Cost { amount } => client.add_cost(amount).await,
+            Action::Children => list(client, Listing::Children).await,
+            Action::Failures => list(client, Listing::Failures).await,
         };
         let Err(error) = result else { return Ok(ExitCode::SUCCESS) };
         output::tell_error(&error);
@@ -79,13 +151,40 @@ impl Emit {
     }
 }
 
+async fn set_result(mut client: Client, source: ResultSource) -> Result<()> {
+    let result = match source {
+        ResultSource::Argument(json) => json,
+        ResultSource::StandardInput => serde_json::from_str(&input::read_text("-".as_ref())?)
+            .context("standard input is not one JSON value")?,
+    };
+    client.set_result(&result).await
+}
+
+async fn list(mut client: Client, listing: Listing) -> Result<()> {
+    let mut printed = 0;
+    loop {
+        let page = client.page(listing, printed).await?;
+        page.iter().try_for_each(output::json)?;
+        printed += page.len();
+        if page.is_empty() || output::is_closed() {
+            return Ok(());
+        }
+    }
+}
+
 impl Publish {
-    async fn run(self, client: Client, form: Form) -> Result<()> {
+    async fn run(self, mut client: Client, form: Form) -> Result<()> {
         let spool = self.input.read(&self.file, &self.queue)?;
-        let (count, delay) = (spool.count, self.delay.unwrap_or_default());
-        client.publish_all(spool, delay).await?;
-        let text = format!("Confirmed {}.", counted(count, "follow-up"));
-        Ok(form.print(&json!({"confirmed": count}), text)?)
+        let (count, sending) =
+            (spool.count, Sending::new(self.delay.unwrap_or_default(), self.priority));
+        let confirmed = format!("Confirmed {}", counted(count, "follow-up"));
+        let Some(queue) = self.then else {
+            client.publish_all(spool, sending).await?;
+            return Ok(form.print(&json!({"confirmed": count}), format!("{confirmed}."))?);
+        };
+        let last_step = client.join(spool, sending, &queue, self.despite_failures).await?;
+        let text = format!("{confirmed}, and a last step on {queue}.");
+        Ok(form.print(&json!({"confirmed": count, "last_step": last_step}), text)?)
     }
 }
 

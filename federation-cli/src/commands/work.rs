@@ -21,8 +21,9 @@ use crate::programs::{PerJob, Persistent, Settings};
 /// status retries. The end of standard error is kept as the cause. Every process
 /// that the program started is killed when its run ends.
 ///
-/// The program can publish follow-ups and save checkpoints with `fedctl emit`, or
-/// through the socket in FED_SOCKET.
+/// With `fedctl emit`, or through the socket in FED_SOCKET, the program can publish
+/// follow-ups and joins, save checkpoints, and report progress, a result and a cost.
+/// If its job is cancelled it gets SIGTERM, and SIGKILL 7 s later.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   fedctl work reports.render --timeout 30m -- python3 render.py

@@ -3,6 +3,7 @@
 use std::{collections::HashSet, env, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
+use federation_sdk::{JobId, Priority, QueueName};
 use futures_util::future::join_all;
 use serde::{
     Deserialize, Serialize,
@@ -16,11 +17,14 @@ use tokio::{
 };
 
 use super::protocol::{
-    Loaded, RUN_VARIABLE, Refusal, SOCKET_VARIABLE, Saved, Status, VERSION, json_line,
+    ChildFacts, ChildPage, Code, Listing, Loaded, MAX_LINE_BYTES, NewChild, Published,
+    RUN_VARIABLE, Refusal, SOCKET_VARIABLE, Saved, Status, VERSION, json_line,
 };
 use crate::input::{Record, Spool};
 
 const PUBLISH_CONNECTIONS: u64 = 16;
+/// Children are sent in requests of about this size, unless one alone is larger.
+const CHILDREN_BYTES: usize = 512 << 10;
 const STATUS_DEADLINE: Duration = Duration::from_secs(2);
 
 /// A request waits for as long as its job does. The worker ends both.
@@ -29,19 +33,78 @@ pub struct Client {
     run: Option<String>,
 }
 
+/// How follow-ups are sent. What is not set is left out, since an older worker may not know it.
+#[derive(Clone, Copy, Serialize)]
+pub struct Sending {
+    delay_ms: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    priority: Option<Priority>,
+}
+
+impl Sending {
+    pub fn new(delay: Duration, priority: Option<Priority>) -> Self {
+        Self { delay_ms: delay.as_millis().try_into().unwrap_or(u64::MAX), priority }
+    }
+}
+
 #[derive(Serialize)]
 #[serde(tag = "op", rename_all = "snake_case")]
 enum Op<'a> {
     Status,
-    Publish { queue: &'a str, payload: &'a RawValue, key: Option<&'a str>, delay_ms: u64 },
+    Publish {
+        queue: &'a str,
+        payload: &'a RawValue,
+        key: Option<&'a str>,
+        #[serde(flatten)]
+        sending: Sending,
+    },
     LoadCheckpoint,
-    SaveCheckpoint { checkpoint: &'a RawValue },
+    SaveCheckpoint {
+        checkpoint: &'a RawValue,
+    },
+    Progress {
+        done: u64,
+        total: u64,
+        note: Option<&'a str>,
+    },
+    SetResult {
+        result: &'a RawValue,
+    },
+    AddCost {
+        amount: f64,
+    },
+    AddChildren {
+        queue: &'a str,
+        children: Vec<NewChild>,
+        #[serde(flatten)]
+        sending: Sending,
+    },
+    Join {
+        queue: &'a str,
+        count: u64,
+        despite_failures: bool,
+        priority: Option<Priority>,
+    },
+    Children {
+        from: usize,
+    },
+    Failures {
+        from: usize,
+    },
 }
 
 /// The batch of the job that this process is part of, if there is one.
 pub async fn enclosing_batch() -> Option<String> {
     let asking = async { Client::from_env().await?.ask::<Status>(Op::Status).await };
     timeout(STATUS_DEADLINE, asking).await.ok()?.ok()?.batch
+}
+
+/// A record's queue, and its payload and key.
+fn follow_up(record: Record) -> Result<(String, NewChild)> {
+    match record {
+        Record::Payload { queue, key, payload } => Ok((queue, NewChild { payload, key })),
+        Record::Envelope { .. } => bail!("a whole envelope cannot be a follow-up"),
+    }
 }
 
 impl Client {
@@ -59,8 +122,8 @@ impl Client {
     }
 
     /// Publishes several records at a time, because each waits for its own confirm.
-    pub async fn publish_all(self, spool: Spool, delay: Duration) -> Result<()> {
-        let (count, delay_ms) = (spool.count, delay.as_millis().try_into().unwrap_or(u64::MAX));
+    pub async fn publish_all(self, spool: Spool, sending: Sending) -> Result<()> {
+        let count = spool.count;
         let mut clients = vec![self];
         for _ in 1..count.min(PUBLISH_CONNECTIONS) {
             clients.push(Self::from_env().await?);
@@ -76,7 +139,7 @@ impl Client {
                 });
                 let Some((number, record)) = next else { break };
                 sends.push(async move {
-                    let sent = client.publish(record?, delay_ms).await;
+                    let sent = client.publish(record?, sending).await;
                     sent.with_context(|| format!("record {number} of {count}"))
                 });
             }
@@ -86,12 +149,54 @@ impl Client {
         Ok(())
     }
 
-    async fn publish(&mut self, record: Record, delay_ms: u64) -> Result<()> {
-        let Record::Payload { queue, key, payload } = &record else {
-            bail!("a whole envelope cannot be a follow-up");
+    async fn publish(&mut self, record: Record, sending: Sending) -> Result<()> {
+        let (queue, NewChild { payload, key }) = follow_up(record)?;
+        self.tell(Op::Publish { queue: &queue, payload: &payload.0, key: key.as_deref(), sending })
+            .await
+    }
+
+    /// Makes a join of all the records or of none, and returns the id of its last step.
+    pub async fn join(
+        &mut self,
+        spool: Spool,
+        sending: Sending,
+        last_step: &QueueName,
+        despite_failures: bool,
+    ) -> Result<JobId> {
+        let (count, largest) = (spool.count, spool.largest);
+        let mut records = spool.records().peekable();
+        while records.peek().is_some() {
+            let (mut queue, mut children) = (String::new(), Vec::new());
+            for record in records.by_ref().take((CHILDREN_BYTES / largest).max(1)) {
+                let child;
+                (queue, child) = follow_up(record?)?;
+                children.push(child);
+            }
+            self.tell(Op::AddChildren { queue: &queue, children, sending }).await?;
+        }
+        let (queue, priority) = (last_step.as_str(), sending.priority);
+        Ok(self.ask::<Published>(Op::Join { queue, count, despite_failures, priority }).await?.id)
+    }
+
+    /// The page that follows the first `from` jobs of the listing. It is empty at the end.
+    pub async fn page(&mut self, listing: Listing, from: usize) -> Result<Vec<ChildFacts>> {
+        let op = match listing {
+            Listing::Children => Op::Children { from },
+            Listing::Failures => Op::Failures { from },
         };
-        let op = Op::Publish { queue, payload: &payload.0, key: key.as_deref(), delay_ms };
-        self.ask::<IgnoredAny>(op).await.map(drop)
+        Ok(self.ask::<ChildPage>(op).await?.children)
+    }
+
+    pub async fn progress(&mut self, done: u64, total: u64, note: Option<&str>) -> Result<()> {
+        self.tell(Op::Progress { done, total, note }).await
+    }
+
+    pub async fn set_result(&mut self, result: &RawValue) -> Result<()> {
+        self.tell(Op::SetResult { result }).await
+    }
+
+    pub async fn add_cost(&mut self, amount: f64) -> Result<()> {
+        self.tell(Op::AddCost { amount }).await
     }
 
     pub async fn load_checkpoint(&mut self) -> Result<Option<Box<RawValue>>> {
@@ -101,6 +206,10 @@ impl Client {
     /// Returns whether the checkpoint is kept, which takes a database.
     pub async fn save_checkpoint(&mut self, checkpoint: &RawValue) -> Result<bool> {
         Ok(self.ask::<Saved>(Op::SaveCheckpoint { checkpoint }).await?.kept)
+    }
+
+    async fn tell(&mut self, op: Op<'_>) -> Result<()> {
+        self.ask::<IgnoredAny>(op).await.map(drop)
     }
 
     async fn ask<T: DeserializeOwned>(&mut self, op: Op<'_>) -> Result<T> {
@@ -118,6 +227,10 @@ impl Client {
         const CLOSED: &str = "the worker closed the socket, so the job has ended";
 
         let request = json_line(&Request { v: VERSION, run: self.run.as_deref(), op })?;
+        // The worker would kill the program for such a line, and retry a job that cannot succeed.
+        if request.len() > MAX_LINE_BYTES {
+            bail!(Refusal::new(Code::DeadLetter, "the request is over the limit of 9 MiB"));
+        }
         self.stream.write_all(request.as_bytes()).await.context(CLOSED)?;
         let mut reply = String::new();
         ensure!(self.stream.read_line(&mut reply).await.context(CLOSED)? > 0, CLOSED);

@@ -6,6 +6,7 @@
 //! It may use `input`, `text` and the SDK's `internal` module.
 
 mod client;
+mod joins;
 mod per_job;
 mod persistent;
 mod protocol;
@@ -19,10 +20,10 @@ use std::time::Duration;
 use federation_sdk::{JobError, Program, ProgramOutput, RetryPolicy};
 
 pub use self::{
-    client::{Client, enclosing_batch},
+    client::{Client, Sending, enclosing_batch},
     per_job::PerJob,
     persistent::Persistent,
-    protocol::Refusal,
+    protocol::{Listing, Refusal},
 };
 
 // These two exit statuses come from sysexits.h.

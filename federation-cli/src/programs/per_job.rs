@@ -48,15 +48,15 @@ impl Handler for PerJob {
             .with_env(RUN_VARIABLE, &run.token);
         // The payload goes on one line, so that a script can take it with `read`.
         let line = payload.get().replace(['\r', '\n'], " ") + "\n";
-        let kill_at_timeout = async {
-            if let Some(cause) = session.exited.run_until_cancelled(run.timed_out()).await {
-                session.kill(cause);
+        let end_if_interrupted = async {
+            if let Some(cause) = session.exited.run_until_cancelled(run.interrupted()).await {
+                session.end(cause).await;
             }
             pending().await
         };
         let output = tokio::select! {
             output = run_program(program, line.as_bytes(), socket, &session) => output?,
-            never = kill_at_timeout => never,
+            never = end_if_interrupted => never,
         };
         if output.status.success() { Ok(()) } else { Err(failure(&output)) }
     }

@@ -125,6 +125,7 @@ impl Handler for Persistent {
             biased;
             instance = self.ready_instance() => instance?,
             () = ctx.stopping() => return Err(JobError::snooze(Duration::ZERO)),
+            () = ctx.cancelled() => return Err("the job was cancelled".into()),
         };
         let verdict = instance.work(Run::begin(ctx, self.settings.timeout)).await;
         // A program that has ended is replaced at once, so that it is ready for the next job.
@@ -176,12 +177,13 @@ impl Instance {
 
     async fn work(&self, run: Arc<Run>) -> JobResult {
         self.session.phase.send_replace(Phase::Running(run.clone()));
-        tokio::select! {
+        let interruption = tokio::select! {
             biased;
             verdict = run.verdict() => return verdict,
             error = when_set(&self.ending) => return Err(error),
-            cause = run.timed_out() => self.session.kill(cause),
-        }
+            interruption = run.interrupted() => interruption,
+        };
+        self.session.end(interruption).await;
         Err(when_set(&self.ending).await)
     }
 
@@ -211,7 +213,7 @@ async fn run_to_end(program: Program, session: &Session) -> JobError {
         Err(error) => (error.clone(), error.kind() == JobErrorKind::Snooze),
     };
     // A program that ends between jobs would otherwise leave no cause in the log.
-    if !is_clean && session.current_run().is_none() {
+    if !is_clean && !session.terminate.is_cancelled() && session.current_run().is_none() {
         tracing::warn!(cause = %error, "a persistent program has ended");
     }
     error

@@ -12,6 +12,12 @@ use tracing::{Instrument, Span};
 
 use super::protocol::{FEATURES, JobFacts};
 
+/// Why a program must give up its job.
+pub(super) enum Interruption {
+    TimedOut { cause: String },
+    Cancelled,
+}
+
 pub(super) struct Run {
     /// Names this run in requests, so that a late one is never taken for the next job's.
     pub token: String,
@@ -56,8 +62,15 @@ impl Run {
         result
     }
 
+    pub(super) async fn interrupted(&self) -> Interruption {
+        tokio::select! {
+            cause = self.timed_out() => Interruption::TimedOut { cause },
+            () = self.ctx.cancelled() => Interruption::Cancelled,
+        }
+    }
+
     /// Resolves with the cause once the program has used up its time.
-    pub(super) async fn timed_out(&self) -> String {
+    async fn timed_out(&self) -> String {
         let (mut open_calls, mut left) = (self.open_calls.subscribe(), self.timeout);
         loop {
             _ = open_calls.wait_for(|count| *count == 0).await;

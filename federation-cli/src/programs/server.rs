@@ -11,6 +11,7 @@ use tokio::{
 };
 
 use super::{
+    joins::Joins,
     protocol::{Code, MAX_LINE_BYTES, Reply, SOCKET_VARIABLE, json_line},
     session::{Session, when_set},
     socket::SocketFile,
@@ -33,7 +34,8 @@ pub(super) async fn run_program(
     let path = file.as_ref().map(SocketFile::path).unwrap_or_default();
     let program = program.with_env(SOCKET_VARIABLE, path);
     let may_slow = || session.current_run().is_some_and(|run| run.may_be_slowed());
-    let running = run_program_until(&program, input, when_set(&session.fault), may_slow);
+    let kill = when_set(&session.fault);
+    let running = run_program_until(&program, input, &session.terminate, kill, may_slow);
     let Some(listener) = listener else { return running.await };
 
     let mut serving = pin!(serve(listener, session));
@@ -86,7 +88,7 @@ fn accept_waiting(listener: &std::os::unix::net::UnixListener) -> io::Result<Uni
 
 /// Answers one request at a time, until the program closes the connection.
 async fn serve_connection(stream: UnixStream, session: &Session) {
-    let mut stream = BufReader::new(stream);
+    let (mut stream, mut joins) = (BufReader::new(stream), Joins::default());
     loop {
         let (mut line, mut limited) = (Vec::new(), (&mut stream).take(MAX_LINE_BYTES as u64 + 1));
         let read = unless_abandoned(session, limited.read_until(b'\n', &mut line)).await;
@@ -95,7 +97,10 @@ async fn serve_connection(stream: UnixStream, session: &Session) {
         } else if line.len() <= MAX_LINE_BYTES && line.trim_ascii().is_empty() {
             continue;
         }
-        let reply = session.answer(&line).await.unwrap_or_else(|error| Reply::Refused { error });
+        let reply = session
+            .answer(&line, &mut joins)
+            .await
+            .unwrap_or_else(|error| Reply::Refused { error });
         let sending = async { stream.write_all(json_line(&reply)?.as_bytes()).await };
         if unless_abandoned(session, sending).await.is_err()
             && let Reply::Refused { error } = reply

@@ -1,14 +1,19 @@
 //! The state of one started program, and the worker's answer to each of its requests.
 
-use std::{future::pending, sync::Arc};
+use std::{future::pending, sync::Arc, time::Duration};
 
-use tokio::sync::watch;
+use tokio::{sync::watch, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    protocol::{Code, Loaded, Op, Refusal, Reply, Request, Saved, Status},
-    run::Run,
+    joins::Joins,
+    protocol::{ChildPage, Code, Loaded, Op, Published, Refusal, Reply, Request, Saved, Status},
+    run::{Interruption, Run},
 };
+
+/// The time from SIGTERM to SIGKILL when a job is cancelled. The worker drops the
+/// handler after 10 s, and killing a program and reading its last output take up to 3 s.
+const TERMINATE_GRACE: Duration = Duration::from_secs(7);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mode {
@@ -32,6 +37,8 @@ pub(super) enum Phase {
 pub(super) struct Session {
     mode: Mode,
     pub phase: watch::Sender<Phase>,
+    /// Cancelled to send the program SIGTERM.
+    pub terminate: CancellationToken,
     /// Why the program must be killed.
     pub fault: watch::Sender<Option<String>>,
     /// Cancelled once the program has ended.
@@ -52,6 +59,7 @@ impl Session {
         Self {
             mode,
             phase: watch::Sender::new(phase),
+            terminate: <_>::default(),
             fault: <_>::default(),
             exited: <_>::default(),
         }
@@ -61,6 +69,20 @@ impl Session {
     pub(super) fn kill(&self, cause: String) {
         self.phase.send_replace(Phase::Closed);
         self.fault.send_modify(|fault| _ = fault.get_or_insert(cause));
+    }
+
+    /// Ends the program. That of a cancelled job first gets time to clean up and report its cost.
+    pub(super) async fn end(&self, interruption: Interruption) {
+        match interruption {
+            Interruption::TimedOut { cause } => self.kill(cause),
+            Interruption::Cancelled => {
+                self.terminate.cancel();
+                if timeout(TERMINATE_GRACE, self.exited.cancelled()).await.is_err() {
+                    tracing::warn!("killing the cancelled job's program, which ignored SIGTERM");
+                    self.kill("the job was cancelled".into());
+                }
+            }
+        }
     }
 
     pub(super) fn current_run(&self) -> Option<Arc<Run>> {
@@ -76,7 +98,7 @@ impl Session {
         self.exited.run_until_cancelled(async { _ = phase.wait_for(is_wanted).await }).await;
     }
 
-    pub(super) async fn answer(&self, line: &[u8]) -> Result<Reply, Refusal> {
+    pub(super) async fn answer(&self, line: &[u8], joins: &mut Joins) -> Result<Reply, Refusal> {
         let Request { run: token, op } =
             Request::parse(line).map_err(|fault| self.invalid(&fault))?;
         let token = token.as_deref();
@@ -91,7 +113,7 @@ impl Session {
                 let run = self.run(token)?;
                 // The block delays the call, which must begin inside the job's span.
                 let id = run.call(async { run.ctx.publish_with(&payload, options).await }).await?;
-                Ok(Reply::Published { id })
+                Ok(Reply::Published(Published { id }))
             }
             Op::LoadCheckpoint => {
                 let run = self.run(token)?;
@@ -102,11 +124,49 @@ impl Session {
                 run.call(run.ctx.save_checkpoint(&value)).await?;
                 Ok(Reply::Saved(Saved { kept: run.ctx.keeps_checkpoints() }))
             }
+            Op::Progress { done, total, note } => {
+                let ctx = &self.run(token)?.ctx;
+                match note {
+                    Some(note) => ctx.progress_with_note(done, total, &note),
+                    None => ctx.progress(done, total),
+                }
+                Ok(Reply::Empty {})
+            }
+            Op::SetResult(result) => {
+                self.run(token)?.ctx.set_result(&result)?;
+                Ok(Reply::Empty {})
+            }
+            Op::AddCost(amount) => {
+                self.run(token)?.ctx.add_cost(amount);
+                Ok(Reply::Empty {})
+            }
+            Op::AddChildren { children, options } => {
+                joins.of(&*self.run(token)?).add(children, &options)?;
+                Ok(Reply::Empty {})
+            }
+            Op::Join(join) => {
+                let run = self.run(token)?;
+                let added = joins.of(&run).added();
+                // Children that went to another connection would be left out unnoticed.
+                if added != join.count {
+                    let fault = format!(
+                        "count is {}, but {added} children were added on this connection",
+                        join.count
+                    );
+                    return Err(self.invalid(&fault));
+                }
+                Ok(Reply::Published(Published { id: run.call(joins.join(&run.ctx, join)).await? }))
+            }
+            Op::List { listing, from } => {
+                let run = self.run(token)?;
+                let children = run.call(joins.of(&run).page(&run.ctx, listing, from)).await?;
+                Ok(Reply::Children(ChildPage { children }))
+            }
             Op::Finish(_) if token.is_none() => Err(self.invalid("field run is missing")),
             Op::Finish(verdict) => {
                 self.run(token)?.finish(verdict);
                 self.phase.send_replace(Phase::Finished);
-                Ok(Reply::Finished {})
+                Ok(Reply::Empty {})
             }
         }
     }
@@ -135,6 +195,10 @@ impl Session {
     async fn next(&self) -> Result<Reply, Refusal> {
         let phase = self.phase.borrow().clone();
         match phase {
+            // A program that has had SIGTERM may exit at any moment, so it gets no further job.
+            Phase::Finished if self.terminate.is_cancelled() => {
+                self.phase.send_replace(Phase::Closed);
+            }
             Phase::Starting | Phase::Finished => _ = self.phase.send_replace(Phase::Ready),
             Phase::Ready | Phase::Running(_) => {
                 return Err(self.invalid("it asked for a second job before it finished the first"));
@@ -152,10 +216,12 @@ impl Session {
                 |phase: &Phase| !matches!(phase, Phase::Running(it) if Arc::ptr_eq(it, &run));
             tokio::select! {
                 () = run.ctx.stopping() => {}
+                () = self.terminate.cancelled() => {}
                 () = self.until(has_ended) => {}
             }
         }
         let batch = run.ctx.envelope().batch().map(Into::into);
-        Ok(Reply::Status(Status { stopping: run.ctx.is_stopping(), batch }))
+        let (stopping, cancelled) = (run.ctx.is_stopping(), self.terminate.is_cancelled());
+        Ok(Reply::Status(Status { stopping, cancelled, batch }))
     }
 }

@@ -8,6 +8,7 @@ use std::{
     sync::Once,
 };
 
+use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::group::ProcessGroup;
@@ -53,7 +54,7 @@ pub(super) enum Child {
     #[cfg(target_os = "linux")]
     UnderReaper(Reaper),
     /// Without a reaper, a descendant that leaves the process group survives.
-    InGroup { process: tokio::process::Child, _group: ProcessGroup },
+    InGroup { process: tokio::process::Child, group: ProcessGroup },
 }
 
 impl Child {
@@ -71,15 +72,23 @@ impl Child {
         });
         let group = ProcessGroup::new()?;
         let mut command = tokio::process::Command::from(invocation.command(streams, &group));
-        Ok(Self::InGroup { process: command.kill_on_drop(true).spawn()?, _group: group })
+        Ok(Self::InGroup { process: command.kill_on_drop(true).spawn()?, group })
     }
 
-    /// Waits for the program, and kills whatever it left running.
-    pub(super) async fn wait(mut self) -> io::Result<Exit> {
+    /// Waits for the program, and kills whatever it left running. When `terminate`
+    /// resolves, the program's process group gets SIGTERM.
+    pub(super) async fn wait(mut self, terminate: impl Future<Output = ()>) -> io::Result<Exit> {
         match &mut self {
             #[cfg(target_os = "linux")]
-            Self::UnderReaper(reaper) => reaper.wait().await,
-            Self::InGroup { process, .. } => {
+            Self::UnderReaper(reaper) => reaper.wait(terminate).await,
+            Self::InGroup { process, group } => {
+                tokio::select! {
+                    _ = process.wait() => {}
+                    () = terminate => {
+                        let program = process.id().and_then(|id| Pid::from_raw(id.cast_signed()));
+                        program.into_iter().for_each(|program| group.terminate(program));
+                    }
+                }
                 Ok(Exit { status: process.wait().await?, saw_stop_signal: false })
             }
         }

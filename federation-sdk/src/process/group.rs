@@ -4,6 +4,8 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
+use rustix::process::{Pid, Signal, kill_process_group};
+
 /// Child processes that do not outlive their job.
 ///
 /// Every process in the group, grandchildren included, is killed when this is
@@ -44,13 +46,22 @@ impl ProcessGroup {
     pub fn adopt<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         command.process_group(self.watchdog.id().cast_signed())
     }
+
+    /// Sends SIGTERM to the group, and to the group that `program` leads if it has left this
+    /// one. `program` must be a child that has not been waited for, so that its id is still its own.
+    pub(super) fn terminate(&self, program: Pid) {
+        for leader in [Pid::from_child(&self.watchdog), program] {
+            // The call fails if there is no such group.
+            let _ = kill_process_group(leader, Signal::TERM);
+        }
+    }
 }
 
 impl Drop for ProcessGroup {
     fn drop(&mut self) {
-        let leader = rustix::process::Pid::from_child(&self.watchdog);
+        let leader = Pid::from_child(&self.watchdog);
         // These calls fail only if the group is gone already.
-        let _ = rustix::process::kill_process_group(leader, rustix::process::Signal::KILL);
+        let _ = kill_process_group(leader, Signal::KILL);
         let _ = self.watchdog.wait();
     }
 }

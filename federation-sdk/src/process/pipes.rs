@@ -68,10 +68,12 @@ impl Pipes {
     }
 
     /// Writes `input` and reads the output until the child ends or `kill` resolves.
+    /// The child gets SIGTERM when `terminate` resolves.
     pub(super) async fn exchange(
         self,
         child: Child,
         input: &[u8],
+        terminate: impl Future<Output = ()>,
         kill: impl Future<Output = String>,
         may_slow: impl Fn() -> bool,
     ) -> Finished {
@@ -97,7 +99,7 @@ impl Pipes {
             };
             let exit = tokio::select! {
                 biased;
-                exit = child.wait() => Ok(exit),
+                exit = child.wait(terminate) => Ok(exit),
                 cause = kill => Err(cause),
                 never = transfer_then_idle => never,
             };

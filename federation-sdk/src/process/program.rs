@@ -12,6 +12,7 @@ use std::{
 use federation_core::{JobError, internal::ending};
 use rustix::process::Signal;
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::{
     child::{Child, Exit, Invocation},
@@ -128,13 +129,20 @@ impl Program {
     pub async fn run(&self, input: &[u8]) -> Result<ProgramOutput, JobError> {
         let began = Instant::now();
         // A slow reader of the worker's output must not use up the run's time.
-        run_program_until(self, input, self.timed_out(), || began.elapsed() < self.timeout / 2)
-            .await
+        let may_slow = || began.elapsed() < self.timeout / 2;
+        run_program_until(self, input, &CancellationToken::new(), self.timed_out(), may_slow).await
     }
 
     /// As [`run`](Self::run), but passes nothing on, and keeps all of standard output in memory.
     pub async fn capture(&self, input: &[u8]) -> Result<ProgramOutput, JobError> {
-        self.execute(input, OutputMode::Capture, self.timed_out(), || false).await
+        self.execute(
+            input,
+            OutputMode::Capture,
+            &CancellationToken::new(),
+            self.timed_out(),
+            || false,
+        )
+        .await
     }
 
     async fn timed_out(&self) -> String {
@@ -146,6 +154,7 @@ impl Program {
         &self,
         input: &[u8],
         mode: OutputMode,
+        terminate: &CancellationToken,
         kill: impl Future<Output = String>,
         may_slow: impl Fn() -> bool,
     ) -> Result<ProgramOutput, JobError> {
@@ -154,9 +163,10 @@ impl Program {
         let (pipes, streams) = Pipes::open(mode).map_err(cannot_start)?;
         let child = Child::start(&self.invocation, streams).await.map_err(cannot_start)?;
 
-        let Finished { exit, stdout, stderr } = pipes.exchange(child, input, kill, may_slow).await;
+        let Finished { exit, stdout, stderr } =
+            pipes.exchange(child, input, terminate.cancelled(), kill, may_slow).await;
         let failure = match exit {
-            Ok(Ok(exit)) if was_stopped_with_worker(&exit).await => {
+            Ok(Ok(exit)) if !terminate.is_cancelled() && was_stopped_with_worker(&exit).await => {
                 tracing::info!("the signal that stops the worker also ended {name}");
                 return Err(JobError::snooze(Duration::ZERO));
             }
@@ -170,15 +180,17 @@ impl Program {
 
 /// As [`Program::run`], for a caller that keeps the time itself.
 ///
-/// The program is killed when `kill` resolves, and the error has that cause. A slow
-/// reader of this process's output slows the program only while `may_slow` allows.
+/// The program gets SIGTERM when `terminate` is cancelled. It is killed when `kill`
+/// resolves, and the error has that cause. A slow reader of this process's output
+/// slows the program only while `may_slow` allows.
 pub async fn run_program_until(
     program: &Program,
     input: &[u8],
+    terminate: &CancellationToken,
     kill: impl Future<Output = String>,
     may_slow: impl Fn() -> bool,
 ) -> Result<ProgramOutput, JobError> {
-    let output = program.execute(input, OutputMode::Relay, kill, may_slow).await;
+    let output = program.execute(input, OutputMode::Relay, terminate, kill, may_slow).await;
     tokio::join!(STDOUT.flush(FLUSH_DEADLINE), STDERR.flush(FLUSH_DEADLINE));
     output
 }

@@ -31,6 +31,8 @@ mod observability;
 mod ocr;
 mod pipelines;
 mod program_batches;
+mod program_pipelines;
+mod program_reports;
 mod stored;
 mod tracked;
 mod upkeep;

@@ -13,7 +13,8 @@
 //!
 //! The reaper is the worker's own executable, started again under another name.
 //! This file is the worker's side. The worker sends the program's three streams
-//! and one line of JSON, an [`Invocation`]. The reaper answers with [`Report`]s.
+//! and one line of JSON, an [`Invocation`]. The reaper answers with [`Report`]s. Any
+//! further byte from the worker asks it to send the program SIGTERM.
 
 mod serve;
 
@@ -106,7 +107,13 @@ impl Reaper {
         timeout(START_DEADLINE, starting).await.map_err(late)?
     }
 
-    pub(super) async fn wait(&mut self) -> io::Result<Exit> {
+    pub(super) async fn wait(&mut self, terminate: impl Future<Output = ()>) -> io::Result<Exit> {
+        let socket = self.socket.as_mut().ok_or(io::ErrorKind::NotConnected)?;
+        // An error of the socket shows again when the report is read.
+        tokio::select! {
+            _ = socket.fill_buf() => {}
+            () = terminate => drop(socket.write_u8(0).await),
+        }
         let Report::Ended { wait_status, saw_stop_signal } = self.next_report().await? else {
             return Err(io::Error::other(format!("{NAME} could not wait for it")));
         };

@@ -81,7 +81,10 @@ async fn run_program(socket: &mut BufReader<UnixStream>, streams: Streams) -> io
             Some(_orphan) => {}
             None => tokio::select! {
                 _ = child_ended.recv() => {}
-                _ = socket.read_u8() => return Err(io::Error::other("the worker ended the run")),
+                byte = socket.read_u8() => match byte {
+                    Ok(_) => group.terminate(program),
+                    Err(_) => return Err(io::Error::other("the worker ended the run")),
+                },
             },
         }
     };

@@ -1,36 +1,57 @@
-//! The lines that a program and its worker exchange.
+//! What a program asks of its worker, and how a line is read.
 
-use std::{collections::BTreeMap, fmt, time::Duration};
+use std::{collections::BTreeMap, fmt::Display, str::FromStr, time::Duration};
 
-use federation_sdk::{JobError, JobErrorKind, JobId, JobResult, PublishOptions, QueueName};
+use federation_sdk::{JobError, JobResult, PublishOptions, QueueName};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
-use super::{EX_DATAERR, EX_UNAVAILABLE};
+use super::{MAX_LINE_BYTES, VERSION};
 use crate::{input::Payload, text::short};
 
-pub(super) const VERSION: u64 = 1;
-/// The longest request, with its line feed. It has room for the largest job.
-pub(super) const MAX_LINE_BYTES: usize = 9 << 20;
-/// The names of what has been added to this version, so that a program can test for it.
-pub(super) const FEATURES: &[&str] = &[];
-pub(super) const SOCKET_VARIABLE: &str = "FED_SOCKET";
-pub(super) const RUN_VARIABLE: &str = "FED_RUN";
-
-pub(super) struct Request {
+pub struct Request {
     /// The token of the run that the request is for.
     pub run: Option<String>,
     pub op: Op,
 }
 
-pub(super) enum Op {
+pub enum Op {
     Next,
     Job,
     Status { wait: bool },
     Publish { payload: Payload, options: PublishOptions },
     LoadCheckpoint,
     SaveCheckpoint(Box<RawValue>),
+    Progress { done: u64, total: u64, note: Option<String> },
+    SetResult(Box<RawValue>),
+    AddCost(f64),
+    AddChildren { children: Vec<NewChild>, options: PublishOptions },
+    Join(Join),
+    List { listing: Listing, from: usize },
     Finish(JobResult),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewChild {
+    pub payload: Payload,
+    pub key: Option<String>,
+}
+
+pub struct Join {
+    /// How many children the program believes that it has added on this connection.
+    pub count: usize,
+    /// The last step's payload, if it is not the job's own.
+    pub payload: Option<Payload>,
+    pub options: PublishOptions,
+    pub despite_failures: bool,
+}
+
+/// What a last step can read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Listing {
+    Children,
+    Failures,
 }
 
 #[derive(Deserialize)]
@@ -65,15 +86,46 @@ impl Fields<'_> {
         Ok(self.optional(name)?.map(Duration::from_millis))
     }
 
+    fn parsed<T: FromStr<Err: Display>>(&mut self, name: &str) -> Result<Option<T>, String> {
+        let parsed = self.optional::<String>(name)?.map(|text| text.parse::<T>()).transpose();
+        parsed.map_err(|error| format!("field {name}: {}", short(&error.to_string(), 300)))
+    }
+
+    /// Reads `queue` and `priority`.
+    fn destination(&mut self) -> Result<PublishOptions, String> {
+        let queue: QueueName = self.parsed("queue")?.ok_or("field queue is missing")?;
+        let options = PublishOptions::new().with_queue(queue.as_str());
+        Ok(self.parsed("priority")?.into_iter().fold(options, PublishOptions::with_priority))
+    }
+
+    fn delayed_destination(&mut self) -> Result<PublishOptions, String> {
+        Ok(self.destination()?.with_delay(self.duration("delay_ms")?.unwrap_or_default()))
+    }
+
+    fn keyed(&mut self, options: PublishOptions) -> Result<PublishOptions, String> {
+        Ok(self.optional::<String>("key")?.into_iter().fold(options, PublishOptions::with_key))
+    }
+
     fn publish(&mut self) -> Result<Op, String> {
-        let queue = self.required::<String>("queue")?.parse::<QueueName>();
-        let queue =
-            queue.map_err(|error| format!("field queue: {}", short(&error.to_string(), 300)))?;
-        let delay = self.duration("delay_ms")?.unwrap_or_default();
-        let options = PublishOptions::new().with_queue(queue.as_str()).with_delay(delay);
-        let options =
-            self.optional::<String>("key")?.into_iter().fold(options, PublishOptions::with_key);
-        Ok(Op::Publish { payload: self.required("payload")?, options })
+        let options = self.delayed_destination()?;
+        Ok(Op::Publish { options: self.keyed(options)?, payload: self.required("payload")? })
+    }
+
+    fn join(&mut self) -> Result<Join, String> {
+        let options = self.destination()?;
+        Ok(Join {
+            count: self.required("count")?,
+            payload: self.optional("payload")?,
+            options: self.keyed(options)?,
+            despite_failures: self.optional("despite_failures")?.unwrap_or(false),
+        })
+    }
+
+    fn cost(&mut self) -> Result<f64, String> {
+        match self.required("amount")? {
+            amount @ 0.0.. => Ok(amount),
+            _ => Err("field amount: a cost cannot be negative".into()),
+        }
     }
 
     fn verdict(&mut self) -> Result<JobResult, String> {
@@ -95,7 +147,7 @@ impl Fields<'_> {
 
 impl Request {
     /// The error says what is wrong with the line.
-    pub(super) fn parse(line: &[u8]) -> Result<Self, String> {
+    pub fn parse(line: &[u8]) -> Result<Self, String> {
         if line.len() > MAX_LINE_BYTES {
             return Err("the line is over the limit of 9 MiB".into());
         }
@@ -114,6 +166,20 @@ impl Request {
             "publish" => fields.publish()?,
             "load_checkpoint" => Op::LoadCheckpoint,
             "save_checkpoint" => Op::SaveCheckpoint(fields.required("checkpoint")?),
+            "progress" => Op::Progress {
+                done: fields.required("done")?,
+                total: fields.required("total")?,
+                note: fields.optional("note")?,
+            },
+            "set_result" => Op::SetResult(fields.required("result")?),
+            "add_cost" => Op::AddCost(fields.cost()?),
+            "add_children" => Op::AddChildren {
+                options: fields.delayed_destination()?,
+                children: fields.required("children")?,
+            },
+            "join" => Op::Join(fields.join()?),
+            "children" => Op::List { listing: Listing::Children, from: fields.required("from")? },
+            "failures" => Op::List { listing: Listing::Failures, from: fields.required("from")? },
             "finish" => Op::Finish(fields.verdict()?),
             other => return Err(format!("there is no op \"{}\"", short(other, 40))),
         };
@@ -125,103 +191,9 @@ impl Request {
     }
 }
 
-#[derive(Serialize)]
-#[serde(untagged)]
-pub(super) enum Reply {
-    Job { job: Option<JobFacts> },
-    Status(Status),
-    Published { id: JobId },
-    Loaded(Loaded),
-    Saved(Saved),
-    Finished {},
-    Refused { error: Refusal },
-}
-
-#[derive(Serialize)]
-pub(super) struct JobFacts {
-    pub run: String,
-    pub attempt: u32,
-    pub is_last_attempt: bool,
-    pub keeps_checkpoints: bool,
-    pub features: &'static [&'static str],
-    pub envelope: Box<RawValue>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct Status {
-    pub stopping: bool,
-    pub batch: Option<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct Loaded {
-    pub checkpoint: Option<Box<RawValue>>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct Saved {
-    pub kept: bool,
-}
-
-/// Why the worker did not do what a program asked.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Refusal {
-    pub(super) code: Code,
-    pub(super) message: String,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Code {
-    Invalid,
-    NoJob,
-    Unavailable,
-    DeadLetter,
-    #[serde(other)]
-    Retry,
-}
-
-impl Refusal {
-    pub(super) fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, message: message.into() }
-    }
-
-    /// The status with which a program passes this refusal on as its verdict.
-    pub fn exit_status(&self) -> u8 {
-        match self.code {
-            Code::DeadLetter => EX_DATAERR,
-            Code::Unavailable => EX_UNAVAILABLE,
-            Code::Invalid | Code::NoJob | Code::Retry => 1,
-        }
-    }
-}
-
-impl From<JobError> for Refusal {
-    fn from(error: JobError) -> Self {
-        let code = match error.kind() {
-            JobErrorKind::DeadLetter => Code::DeadLetter,
-            JobErrorKind::Unavailable => Code::Unavailable,
-            _ => Code::Retry,
-        };
-        Self::new(code, error.to_string())
-    }
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Refusal {}
-
-/// One line of JSON. A raw value can have line breaks only between its tokens.
-pub(super) fn json_line(message: &impl Serialize) -> serde_json::Result<String> {
-    Ok(serde_json::to_string(message)?.replace(['\r', '\n'], " ") + "\n")
-}
-
 #[cfg(test)]
 mod tests {
+    use federation_sdk::JobErrorKind;
     use proptest::prelude::*;
 
     use super::*;
@@ -270,6 +242,25 @@ mod tests {
             ("payload", "body", "field payload is missing"),
         ] {
             let found = Request::parse(PUBLISH.replace(from, to).as_bytes()).err().unwrap();
+            assert!(found.contains(error), "{found}");
+        }
+    }
+
+    #[test]
+    fn a_wrong_report_or_join_is_refused_by_its_field() {
+        for (fields, error) in [
+            (r#""add_cost","amount":-0.5"#, "cannot be negative"),
+            (r#""add_cost","amount":1e999"#, "field amount"),
+            (r#""progress","done":1.5,"total":2"#, "field done"),
+            (r#""set_result""#, "field result is missing"),
+            (r#""add_children","queue":"a.b","children":[{"payload":1,"kee":"k"}]"#, "`kee`"),
+            (r#""add_children","queue":"a.b","children":[{}]"#, "`payload`"),
+            (r#""join","queue":"a.b""#, "field count is missing"),
+            (r#""join","queue":"a.b","count":0,"priority":"top""#, "field priority"),
+            (r#""children""#, "field from is missing"),
+        ] {
+            let line = format!(r#"{{"v":1,"op":{fields}}}"#);
+            let found = Request::parse(line.as_bytes()).err().unwrap();
             assert!(found.contains(error), "{found}");
         }
     }
