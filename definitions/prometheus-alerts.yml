@@ -50,6 +50,33 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The workers of {{ $labels.queue }} are holding for a dependency."
+      - alert: FederationWorkerHolding
+        # One worker with a broken route holds alone, while the others get jobs done.
+        expr: >
+          avg_over_time(federation_holding[15m]) > 0.8
+          and on (queue) sum by (queue) (increase(federation_jobs_total{outcome="done"}[15m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Worker {{ $labels.instance }} is holding while others work. See `fedctl workers`."
+      - alert: FederationQueuePaused
+        expr: max by (queue) (federation_paused) > 0
+        for: 4h
+        labels: {severity: warning}
+        annotations:
+          summary: "Workers of {{ $labels.queue }} are still paused, and its jobs can expire. See `fedctl status`."
+      - alert: FederationWorkerSilent
+        expr: max by (queue) (federation_silent_workers) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A worker of {{ $labels.queue }} was killed or has vanished. See `fedctl workers`."
+      - alert: FederationWorkerCannotReport
+        expr: federation_report_age_seconds > 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Worker {{ $labels.instance }} cannot report to Postgres, and may miss a pause."
       - alert: FederationMostRunsFail
         expr: >
           sum by (queue) (rate(federation_jobs_total{outcome=~"retry|dead"}[30m]))

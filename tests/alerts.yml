@@ -32,3 +32,24 @@ tests:
         eval_time: 32m
         exp_samples: [{labels: '{alertname="FederationDlqGrowing",alertstate="firing",queue="q.dlq"}', value: 1}]
       - {expr: 'count(ALERTS)', eval_time: 50m, exp_samples: []}
+
+  - name: a long pause, a lone hold, a silent worker and a lost database each fire their own alert
+    interval: 1m
+    input_series:
+      - {series: 'rabbitmq_detailed_queue_messages{vhost="v",queue="q.dlq"}', values: 0x300}
+      - {series: 'federation_paused{queue="forgotten",by="fleet",instance="a"}', values: 1x300}
+      - {series: 'federation_paused{queue="resumed",by="fleet",instance="a"}', values: 1x60 0x240}
+      - {series: 'federation_holding{queue="q",instance="broken"}', values: 0x240 1x60}
+      - {series: 'federation_holding{queue="q",instance="a"}', values: 0x240 1x2 0x57}
+      - {series: 'federation_jobs_total{queue="q",outcome="done",instance="a"}', values: 0+1x300}
+      - {series: 'federation_silent_workers{queue="q",instance="a"}', values: 0x100 1x2 0x150 1x46}
+      - {series: 'federation_report_age_seconds{queue="q",instance="a"}', values: 0x240 0+60x60}
+    promql_expr_test:
+      - {expr: 'count(count_over_time(ALERTS{alertstate="firing"}[4h]))', eval_time: 235m, exp_samples: []}
+      - expr: 'count by (alertname, queue, instance) (ALERTS{alertstate="firing"})'
+        eval_time: 290m
+        exp_samples:
+          - {labels: '{alertname="FederationQueuePaused",queue="forgotten"}', value: 1}
+          - {labels: '{alertname="FederationWorkerHolding",queue="q",instance="broken"}', value: 1}
+          - {labels: '{alertname="FederationWorkerSilent",queue="q"}', value: 1}
+          - {labels: '{alertname="FederationWorkerCannotReport",queue="q",instance="a"}', value: 1}

@@ -7,7 +7,12 @@ pub use federation_core::internal::{
 };
 
 #[cfg(feature = "postgres")]
-pub use crate::fleet::{Activity, FleetRecords, NewActivity};
+pub use crate::fleet::{
+    Activity, FleetRecords, FleetSnapshot, NewActivity, Pause, QueueReport, QueueSummary,
+    ReportedWorker, Scope,
+};
+#[cfg(feature = "postgres")]
+pub use crate::ledger::backlog::{LedgerBacklog, ledger_backlogs};
 #[cfg(feature = "postgres")]
 pub use crate::ledger::schedules::{
     SavedSchedule, Schedule, ScheduleChange, ScheduleName, ScheduleState, ScheduleStatus,

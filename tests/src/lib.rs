@@ -7,6 +7,7 @@ mod certificates;
 pub mod chaos;
 mod database;
 mod drill;
+mod fleet;
 pub mod ordeal;
 mod pgbouncer;
 pub mod pipeline;

@@ -14,12 +14,14 @@ mod doctor;
 mod emit;
 mod job;
 mod migrate;
+mod pause;
 mod publish;
 mod relay;
 mod schedule;
 mod status;
 mod topology;
 mod work;
+mod workers;
 
 use std::process::ExitCode;
 
@@ -35,6 +37,9 @@ pub enum Command {
     Work(work::Work),
     Emit(emit::Emit),
     Status(status::Status),
+    Workers(workers::Workers),
+    Pause(pause::Pause),
+    Resume(pause::Resume),
     Doctor(doctor::Doctor),
     Dlq(dlq::Dlq),
     ReplayDlq(dlq::replay::Replay),
@@ -56,6 +61,9 @@ impl Command {
             Self::Work(command) => command.run().await,
             Self::Emit(command) => command.run(form).await,
             Self::Status(command) => command.run(form).await,
+            Self::Workers(command) => command.run(form).await,
+            Self::Pause(command) => command.run(form).await,
+            Self::Resume(command) => command.run(form).await,
             Self::Doctor(command) => command.run(form).await,
             Self::Dlq(command) => command.run(form).await,
             Self::ReplayDlq(command) => command.run(form).await,

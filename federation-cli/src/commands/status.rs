@@ -7,9 +7,12 @@ use federation_sdk::{Config, QueueName};
 
 use super::definitions::DefinitionsFile;
 use crate::{
-    ops::status::{Fleet, Monitor},
+    ops::{
+        conditions::Condition,
+        status::{Fleet, Monitor, QueueRow},
+    },
     output::{self, Form, tell},
-    text::{self, known},
+    text::{self, counted, known, plain},
 };
 
 const REFRESH: Duration = Duration::from_secs(2);
@@ -18,7 +21,8 @@ const REFRESH: Duration = Duration::from_secs(2);
 ///
 /// Ready jobs and workers are counted live. Running jobs and rates come from
 /// the management API, which lags by up to 10 s. Without that API they are
-/// unknown, and the queues are those of the definitions.
+/// unknown, and the queues are those of the definitions. Held jobs, pauses and
+/// outages come from the database, if there is one.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  fedctl status --watch")]
 pub struct Status {
@@ -42,11 +46,7 @@ impl Status {
             match fleet {
                 Ok(fleet) => {
                     form.print(&fleet, tables(&fleet))?;
-                    if let Some(error) = &fleet.management_error {
-                        tell(format!(
-                            "Some figures are unknown, and only the definitions' queues are shown: {error}"
-                        ));
-                    }
+                    gaps(&fleet).for_each(tell);
                 }
                 Err(error) if self.watch => {
                     output::tell_error(&error);
@@ -62,30 +62,55 @@ impl Status {
     }
 }
 
+/// Why some figures are missing.
+fn gaps(fleet: &Fleet) -> impl Iterator<Item = String> {
+    let broker = fleet.management_error.iter().map(|error| {
+        format!("Some figures are unknown, and only the definitions' queues are shown: {error}")
+    });
+    let database = fleet.database_error.iter();
+    broker
+        .chain(database.map(|error| format!("Held jobs, pauses and outages are unknown: {error}")))
+}
+
 fn tables(fleet: &Fleet) -> String {
     let queues = fleet.queues.iter().map(|row| {
-        let drain = match (row.ready, row.workers) {
+        let drain = match (row.drain_seconds, &row.condition) {
             (Some(0), _) => "-".to_owned(),
-            (_, Some(0)) => "no worker".to_owned(),
-            _ => known(row.drain_seconds.map(|seconds| text::span(Duration::from_secs(seconds)))),
+            (None, condition) if condition.obstacle().is_some() => "stalled".to_owned(),
+            (seconds, _) => known(seconds.map(|it| text::span(Duration::from_secs(it)))),
         };
-        let rate = known(row.rate.map(text::rate));
+        let has_no_ledger = row.held.is_none() && fleet.database_error.is_none();
         [
             row.queue.to_string(),
             known(row.ready),
+            if has_no_ledger { "-".to_owned() } else { known(row.held) },
             known(row.running),
             known(row.workers),
-            rate,
+            known(row.rate.map(text::rate)),
             drain,
+            row.condition.name().to_owned(),
         ]
     });
     let domains = fleet
         .domains
         .iter()
         .map(|row| [row.domain.to_string(), known(row.waiting), known(row.dead)]);
-    format!(
-        "{}\n\n{}",
-        output::table(["QUEUE", "READY", "RUNNING", "WORKERS", "RATE", "DRAINS IN"], queues),
+    let header = ["QUEUE", "READY", "HELD", "RUNNING", "WORKERS", "RATE", "DRAINS IN", "STATE"];
+    let mut parts = vec![
+        output::table(header, queues),
         output::table(["DOMAIN", "WAITING", "DEAD"], domains),
-    )
+        fleet.queues.iter().flat_map(remarks).collect::<Vec<_>>().join("\n"),
+    ];
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n\n")
+}
+
+/// What the table has no room for.
+fn remarks(row: &QueueRow) -> impl Iterator<Item = String> {
+    let has_reason = matches!(row.condition, Condition::Paused { .. } | Condition::Holding { .. });
+    let obstacle = row.condition.obstacle().filter(|_| has_reason);
+    let silent = row.silent.filter(|count| *count > 0);
+    let silent =
+        silent.map(|it| format!("has {}: see `fedctl workers`", counted(it, "silent worker")));
+    obstacle.into_iter().chain(silent).map(|remark| plain(&format!("{} {remark}", row.queue)))
 }

@@ -9,16 +9,7 @@ use super::{Check, Finding};
 /// Checks the broker's alarms and clients. A check that cannot be made is a finding too,
 /// so that an empty report always means that all is well.
 pub async fn alarms_and_clients(api: &Management) -> Vec<Finding> {
-    let unchecked = |what: &'static str| {
-        move |error| {
-            vec![Finding::new(
-                Check::Unchecked,
-                what,
-                "this could not be checked",
-                format!("{error:#}"),
-            )]
-        }
-    };
+    let unchecked = |what: &'static str| move |error| vec![Finding::unchecked(what, &error)];
     let mut findings = alarms(api).await.unwrap_or_else(unchecked("alarms"));
     findings.extend(clients(api).await.unwrap_or_else(unchecked("clients")));
     findings

@@ -5,19 +5,23 @@
 
 mod backlogs;
 mod clients;
+mod condition;
 mod consumer_timeout;
 mod drift;
 mod hazards;
 mod settings;
+mod silent;
 
 use serde::Serialize;
 
 pub use self::{
-    backlogs::backlogs,
+    backlogs::{Recorded, backlogs},
     clients::alarms_and_clients,
+    condition::Condition,
     consumer_timeout::{ConsumerTimeouts, keep_live_timeouts},
     drift::{Change, changes, mismatches},
     hazards::{expiring_classic_dlqs, hazards},
+    silent::silent_workers,
 };
 
 const APPLY: &str = "run `fedctl topology apply`, with --file if you keep your own definitions";
@@ -47,6 +51,13 @@ enum Check {
     ConsumerTimeoutUnknown,
     Backlog,
     NoWorker,
+    Paused,
+    PauseOutlastsJobs,
+    PauseIgnored,
+    Holding,
+    Unsent,
+    SilentWorker,
+    LostWorker,
     Alarm,
     Heartbeat,
     Prefetch,
@@ -70,10 +81,18 @@ impl Finding {
         remedy: impl Into<String>,
     ) -> Self {
         let severity = match check {
-            Check::ClassicQueue | Check::ConsumerTimeoutUnknown => Severity::Note,
+            Check::ClassicQueue
+            | Check::ConsumerTimeoutUnknown
+            | Check::Paused
+            | Check::LostWorker => Severity::Note,
             _ => Severity::Problem,
         };
         Self { severity, check, object: object.into(), fault: fault.into(), remedy: remedy.into() }
+    }
+
+    /// A check of `what` that could not be made.
+    pub fn unchecked(what: &str, error: &anyhow::Error) -> Self {
+        Self::new(Check::Unchecked, what, "this could not be checked", format!("{error:#}"))
     }
 
     pub fn is_problem(&self) -> bool {

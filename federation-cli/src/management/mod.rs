@@ -1,10 +1,12 @@
-//! Typed reads from the broker's management API: its topology and its queues' load.
+//! Typed reads from the broker's management API: its topology, its clients and its queues' load.
 //! The HTTP client itself is the SDK's, which keeps the password.
 //!
 //! It uses no other module of `fedctl`.
 
+mod clients;
 mod load;
 mod topology;
 
+pub use clients::Client;
 pub use load::{Load, depth, time_to_drain};
 pub use topology::{LiveTopology, is_quorum};

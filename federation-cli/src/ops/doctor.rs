@@ -1,18 +1,20 @@
 //! Runs all of the doctor's checks.
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use anyhow::Result;
 use federation_sdk::{
     Config,
-    internal::{Counter, Management},
+    internal::{Counter, FleetRecords, Management},
 };
 
-use super::definitions;
+use super::{conditions, definitions};
 use crate::{
     doctor::{self, Change, ConsumerTimeouts, Finding},
-    management::LiveTopology,
+    management::{Client, LiveTopology},
 };
+
+const DATABASE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Compares the live broker with the definitions in `file` and the fleet's rules. Changes nothing.
 pub async fn examine(config: &Config, file: Option<&Path>) -> Result<Vec<Finding>> {
@@ -25,7 +27,19 @@ pub async fn examine(config: &Config, file: Option<&Path>) -> Result<Vec<Finding
     let mut findings = doctor::hazards(&live);
     findings.extend(doctor::changes(&wanted, &live).iter().map(Change::finding));
     findings.extend(doctor::mismatches(&wanted, &live));
-    findings.extend(doctor::backlogs(&live, &api, &Counter::connect(config).await?).await?);
+    let recorded = match FleetRecords::optional(config)? {
+        Some(records) => conditions::recorded(&records, DATABASE_TIMEOUT).await,
+        None => Ok(<_>::default()),
+    };
+    let recorded = recorded.unwrap_or_else(|error| {
+        findings.push(Finding::unchecked("workers, pauses and the ledger", &error));
+        <_>::default()
+    });
+    // `alarms_and_clients` reports it if the clients cannot be listed.
+    let (counter, clients) = (Counter::connect(config).await?, Client::fetch_all(&api).await.ok());
+    let known = clients.as_deref().unwrap_or_default();
+    findings.extend(doctor::backlogs(&live, &api, &counter, &recorded, known).await?);
+    findings.extend(doctor::silent_workers(&recorded.fleet, clients.as_deref()));
     findings.extend(ConsumerTimeouts::fetch(&api).await?.findings(&live));
     findings.extend(doctor::alarms_and_clients(&api).await);
     Ok(findings)

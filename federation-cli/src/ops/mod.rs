@@ -8,6 +8,7 @@
 
 pub mod activity;
 pub mod batches;
+pub mod conditions;
 pub mod definitions;
 pub mod dev;
 pub mod dlq;
@@ -15,11 +16,13 @@ pub mod doctor;
 pub mod enqueue;
 pub mod jobs;
 pub mod ledger;
+pub mod pauses;
 pub mod priority;
 pub mod publish;
 pub mod ranges;
 pub mod schedules;
 pub mod status;
 pub mod topology;
+pub mod workers;
 
 pub use federation_sdk::internal::database_url_hint;

@@ -3,32 +3,37 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::Path,
-    time::Duration,
 };
 
 use anyhow::Result;
 use federation_sdk::{
     Config, Domain, QueueName,
-    internal::{Counter, Depth, Management},
+    internal::{Counter, Depth, FleetRecords, Management},
 };
 use serde::Serialize;
 
-use super::definitions;
+use super::{
+    conditions::{self, Clients, Condition, OPTIONAL_TIMEOUT},
+    definitions,
+};
 use crate::management::{Load, depth, time_to_drain};
-
-/// The management API's timeout. It is short, because the live counts are useful without the API.
-const API_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Serialize)]
 pub struct QueueRow {
     pub queue: QueueName,
     /// The ready jobs. This and `workers` are `None` while the queue does not answer.
     pub ready: Option<u32>,
+    /// The due jobs that only the ledger has. This and `silent` are `None` with no database.
+    pub held: Option<u64>,
     pub running: Option<u64>,
     pub workers: Option<u32>,
     /// Jobs a second.
     pub rate: Option<f64>,
+    /// How long the ready and the held jobs take at that rate.
     pub drain_seconds: Option<u64>,
+    pub condition: Condition,
+    /// The workers that have stopped reporting.
+    pub silent: Option<u32>,
 }
 
 #[derive(Serialize)]
@@ -43,6 +48,7 @@ pub struct Fleet {
     pub queues: Vec<QueueRow>,
     pub domains: Vec<DomainRow>,
     pub management_error: Option<String>,
+    pub database_error: Option<String>,
 }
 
 /// Reads the fleet's status, and keeps its connections from one reading to the next.
@@ -50,12 +56,14 @@ pub struct Monitor {
     config: Config,
     api: Management,
     counter: Counter,
+    records: Option<FleetRecords>,
 }
 
 impl Monitor {
     pub async fn connect(config: &Config) -> Result<Self> {
-        let api = Management::new(config)?.with_timeout(API_TIMEOUT);
-        Ok(Self { config: config.clone(), api, counter: Counter::connect(config).await? })
+        let api = Management::new(config)?.with_timeout(OPTIONAL_TIMEOUT);
+        let (counter, records) = (Counter::connect(config).await?, FleetRecords::optional(config)?);
+        Ok(Self { config: config.clone(), api, counter, records })
     }
 
     /// Tries a new connection, after a reading has failed.
@@ -68,8 +76,15 @@ impl Monitor {
     /// Reads the queues in `only`, or all queues if it is empty. Without the management
     /// API, "all" means those that `file` defines.
     pub async fn read(&self, only: &[QueueName], file: Option<&Path>) -> Result<Fleet> {
-        let Self { api, counter, .. } = self;
-        let (loads, management_error) = match Load::fetch(api).await {
+        let Self { api, counter, records, .. } = self;
+        let reading =
+            async { Some(conditions::recorded(records.as_ref()?, OPTIONAL_TIMEOUT).await) };
+        let (loads, recorded) = tokio::join!(Load::fetch(api), reading);
+        let (recorded, database_error) = match recorded.transpose() {
+            Ok(recorded) => (recorded, None),
+            Err(error) => (None, Some(format!("{error:#}"))),
+        };
+        let (loads, management_error) = match loads {
             Ok(loads) => (loads, None),
             Err(error) => (BTreeMap::new(), Some(format!("{error:#}"))),
         };
@@ -79,9 +94,10 @@ impl Monitor {
             Some(_) => definitions::load(file, api.vhost())?.work_queues(),
         };
         let depth = async |queue: &str| depth(counter, queue, loads.get(queue)).await;
-        let mut queues = Vec::new();
+        let (mut queues, mut clients) = (Vec::new(), Clients::new(api));
         for queue in names {
-            let (ready, workers) = match depth(queue.as_str()).await? {
+            let counts = depth(queue.as_str()).await?;
+            let (ready, workers) = match counts {
                 Depth::Counted { ready, consumers } => (Some(ready), Some(consumers)),
                 Depth::Unknown => (None, None),
                 Depth::Missing if only.is_empty() => continue,
@@ -89,15 +105,26 @@ impl Monitor {
             };
             let load = loads.get(queue.as_str());
             let (running, rate) = (load.and_then(|load| load.running), load.and_then(Load::rate));
-            let drain =
-                ready.and_then(|it| time_to_drain(it.into(), rate.filter(|_| workers > Some(0))));
+            let summary = recorded.as_ref().map(|it| it.fleet.summary(queue.as_str()));
+            let silent = summary.as_ref().map(|summary| summary.silent);
+            let held = recorded.as_ref().map(|it| it.held(queue.as_str()));
+            let backlog = ready.map(|ready| u64::from(ready) + held.unwrap_or(0));
+            let mut condition = Condition::of(&summary.unwrap_or_default(), counts);
+            if backlog > Some(0) && management_error.is_none() {
+                condition = clients.correct(&queue, condition).await;
+            }
+            let pace = rate.filter(|_| workers > Some(0) && condition == Condition::Working);
+            let drain = backlog.and_then(|jobs| time_to_drain(jobs, pace));
             queues.push(QueueRow {
                 queue,
                 ready,
+                held,
                 running,
                 workers,
                 rate,
                 drain_seconds: drain.map(|it| it.as_secs()),
+                condition,
+                silent,
             });
         }
         let mut domains = Vec::new();
@@ -118,6 +145,6 @@ impl Monitor {
             };
             domains.push(DomainRow { domain, waiting, dead });
         }
-        Ok(Fleet { queues, domains, management_error })
+        Ok(Fleet { queues, domains, management_error, database_error })
     }
 }

@@ -5,7 +5,7 @@ use crate::{config::Config, error::Error, postgres::Database};
 /// The fleet's workers, pauses and activity. It connects on first use.
 #[derive(Clone)]
 pub struct FleetRecords {
-    pub(super) database: Database,
+    pub(crate) database: Database,
 }
 
 impl FleetRecords {

@@ -7,6 +7,8 @@
 mod store;
 
 #[cfg(feature = "postgres")]
+pub(crate) mod backlog;
+#[cfg(feature = "postgres")]
 mod batch;
 #[cfg(feature = "postgres")]
 mod canonical;

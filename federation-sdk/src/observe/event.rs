@@ -84,8 +84,24 @@ pub enum Event {
     },
     /// The worker has stopped taking jobs, as its handle asked.
     Paused,
-    /// The pause is over.
+    /// The handle's pause is over.
     Resumed,
+    /// An operator has paused the queue for the whole fleet. The jobs in hand finish.
+    #[non_exhaustive]
+    FleetPaused {
+        /// The queue that is paused.
+        queue: QueueName,
+        /// Who paused it.
+        by: String,
+        /// Why.
+        reason: Option<String>,
+    },
+    /// The fleet's pause of the queue is over.
+    #[non_exhaustive]
+    FleetResumed {
+        /// The queue that was paused.
+        queue: QueueName,
+    },
     /// The broker did not confirm that it has stopped delivering. The worker
     /// closes the slot's channel instead, which has the same effect.
     #[non_exhaustive]
@@ -98,7 +114,8 @@ pub enum Event {
     Holding {
         /// The queue that is on hold.
         queue: QueueName,
-        /// The time until it probes with one job.
+        /// The least time until it probes with one job. With a database it also waits for its
+        /// turn. This is zero if only other workers have met the outage.
         wait: Duration,
     },
     /// The worker takes no new job, and ends after those in hand.
@@ -150,6 +167,10 @@ impl Event {
             Self::Reconnected { host, queue } => info!(host, %queue, "reconnected"),
             Self::Paused => info!("paused"),
             Self::Resumed => info!("resumed"),
+            Self::FleetPaused { queue, by, reason } => {
+                info!(%queue, by, reason, "paused for the fleet")
+            }
+            Self::FleetResumed { queue } => info!(%queue, "resumed for the fleet"),
             Self::CancelFailed { error } => warn!(error, "cannot cancel the consumer"),
             Self::Holding { queue, wait } => warn!(%queue, ?wait, "holding until the next probe"),
             Self::Stopping => info!("stopping"),

@@ -34,4 +34,17 @@ pub(crate) trait Health: Send + Sync {
     fn connection_state(&self) -> ConnectionState;
 
     fn is_ready(&self) -> bool;
+
+    fn standing(&self) -> Standing;
+}
+
+/// What keeps a worker from taking a queue's jobs, and how it stands with the fleet.
+#[cfg(feature = "prometheus")]
+pub(crate) struct Standing {
+    pub is_paused_by_fleet: bool,
+    pub is_paused_by_handle: bool,
+    pub is_holding: bool,
+    /// The time since a report was stored. This and the next are `None` with no database.
+    pub report_age: Option<std::time::Duration>,
+    pub silent_workers: Option<u32>,
 }

@@ -14,7 +14,7 @@ pub(crate) mod traces;
 pub use event::{Event, JobInfo};
 pub use health::ConnectionState;
 #[cfg(feature = "prometheus")]
-pub(crate) use health::Health;
+pub(crate) use health::{Health, Standing};
 pub use telemetry::Telemetry;
 
 /// The W3C Trace Context headers, `traceparent` and `tracestate`.

@@ -2,7 +2,10 @@
 
 use std::{future::pending, time::Duration};
 
-use tokio::{sync::watch, time::timeout};
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
 
 use super::{observer::Observer, reconnector::SessionLink};
 use crate::{
@@ -18,13 +21,22 @@ pub(super) struct Consumer {
     /// The current session, or `None` once this consumer has reported it broken.
     link: Option<SessionLink>,
     subscription: Option<Subscription>,
+    /// When the last subscription began.
+    subscribed_at: Instant,
     observer: Observer,
     sessions: u64,
 }
 
 impl Consumer {
     pub(super) fn new(links: watch::Receiver<Option<SessionLink>>, observer: Observer) -> Self {
-        Self { links, link: None, subscription: None, observer, sessions: 0 }
+        Self {
+            links,
+            link: None,
+            subscription: None,
+            subscribed_at: Instant::now(),
+            observer,
+            sessions: 0,
+        }
     }
 
     /// How many sessions there have been.
@@ -32,11 +44,21 @@ impl Consumer {
         self.sessions
     }
 
+    pub(super) fn has_session(&self) -> bool {
+        self.link.is_some()
+    }
+
+    pub(super) fn subscribed_since(&self) -> Option<Instant> {
+        self.subscription.as_ref().map(|_| self.subscribed_at)
+    }
+
     /// Subscribes if there is a session. Call it only with no job in hand.
     pub(super) async fn subscribe(&mut self) {
         if let (Some(link), None) = (&self.link, &self.subscription) {
             match link.session.subscribe().await {
-                Ok(subscription) => self.subscription = Some(subscription),
+                Ok(subscription) => {
+                    (self.subscription, self.subscribed_at) = (Some(subscription), Instant::now())
+                }
                 Err(error) => self.fail(error),
             }
         }

@@ -11,11 +11,14 @@ use tokio::{
 use super::{
     consumer::Consumer,
     handle::Orders,
-    hold::Hold,
     isolation::{self, Occupancy},
+    presence::FleetOrders,
     shared::QueueShared,
 };
-use crate::amqp::Delivery;
+use crate::{
+    amqp::Delivery,
+    fleet::{EMPTY_QUEUE_WAIT, Gate, SlotId},
+};
 
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(8);
 
@@ -32,13 +35,13 @@ pub(super) enum StopDeadline {
 
 pub(super) struct FlowControl {
     pub consumer: Consumer,
-    /// The slot's number among those of its queue.
-    slot: usize,
+    slot: SlotId,
     shared: Arc<QueueShared>,
     orders: watch::Receiver<Orders>,
     /// The last orders that this slot applied.
     applied: Orders,
-    hold: watch::Receiver<Option<Hold>>,
+    fleet_orders: watch::Receiver<FleetOrders>,
+    hold: watch::Receiver<Option<Gate>>,
     occupancy: watch::Receiver<Occupancy>,
     /// Deliveries that came while the last job was being settled, or while the consumer unsubscribed.
     early: VecDeque<Delivery>,
@@ -48,9 +51,10 @@ impl FlowControl {
     pub(super) fn new(consumer: Consumer, slot: usize, shared: Arc<QueueShared>) -> Self {
         Self {
             consumer,
-            slot,
+            slot: shared.presence.slot_id(slot),
             orders: shared.group.handle.orders(),
             applied: Orders::default(),
+            fleet_orders: shared.presence.orders(),
             hold: shared.holds.watch(),
             occupancy: isolation::of_this_process().watch(),
             early: VecDeque::new(),
@@ -60,10 +64,20 @@ impl FlowControl {
 
     /// Whether the orders and any hold let this slot start a job.
     pub(super) fn may_start(&self) -> bool {
-        let Orders { paused, stop, .. } = *self.orders.borrow();
-        !paused
-            && stop.is_none()
+        self.orders_allow_jobs()
             && self.hold.borrow().is_none_or(|hold| hold.prober == Some(self.slot))
+    }
+
+    fn orders_allow_jobs(&self) -> bool {
+        let Orders { paused, stop, .. } = *self.orders.borrow();
+        !paused && stop.is_none() && self.fleet_orders.borrow().allow_jobs()
+    }
+
+    /// Whether this slot could take a job, were it not for a hold.
+    fn is_free(&self) -> bool {
+        self.orders_allow_jobs()
+            && self.consumer.has_session()
+            && self.occupancy.borrow().has_room()
     }
 
     fn wants_jobs(&self) -> bool {
@@ -72,6 +86,7 @@ impl FlowControl {
 
     /// Waits for a delivery. Returns `None` when the slot should end.
     pub(super) async fn next_job(&mut self) -> Option<Delivery> {
+        let free_since = Instant::now();
         loop {
             self.apply_orders().await;
             if let Some(delivery) = self.early.pop_front() {
@@ -81,14 +96,20 @@ impl FlowControl {
             } else if self.wants_jobs() {
                 self.consumer.subscribe().await;
             }
-            let next_probe = self.hold.borrow().map(|hold| hold.next_probe);
+            let holds = &self.shared.holds;
+            let hold = (*self.hold.borrow()).filter(|_| self.is_free());
+            let _free = hold.map(|_| holds.free_slot());
+            let is_prober = hold.is_some_and(|hold| hold.prober == Some(self.slot));
+            let probing_since = self.consumer.subscribed_since().filter(|_| is_prober);
             tokio::select! {
                 biased;
                 _ = self.orders.changed() => {}
+                _ = self.fleet_orders.changed() => {}
                 _ = self.hold.changed() => {}
                 _ = self.occupancy.changed() => {}
-                () = until(next_probe) => self.shared.holds.offer_to_probe(self.slot),
                 delivery = self.consumer.next() => if delivery.is_some() { return delivery },
+                () = until(probing_since.map(|at| at.max(free_since) + EMPTY_QUEUE_WAIT)) => holds.found_no_job(self.slot),
+                () = until(hold.and_then(|hold| hold.next_probe)) => holds.offer_to_probe(self.slot),
             }
         }
     }
@@ -115,6 +136,7 @@ impl FlowControl {
                 biased;
                 value = &mut step => return Some(value),
                 _ = self.orders.changed() => {}
+                _ = self.fleet_orders.changed() => {}
                 () = until(deadline) => return None,
                 // Polling the consumer reports a cancel or a lost session while the job still runs.
                 delivery = self.consumer.next(), if self.early.is_empty() => self.early.extend(delivery),

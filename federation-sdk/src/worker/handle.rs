@@ -36,7 +36,8 @@ impl WorkerHandle {
     }
 
     /// Takes no new job until [`resume`](Self::resume). The jobs in hand
-    /// finish. A pause holds across reconnects.
+    /// finish. A pause holds across reconnects. It is separate from the fleet's
+    /// `fedctl pause`: lifting one leaves the other.
     pub fn pause(&self) {
         self.0.orders.send_modify(|orders| orders.paused = true);
     }
@@ -46,7 +47,7 @@ impl WorkerHandle {
         self.0.orders.send_modify(|orders| orders.paused = false);
     }
 
-    /// Whether a pause was asked for.
+    /// Whether a pause was asked for through this handle.
     pub fn is_paused(&self) -> bool {
         self.0.orders.borrow().paused
     }
@@ -103,6 +104,10 @@ pub(super) struct QueueState {
 }
 
 impl QueueState {
+    pub(super) fn get(&self) -> ConnectionState {
+        self.handle.0.states.borrow()[self.index]
+    }
+
     /// Returns the state that it had.
     pub(super) fn replace(&self, mut state: ConnectionState) -> ConnectionState {
         self.handle
@@ -110,16 +115,5 @@ impl QueueState {
             .states
             .send_modify(|states| std::mem::swap(&mut states[self.index], &mut state));
         state
-    }
-}
-
-#[cfg(feature = "prometheus")]
-impl crate::observe::Health for QueueState {
-    fn connection_state(&self) -> ConnectionState {
-        self.handle.0.states.borrow()[self.index]
-    }
-
-    fn is_ready(&self) -> bool {
-        self.handle.is_ready()
     }
 }

@@ -3,7 +3,7 @@
 //! job. The slot then takes the delivery through redelivery checks, crash isolation,
 //! admission by the ledger, the run and settlement.
 //!
-//! It may use `ledger`, `handler`, `publish`, `amqp`, `observe`, `process` and `config`.
+//! It may use `ledger`, `handler`, `fleet`, `publish`, `amqp`, `observe`, `process` and `config`.
 
 mod admission;
 mod consumer;
@@ -11,9 +11,9 @@ mod flow_control;
 mod follow_ups;
 mod group;
 mod handle;
-mod hold;
 mod isolation;
 mod observer;
+mod presence;
 mod reconnector;
 mod redelivery;
 mod settlement;

@@ -4,7 +4,7 @@ use std::{panic::AssertUnwindSafe, sync::Arc};
 
 use federation_core::QueueName;
 
-use super::handle::QueueState;
+use super::presence::Presence;
 use crate::{config::Config, error::Error, observe::Event};
 
 pub(super) type Callback = Arc<dyn Fn(&Event) + Send + Sync>;
@@ -23,17 +23,14 @@ impl Observer {
         &self,
         config: &Config,
         queue: &QueueName,
-        state: &QueueState,
+        presence: &Arc<Presence>,
     ) -> Result<Self, Error> {
         let mut callbacks = self.0.to_vec();
         if let Some(address) = config.metrics_addr {
             #[cfg(feature = "prometheus")]
             {
-                let metrics = crate::observe::metrics::Registration::start(
-                    address,
-                    queue,
-                    Arc::new(state.clone()),
-                )?;
+                let metrics =
+                    crate::observe::metrics::Registration::start(address, queue, presence.clone())?;
                 callbacks.insert(0, Arc::new(move |event| metrics.observe(event)));
             }
             #[cfg(not(feature = "prometheus"))]

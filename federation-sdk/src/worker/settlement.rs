@@ -96,7 +96,6 @@ impl Settlement {
     }
 
     /// Makes a job that goes straight back wait instead.
-    #[allow(dead_code)]
     pub(super) fn with_wait(mut self, wait: Duration) -> Self {
         if let Some((route, _)) = &mut self.copy {
             *route = Route::after(wait, &self.job.queue);

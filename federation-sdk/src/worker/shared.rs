@@ -13,11 +13,13 @@ use tokio::runtime::Handle;
 
 use super::{
     handle::{Orders, WorkerHandle},
-    hold::Holds,
     observer::Observer,
+    presence::Presence,
     redelivery::RecentDeliveries,
 };
-use crate::{handler::Executor, ledger::JobStore, observe::Event, publish::PublishConnection};
+use crate::{
+    fleet::Holds, handler::Executor, ledger::JobStore, observe::Event, publish::PublishConnection,
+};
 
 /// Shared by all slots.
 pub(super) struct GroupShared {
@@ -58,6 +60,7 @@ pub(super) struct QueueShared {
     pub executor: Executor,
     /// The group's observer, with this queue's metrics.
     pub observer: Observer,
-    pub holds: Holds,
+    pub presence: Arc<Presence>,
+    pub holds: Arc<Holds>,
     pub recent: RecentDeliveries,
 }

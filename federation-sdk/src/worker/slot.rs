@@ -12,7 +12,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use federation_core::{Envelope, Outcome, Reason, internal::dead};
+use federation_core::{Envelope, JobId, Outcome, Reason, internal::dead};
 use tokio::time::{Instant, sleep};
 use tracing::Instrument;
 
@@ -22,6 +22,7 @@ use super::{
     flow_control::{FlowControl, StopDeadline},
     follow_ups,
     isolation::{self, ALONE_FROM, MAX_CRASHES, Permit, SUSPECT_FROM},
+    presence::Listing,
     redelivery::{CrashCounter, Decision},
     settlement::Settlement,
     shared::QueueShared,
@@ -55,6 +56,7 @@ struct ActiveDelivery {
     job: JobInfo,
     state: DeliveryState,
     permit: Option<Permit<'static>>,
+    listing: Option<Listing>,
     /// Renews the job's lease.
     renewal: Option<Renewal>,
     /// A handler that was dropped, but still blocks its thread.
@@ -102,6 +104,7 @@ impl Slot {
                 job,
                 state,
                 permit: None,
+                listing: None,
                 renewal: None,
                 lingering: None,
             };
@@ -159,6 +162,7 @@ impl Slot {
             (Err(_), Decision::Requeue(wait)) => active.requeue(wait),
             (Err(outcome), Decision::Run) => active.ended(outcome, Duration::ZERO),
         };
+        active.listing.take_if(|listing| !listing.has_started());
         let (executor, runtime) = (&self.shared.executor, &self.shared.group.runtime);
         // So many crashes may be the doing of a hook, which would then never let the job be parked.
         if active.state.crashes < 2 * MAX_CRASHES
@@ -209,7 +213,7 @@ impl Slot {
             }
             Some(Admission::Refused(settlement)) => return *settlement,
             Some(Admission::Unavailable(outcome)) => {
-                self.hold_if_unavailable(&outcome, began);
+                self.update_hold(None, &outcome, began);
                 return active.ended(outcome, Duration::ZERO);
             }
             None => return active.requeue(Duration::ZERO),
@@ -231,6 +235,7 @@ impl Slot {
             let entering = isolation::of_this_process().enter(active.state.crashes);
             active.permit = self.flow.await_step(entering, StopDeadline::Immediate).await.flatten();
         }
+        active.listing = Some(self.shared.presence.starting(self.number));
         // A suspect may have waited long, so the orders and its channel are checked again.
         active.permit.is_some() && self.flow.may_start() && active.delivery.is_held()
     }
@@ -279,23 +284,30 @@ impl Slot {
         envelope: Envelope,
         lease: Option<&Lease>,
     ) -> Settlement {
-        let (QueueShared { group, queue, executor, observer, .. }, began) =
+        let (QueueShared { group, queue, executor, observer, holds, .. }, began) =
             (&*self.shared, Instant::now());
         let (id, age) = (envelope.id(), envelope.created_at().elapsed().unwrap_or_default());
         observer.emit(Event::JobStarted { job: active.job.clone(), age });
         let services = follow_ups::services(group, queue, lease);
+        if let Some(listing) = &active.listing {
+            listing.running(id, active.job.attempt, services.report.clone());
+        }
         let mut run = executor.start(envelope, &active.state, services, &group.runtime);
-        let outcome = match self.flow.await_step(run.outcome(), StopDeadline::Grace).await {
+        let running = holds.time_probe(id, began, run.outcome());
+        let outcome = match self.flow.await_step(running, StopDeadline::Grace).await {
             Some(outcome) => outcome,
             None => run.abort().await,
         };
         #[cfg(feature = "otel")]
         crate::observe::traces::ended(&outcome);
-        self.hold_if_unavailable(&outcome, began);
+        let own_wait = self.update_hold(Some(id), &outcome, began);
 
         // A ledger job's checkpoint is cleared by the statement that records it as done.
         let is_plain_and_done = lease.is_none() && outcome == Outcome::Done;
         let mut settlement = active.ended(outcome, began.elapsed());
+        if let Some(wait) = own_wait {
+            settlement = settlement.with_wait(wait);
+        }
         if is_plain_and_done && run.used_checkpoint() {
             settlement = settlement.with_checkpoint_cleared(id);
         } else if is_plain_and_done && let Some(store) = &group.store {
@@ -306,9 +318,17 @@ impl Slot {
         settlement
     }
 
-    fn hold_if_unavailable(&self, outcome: &Outcome, began: Instant) {
-        if let Some(wait) = self.shared.holds.record(outcome, began) {
+    /// Returns how long the job must wait, if it alone says `unavailable`.
+    fn update_hold(
+        &self,
+        job: Option<JobId>,
+        outcome: &Outcome,
+        began: Instant,
+    ) -> Option<Duration> {
+        let reaction = self.shared.holds.record(job, outcome, began);
+        if let Some(wait) = reaction.hold {
             self.shared.observer.emit(Event::Holding { queue: self.shared.queue.clone(), wait });
         }
+        reaction.job_wait
     }
 }

@@ -10,13 +10,19 @@ use super::{
     consumer::Consumer,
     isolation,
     observer::Observer,
+    presence::Presence,
     reconnector::{Reconnector, SharedConnection},
     redelivery::RecentDeliveries,
     shared::{GroupShared, QueueShared},
     slot::Slot,
 };
 use crate::{
-    amqp::Session, config::Config, error::Error, handler::Executor, ledger,
+    amqp::Session,
+    config::Config,
+    error::Error,
+    fleet::{Membership, Participant},
+    handler::Executor,
+    ledger,
     publish::PublishConnection,
 };
 
@@ -58,10 +64,12 @@ pub(super) async fn run(
     let mut prepared = Vec::new();
     for (queue, member) in queues.into_iter().zip(members) {
         let state = handle.add_queue();
-        let observer = group.observer.with_metrics(&config, &queue, &state)?;
+        let presence =
+            Arc::new(Presence::new(&config, &queue, member.slots, &handle, state.clone()));
+        let observer = group.observer.with_metrics(&config, &queue, &presence)?;
         let reconnector =
             Reconnector::new(connection.clone(), queue.clone(), state, observer.clone());
-        prepared.push((queue, member, observer, Arc::new(reconnector)));
+        prepared.push((presence, member, observer, Arc::new(reconnector)));
     }
 
     let connecting = async {
@@ -77,24 +85,32 @@ pub(super) async fn run(
         return Ok(());
     };
 
-    let queues = prepared.iter().map(|(queue, ..)| queue.clone()).collect();
+    let queues = prepared.iter().map(|(presence, ..)| presence.queue().clone()).collect();
     let upkeep = group.store.as_ref().map(|store| store.start_upkeep(queues));
     let _counted = isolation::of_this_process().add_slots(slots);
-    let (mut working, mut reconnecting) = (JoinSet::new(), JoinSet::new());
-    for ((queue, member, observer, reconnector), sessions) in prepared.into_iter().zip(sessions) {
+    let participants = prepared.iter().map(|(presence, ..)| presence.clone() as _).collect();
+    let membership = Membership::join(&config, participants)?;
+    let (mut working, mut supporting) = (JoinSet::new(), JoinSet::new());
+    for ((presence, member, observer, reconnector), sessions) in prepared.into_iter().zip(sessions)
+    {
+        match membership {
+            Some(_) => _ = supporting.spawn(presence.clone().follow_fleet(observer.clone())),
+            None => presence.start(),
+        }
         let (executor, recent) = (member.executor, RecentDeliveries::new(member.slots));
         let shared = QueueShared {
             group: group.clone(),
-            queue,
+            queue: presence.queue().clone(),
             executor,
             observer,
-            holds: <_>::default(),
+            holds: presence.holds().clone(),
+            presence,
             recent,
         };
         let shared = Arc::new(shared);
         for (number, session) in sessions.into_iter().enumerate() {
             let (links, link) = watch::channel(None);
-            reconnecting.spawn(reconnector.clone().supply(session, links));
+            supporting.spawn(reconnector.clone().supply(session, links));
             working.spawn(
                 Slot::new(number, Consumer::new(link, shared.observer.clone()), shared.clone())
                     .run(),
@@ -104,9 +120,12 @@ pub(super) async fn run(
     // The consumers keep their channels open until the connection closes behind the last ack.
     let _consumers = working.join_all().await;
     drop(upkeep);
-    reconnecting.shutdown().await;
+    supporting.shutdown().await;
     tokio::join!(connection.close(), group.publishing.close());
     handle.set_disconnected();
+    if let Some(membership) = membership {
+        membership.leave().await;
+    }
     Ok(())
 }
 

@@ -21,6 +21,7 @@ mod email_settings;
 mod email_sign_in;
 mod email_smtp;
 mod email_stored;
+mod fleet;
 mod fraud;
 mod groups;
 mod harness;

@@ -1,6 +1,7 @@
 //! `/metrics`, `/healthz` and `/readyz`, for all the workers of a process.
 
 mod server;
+mod states;
 
 use std::{
     net::SocketAddr,
@@ -16,11 +17,12 @@ use axum::{
 use federation_core::{QueueName, Reason};
 use parking_lot::Mutex;
 use prometheus_client::{
-    metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
+    metrics::{counter::Counter, family::Family, histogram::Histogram},
     registry::Registry,
 };
 
-use super::{ConnectionState, Event, Health};
+use self::states::States;
+use super::{Event, Health};
 use crate::error::Error;
 
 /// The histograms' buckets span a 5 ms job to a week in the queue.
@@ -28,9 +30,8 @@ const BUCKET_SECONDS: [f64; 16] = [
     0.005, 0.025, 0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 1800.0, 3600.0, 14_400.0, 86_400.0,
     259_200.0, 604_800.0,
 ];
-const OUTCOMES: [&str; 6] = ["done", "retry", "snoozed", "unavailable", "handed_back", "dead"];
-const STATES: [ConnectionState; 3] =
-    [ConnectionState::Disconnected, ConnectionState::Connected, ConnectionState::Reconnecting];
+const OUTCOMES: [&str; 7] =
+    ["done", "retry", "snoozed", "unavailable", "handed_back", "cancelled", "dead"];
 
 /// Label values are not escaped, because no queue name holds a character that needs it.
 type Labels = Vec<(&'static str, String)>;
@@ -44,7 +45,7 @@ struct Metrics {
     publishes: Family<Labels, Counter>,
     reconnects: Family<Labels, Counter>,
     settle_failures: Family<Labels, Counter>,
-    connections: Family<Labels, Gauge>,
+    states: States,
     workers: Mutex<Vec<(QueueName, Arc<dyn Health>)>>,
     listening: Mutex<Vec<SocketAddr>>,
 }
@@ -86,7 +87,7 @@ impl Metrics {
                 "Outcomes that could not be stored yet",
                 <_>::default(),
             ),
-            connections: add(to, "connection_state", "Workers in each state", <_>::default()),
+            states: States::new(to),
             registry,
             workers: <_>::default(),
             listening: <_>::default(),
@@ -95,14 +96,7 @@ impl Metrics {
 
     fn scrape(&self) -> impl IntoResponse + use<> {
         let workers = self.workers.lock();
-        self.connections.clear();
-        for ((queue, worker), state) in
-            workers.iter().flat_map(|worker| STATES.map(|state| (worker, state)))
-        {
-            let gauge =
-                self.connections.get_or_create(&labels(queue, [("state", &state.to_string())]));
-            gauge.inc_by((worker.connection_state() == state).into());
-        }
+        self.states.update(&workers);
         let mut text = String::new();
         // Writing to a string cannot fail.
         let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);

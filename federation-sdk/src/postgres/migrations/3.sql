@@ -33,7 +33,6 @@ CREATE TABLE federation.outages (
     -- The first witness, and its job.
     worker uuid NOT NULL,
     job uuid,
-    -- A JSON string in ASCII.
     cause text NOT NULL,
     began_at timestamptz NOT NULL DEFAULT now(),
     failed_probes integer NOT NULL DEFAULT 0,

@@ -7,6 +7,8 @@ mod measure;
 mod pipelines;
 mod publish;
 mod tracked;
+mod reports;
+mod steering;
 
 use clap::{Parser, ValueEnum};
 use federation_tests::Broker;
@@ -39,6 +41,10 @@ enum Part {
     Tracked,
     /// 10,000 transactions and a schedule under faults, and 100 racing enqueues
     TrackedOrdeal,
+    /// Postgres's load under 200 reporting processes
+    Reports,
+    /// A pause and an outage with 50 processes
+    Steering,
 }
 
 /// Measures Federation and its peers on one private broker
@@ -70,6 +76,8 @@ async fn main() {
             Part::Ordeal => large::ordeal().await,
             Part::Tracked => tracked::latency().await,
             Part::TrackedOrdeal => tracked::ordeal().await,
+            Part::Reports => reports::load().await,
+            Part::Steering => steering::run().await,
         }
     }
 }

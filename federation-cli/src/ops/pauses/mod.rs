@@ -1,0 +1,72 @@
+//! Pauses and resumes queues for the whole fleet.
+
+mod obedience;
+mod reading;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+pub use federation_sdk::internal::{Pause, Scope};
+use federation_sdk::{Config, internal::FleetRecords};
+use serde::Serialize;
+
+use self::obedience::Broker;
+pub use self::{obedience::Until, reading::Obedience};
+use super::activity::Actor;
+
+const MAX_REASON_CHARS: usize = 500;
+const LONGEST_PAUSE: Duration = Duration::from_secs(366 * 24 * 3600);
+
+pub struct PauseRequest {
+    pub scope: Scope,
+    pub reason: Option<String>,
+    /// `None` for a pause that lasts until it is lifted.
+    pub length: Option<Duration>,
+    pub wait_until: Until,
+}
+
+#[derive(Serialize)]
+pub struct Paused {
+    pub pauses: Vec<Pause>,
+    #[serde(flatten)]
+    pub obedience: Obedience,
+}
+
+/// Stores a pause and waits for the workers to obey it. It stays in force even if some do
+/// not. `on_wait` is told how many jobs are still running, whenever that changes.
+pub async fn pause(
+    config: &Config,
+    actor: &Actor,
+    request: &PauseRequest,
+    on_wait: impl Fn(usize),
+) -> Result<Paused> {
+    let PauseRequest { scope, reason, length, wait_until } = request;
+    ensure!(
+        reason.as_ref().is_none_or(|reason| reason.chars().count() <= MAX_REASON_CHARS),
+        "a pause's reason has at most {MAX_REASON_CHARS} characters"
+    );
+    ensure!(
+        length.is_none_or(|length| (Duration::from_secs(1)..=LONGEST_PAUSE).contains(&length)),
+        "a pause with an end lasts from a second to a year"
+    );
+    let records = FleetRecords::required(config)?;
+    let broker = Broker::connect(config).await?;
+    if let Scope::Queues(queues) = scope {
+        for queue in queues {
+            // A mistyped name would pause nothing, and seem to have worked.
+            ensure!(
+                !broker.lacks(queue).await,
+                "queue {queue} does not exist, so nothing was paused"
+            );
+        }
+    }
+    let pauses = records.pause(actor.as_str(), scope, reason.as_deref(), *length).await?;
+    let watching = obedience::watch(&records, broker, scope, *wait_until, on_wait);
+    let obedience = watching.await.context("the pause was stored, but not seen to be obeyed")?;
+    Ok(Paused { pauses, obedience })
+}
+
+/// Lifts the pauses in `scope`. Returns the queues that were paused, with `*` for all.
+pub async fn resume(config: &Config, actor: &Actor, scope: &Scope) -> Result<Vec<String>> {
+    Ok(FleetRecords::required(config)?.resume(actor.as_str(), scope).await?)
+}
