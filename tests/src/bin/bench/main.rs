@@ -6,9 +6,9 @@ mod large;
 mod measure;
 mod pipelines;
 mod publish;
-mod tracked;
 mod reports;
 mod steering;
+mod tracked;
 
 use clap::{Parser, ValueEnum};
 use federation_tests::Broker;
