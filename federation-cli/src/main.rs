@@ -9,6 +9,7 @@ mod output;
 mod programs;
 mod spreadsheet;
 mod text;
+mod web;
 
 use std::process::ExitCode;
 

@@ -14,7 +14,7 @@ use comfy_table::{Table, presets};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
-use crate::text::{plain, steers_terminal};
+use crate::text::{error_text, plain, steers_terminal};
 
 /// How results are printed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -125,11 +125,7 @@ pub fn confirm_action(verb: &str, what: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// An error and its sources, on standard error. A source that the text already quotes is left out.
+/// An error and its sources, on standard error.
 pub fn tell_error(error: &anyhow::Error) {
-    let text =
-        error.chain().skip(1).map(ToString::to_string).fold(error.to_string(), |text, source| {
-            if text.contains(&source) { text } else { format!("{text}: {source}") }
-        });
-    tell(format!("error: {text}"));
+    tell(format!("error: {}", error_text(error)));
 }

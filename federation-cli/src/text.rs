@@ -5,6 +5,17 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+/// The words before a handler's error, in every sentence about a hold. The dashboard finds the
+/// error by them, to hide it.
+pub const DEPENDENCY: &str = "a dependency: ";
+
+/// An error and its sources. A source that the text already quotes is left out.
+pub fn error_text(error: &anyhow::Error) -> String {
+    error.chain().skip(1).map(ToString::to_string).fold(error.to_string(), |text, source| {
+        if text.contains(&source) { text } else { format!("{text}: {source}") }
+    })
+}
+
 pub fn steers_terminal(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

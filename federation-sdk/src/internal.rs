@@ -29,7 +29,7 @@ pub use crate::ledger::{
 pub use crate::management::Management;
 pub use crate::{
     amqp::{Counter, Depth},
-    config::{HEARTBEAT_SEC, database_url_hint},
+    config::{HEARTBEAT_SEC, database_url_hint, variable, with_shared_pool},
     dlq::{edit_on_replay, stop_pass_on},
     error::http_status,
     process::identity::{PROCESS_ID_PROPERTY, host_name},

@@ -1,7 +1,7 @@
 //! The command line. Each command parses its arguments, reads the environment, calls
 //! `ops` and prints the result. No command has logic of its own that a dashboard would need.
 //!
-//! It may use `programs`, `ops`, `input`, `output` and `text`, and only the SDK's public API.
+//! It may use `web`, `programs`, `ops`, `input`, `output` and `text`, and only the SDK's public API.
 
 mod actor;
 mod batch;
@@ -20,6 +20,7 @@ mod relay;
 mod schedule;
 mod status;
 mod topology;
+mod ui;
 mod work;
 mod workers;
 
@@ -37,6 +38,7 @@ pub enum Command {
     Work(work::Work),
     Emit(emit::Emit),
     Status(status::Status),
+    Ui(ui::Ui),
     Workers(workers::Workers),
     Pause(pause::Pause),
     Resume(pause::Resume),
@@ -61,6 +63,7 @@ impl Command {
             Self::Work(command) => command.run().await,
             Self::Emit(command) => command.run(form).await,
             Self::Status(command) => command.run(form).await,
+            Self::Ui(command) => command.run(form).await,
             Self::Workers(command) => command.run(form).await,
             Self::Pause(command) => command.run(form).await,
             Self::Resume(command) => command.run(form).await,

@@ -90,7 +90,7 @@ impl Condition {
                 let reason = reason.as_ref().map(|it| format!(": {it}")).unwrap_or_default();
                 format!("is paused by {by}{}{}{reason}", at("since", since), at("until", until))
             }
-            Self::Holding { cause } => format!("is holding for a dependency: {cause}"),
+            Self::Holding { cause } => format!("is holding for {}{cause}", text::DEPENDENCY),
             Self::PausedOrHolding => "has only workers that are paused or holding".into(),
             Self::NoWorker => "has no worker".into(),
             Self::Missing => "does not exist".into(),

@@ -1,5 +1,7 @@
 //! Keeps who did what, when and why.
 
+use std::net::IpAddr;
+
 use anyhow::{Context, Result};
 pub use federation_sdk::internal::NewActivity;
 use federation_sdk::{
@@ -12,9 +14,18 @@ use federation_sdk::{
 pub struct Actor(String);
 
 impl Actor {
+    /// Someone who has not signed in.
+    pub const NOBODY: Self = Self(String::new());
+
     /// A user of this machine, as `user@host`.
     pub fn local(user: &str) -> Self {
         Self(format!("{user}@{}", host_name()))
+    }
+
+    /// Someone who came in by `door`, such as the dashboard, and who may have given a name.
+    pub fn remote(name: Option<&str>, door: &str, address: IpAddr) -> Self {
+        let way = format!("{door}@{}", address.to_canonical());
+        Self(name.map_or_else(|| way.clone(), |name| format!("{name} ({way})")))
     }
 
     pub fn as_str(&self) -> &str {

@@ -14,6 +14,7 @@ pub mod dev;
 pub mod dlq;
 pub mod doctor;
 pub mod enqueue;
+pub mod health;
 pub mod jobs;
 pub mod ledger;
 pub mod pauses;
@@ -25,4 +26,4 @@ pub mod status;
 pub mod topology;
 pub mod workers;
 
-pub use federation_sdk::internal::database_url_hint;
+pub use federation_sdk::internal::{database_url_hint, variable};

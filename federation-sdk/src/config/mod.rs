@@ -61,6 +61,9 @@ pub struct Config {
     pub(crate) publish_timeout: Duration,
     pub(crate) grace: Option<Duration>,
     pub(crate) database_url: Option<SecretString>,
+    /// Whether an operator's requests share the process's pool, and open none of their own.
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+    pub(crate) shares_pool: bool,
     #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
     pub(crate) retention: Duration,
     pub(crate) metrics_addr: Option<SocketAddr>,
@@ -100,6 +103,7 @@ impl Config {
             publish_timeout: Duration::from_secs(30),
             grace: None,
             database_url: None,
+            shares_pool: false,
             retention: Duration::from_secs(7 * 24 * 3600),
             metrics_addr: None,
         })
@@ -180,6 +184,17 @@ pub fn with_heartbeat(config: Config, heartbeat_sec: u16) -> Config {
 #[cfg(feature = "testing")]
 pub fn with_silence_probe(config: Config, silence_probe: Duration) -> Config {
     Config { silence_probe, ..config }
+}
+
+/// Makes all that uses `config` share one pool of connections to Postgres. The pool closes
+/// with its last user.
+pub fn with_shared_pool(config: Config) -> Config {
+    Config { shares_pool: true, ..config }
+}
+
+/// A variable of the environment, or else of `.env`. An empty one counts as unset.
+pub fn variable(name: &str) -> Result<Option<String>, Error> {
+    Ok(Variables::load()?.get(name).filter(|value| !value.is_empty()))
 }
 
 /// Why `.env` may have given a wrong `FEDERATION_DATABASE_URL`.

@@ -93,10 +93,11 @@ impl Database {
         })))
     }
 
-    /// For an operation that cannot do without a database. It gets a pool of its own,
-    /// since a submit keeps a connection for as long as its input lasts.
+    /// For an operation that cannot do without a database. By default it gets a pool of its
+    /// own, since a submit keeps a connection for as long as its input lasts.
     pub(crate) fn required(config: &Config) -> Result<Self, Error> {
-        Self::new(config.database_url.as_ref().ok_or_else(|| {
+        let open = if config.shares_pool { Self::shared } else { Self::new };
+        open(config.database_url.as_ref().ok_or_else(|| {
             Error::config(
                 "FEDERATION_DATABASE_URL is not set: set it, or run `fedctl dev up --postgres`",
             )

@@ -23,8 +23,9 @@ const SDK: [&str; 16] = [
     "error",
     "runtime",
 ];
-const FEDCTL: [&str; 9] = [
+const FEDCTL: [&str; 10] = [
     "commands",
+    "web",
     "programs",
     "ops",
     "doctor",
@@ -90,6 +91,8 @@ fn each_layer_keeps_to_its_own_means() {
     for (folder, forbidden) in [
         ("federation-cli/src/ops", &printing_or_environment[..]),
         ("federation-cli/src/doctor", &printing_or_environment),
+        ("federation-cli/src/web", &printing_or_environment),
+        ("federation-cli/src/web", &["internal"]),
         ("federation-cli/src/commands", &["internal"]),
     ] {
         for (file, code) in sources(&project_file(folder)) {

@@ -36,6 +36,7 @@ mod program_pipelines;
 mod program_reports;
 mod stored;
 mod tracked;
+mod ui;
 mod upkeep;
 
 use federation_tests::{Broker, Database, Queues, Site};

@@ -69,7 +69,7 @@ fn of_queue(report: &QueueReport, fleet: &FleetSnapshot) -> (State, Option<Strin
         _ if report.is_self_paused => (State::Paused, Some("paused by its own handle".into())),
         (_, Some(cause)) => {
             let doing = if report.is_probing { "probing" } else { "waiting for" };
-            (State::Holding, Some(format!("{doing} a dependency: {cause}")))
+            (State::Holding, Some(format!("{doing} {}{cause}", text::DEPENDENCY)))
         }
         _ => (busy, (!report.is_connected).then(|| "not connected to the broker".into())),
     }

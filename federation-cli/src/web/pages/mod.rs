@@ -1,0 +1,17 @@
+//! The handlers. Each parses its request, calls `ops` or takes a shared reading, and renders.
+
+mod schedules;
+mod sign_in;
+
+use std::sync::Arc;
+
+use axum::Router;
+
+use super::{app::App, templates};
+
+pub fn routes() -> Router<Arc<App>> {
+    let shared = Router::new()
+        .merge(schedules::routes());
+    let api = Router::new().nest("/api/v1", shared.clone());
+    shared.merge(api).merge(sign_in::routes()).merge(templates::assets())
+}

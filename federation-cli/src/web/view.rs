@@ -1,0 +1,254 @@
+//! One viewer's request, and the ways to answer it. A handler serves both a page and the API.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    extract::FromRequestParts,
+    http::{HeaderMap, HeaderValue, StatusCode, Uri, header, request::Parts},
+    response::{IntoResponse, Redirect, Response},
+};
+use federation_sdk::Config;
+use serde::{Deserialize, Serialize};
+use serde_json::{json, value::RawValue};
+use url::form_urlencoded;
+
+use super::{
+    app::{Access, App},
+    cache::Wait,
+    failure::Failure,
+    links::is_local,
+    page::{Page, Section},
+    readings::Readings,
+    redact::Payloads,
+    session::{Cookie, Cookies},
+};
+use crate::{ops::activity::Actor, text::short};
+
+/// A browser drops a cookie of more than 4 KiB.
+const MAX_MESSAGE_CHARS: usize = 600;
+
+/// How a request came in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Door {
+    Page,
+    /// The script asks for a page that is open.
+    Refresh,
+    Api,
+}
+
+#[derive(Clone)]
+pub struct View(Arc<Request>);
+
+struct Request {
+    app: Arc<App>,
+    door: Door,
+    /// `None` until the viewer has signed in.
+    actor: Option<Actor>,
+    /// Without the base path.
+    uri: Uri,
+    headers: HeaderMap,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tone {
+    Good,
+    Warn,
+    Bad,
+}
+
+/// What an action did. The page after it shows this once.
+#[derive(Serialize, Deserialize)]
+pub struct Message {
+    tone: Tone,
+    text: String,
+}
+
+impl Cookie for Message {
+    const NAME: &str = "message";
+    const LIFETIME: Duration = Duration::from_secs(60);
+}
+
+/// An action that took effect: a sentence for the page, and a value for the API.
+pub struct Done {
+    message: Message,
+    value: Box<RawValue>,
+    next: Option<String>,
+}
+
+impl Done {
+    pub fn new(text: impl Into<String>, value: &impl Serialize) -> Result<Self, Failure> {
+        let message = Message { tone: Tone::Good, text: text.into() };
+        Ok(Self { message, value: serde_json::value::to_raw_value(value)?, next: None })
+    }
+
+    /// For an action that did less than was asked.
+    pub fn warning(mut self) -> Self {
+        self.message.tone = Tone::Warn;
+        self
+    }
+
+    /// Leads to another page than a failure would.
+    pub fn then(self, path: String) -> Self {
+        Self { next: Some(path), ..self }
+    }
+}
+
+/// A question before an action that cannot be undone. Its form posts to the question's own path.
+#[derive(Serialize)]
+pub struct Confirmation {
+    pub question: String,
+    pub consequence: String,
+    pub button: String,
+    /// The path for a viewer who declines.
+    pub back: String,
+    pub fields: Vec<(&'static str, String)>,
+    pub command: String,
+}
+
+impl<S: Sync> FromRequestParts<S> for View {
+    type Rejection = StatusCode;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, StatusCode> {
+        parts.extensions.get().cloned().ok_or(StatusCode::INTERNAL_SERVER_ERROR)
+    }
+}
+
+impl View {
+    pub fn new(
+        app: Arc<App>,
+        door: Door,
+        actor: Option<Actor>,
+        uri: Uri,
+        headers: HeaderMap,
+    ) -> Self {
+        Self(Arc::new(Request { app, door, actor, uri, headers }))
+    }
+
+    pub fn app(&self) -> &Arc<App> {
+        &self.0.app
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.0.app.config
+    }
+
+    pub fn readings(&self) -> &Readings {
+        &self.0.app.readings
+    }
+
+    pub fn door(&self) -> Door {
+        self.0.door
+    }
+
+    pub fn is_api(&self) -> bool {
+        self.0.door == Door::Api
+    }
+
+    pub fn is_signed_in(&self) -> bool {
+        self.0.actor.is_some()
+    }
+
+    /// The guard lets no request without one reach an action.
+    pub fn actor(&self) -> &Actor {
+        static NOBODY: Actor = Actor::NOBODY;
+        self.0.actor.as_ref().unwrap_or(&NOBODY)
+    }
+
+    pub fn uri(&self) -> &Uri {
+        &self.0.uri
+    }
+
+    pub fn has_database(&self) -> bool {
+        self.config().has_database()
+    }
+
+    pub fn hides_payloads(&self) -> bool {
+        self.0.app.options.payloads == Payloads::Hidden
+    }
+
+    /// A program would rather wait than get an old answer, and a person would not.
+    pub fn wait(&self) -> Wait {
+        if self.is_api() { Wait::UntilRead } else { Wait::Briefly }
+    }
+
+    pub fn cookies(&self) -> Cookies<'_> {
+        Cookies { options: &self.0.app.options, headers: &self.0.headers }
+    }
+
+    pub fn json(&self, value: &impl Serialize) -> Result<Response, Failure> {
+        // Only text keeps a payload's numbers exact, so it is parsed only to be hidden.
+        let text = match self.0.app.options.payloads {
+            Payloads::Shown => serde_json::to_string(value)?,
+            hidden => hidden.apply(serde_json::to_value(value)?).to_string(),
+        };
+        Ok(json_response(text))
+    }
+
+    /// A redirect within the dashboard.
+    pub fn redirect(&self, path: &str) -> Redirect {
+        Redirect::to(&self.0.app.options.base_path.join(if is_local(path) { path } else { "/" }))
+    }
+
+    /// Runs an action. A browser is then sent to `page`, or to the query's `back`, so that
+    /// neither a reload nor Back repeats it.
+    pub async fn act(
+        &self,
+        page: &str,
+        action: impl Future<Output = Result<Done, Failure>>,
+    ) -> Response {
+        let (message, next) = match action.await {
+            outcome if self.is_api() => {
+                return outcome.and_then(|done| self.json(&done.value)).into_response();
+            }
+            Ok(Done { message, next, .. }) => (message, next),
+            Err(failure) => (Message { tone: Tone::Bad, text: failure.text }, None),
+        };
+        let mut query = form_urlencoded::parse(self.uri().query().unwrap_or_default().as_bytes());
+        let back = query.find(|(name, _)| name == "back").map(|(_, path)| path.into_owned());
+        let message = Message { text: short(&message.text, MAX_MESSAGE_CHARS), ..message };
+        let next = self.redirect(next.or(back).as_deref().unwrap_or(page));
+        (self.cookies().set(&message), next).into_response()
+    }
+
+    pub fn confirm(&self, confirmation: Confirmation) -> Result<Response, Failure> {
+        if self.is_api() {
+            return Err(Failure::new(StatusCode::METHOD_NOT_ALLOWED, "an action takes POST"));
+        } else if self.0.app.options.access == Access::ReadOnly {
+            return Ok(self.redirect(&confirmation.back).into_response());
+        }
+        let page = Page::new("confirm.html", &confirmation.question).still();
+        page.render(self, json!({"it": confirmation, "action": self.uri().path()}))
+    }
+
+    /// The answer of a page that has nothing to show without a database.
+    pub fn needs_database(&self, section: Section, title: &str) -> Result<Response, Failure> {
+        if self.is_api() {
+            let text = "FEDERATION_DATABASE_URL is not set: set it, or run `fedctl dev up --postgres`";
+            return Err(Failure::new(StatusCode::NOT_IMPLEMENTED, text));
+        }
+        let page = Page::new("no-database.html", title).section(section).still();
+        page.command("fedctl dev up --postgres").render(self, json!({}))
+    }
+
+    pub fn fail(&self, failure: &Failure) -> Response {
+        let Failure { status, text, .. } = failure;
+        let mut response = if self.is_api() {
+            json_response(json!({"error": text}).to_string())
+        } else {
+            let page = Page::new("failure.html", status.canonical_reason().unwrap_or("Failed"));
+            let page = page.still().render(self, json!({"text": text}));
+            page.unwrap_or_else(|_| text.clone().into_response())
+        };
+        *response.status_mut() = *status;
+        if *status == StatusCode::UNAUTHORIZED {
+            let challenge = HeaderValue::from_static("Bearer");
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
+        }
+        response
+    }
+}
+
+fn json_response(text: String) -> Response {
+    ([(header::CONTENT_TYPE, "application/json")], text + "\n").into_response()
+}
