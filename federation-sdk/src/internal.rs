@@ -4,6 +4,7 @@
 pub use federation_core::internal::{
     Binding, CONSUMER_TIMEOUT_MS, DLQ_DELIVERY_LIMIT, Definitions, Draft, Exchange, ExchangeRole,
     MAX_BODY_BYTES, Policy, Queue, Role, Table, VHOST, WORK_POLICIES, error_shape, fresh_id,
+    ledger_batch,
 };
 
 #[cfg(feature = "postgres")]
@@ -19,11 +20,13 @@ pub use crate::ledger::schedules::{
     Schedules, Tick, Timetable,
 };
 #[cfg(feature = "postgres")]
+pub use crate::ledger::standings::{Standing, job_standings};
+#[cfg(feature = "postgres")]
 pub use crate::ledger::{BatchResults, StoredResult};
 #[cfg(feature = "postgres")]
 pub use crate::ledger::{
-    Children, Enqueued, JobEvent, JobHistory, Join, WaitingFor, batch_names, job_histories,
-    jobs_with_key, migrate, relay, try_enqueue_all,
+    Children, Enqueued, JobEvent, JobHistory, Join, WaitingFor, batch_names, cancellable_jobs,
+    job_histories, jobs_with_key, migrate, relay, try_enqueue_all,
 };
 #[cfg(feature = "management")]
 pub use crate::management::Management;

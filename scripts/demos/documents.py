@@ -1,7 +1,21 @@
-"""For the OCR demo: `jobs FOLDER` prints a payload for each document, and `texts FOLDER` what was read."""
-import json, os, pathlib, sys, uuid
+"""For the OCR demo: `jobs FOLDER` prints a payload for each document, `progress FOLDER` how far
+the batch is, and `texts FOLDER` what was read."""
+import json, os, pathlib, subprocess, sys, uuid
+
+
+def fedctl(*arguments):
+    output = subprocess.check_output(["fedctl", *arguments, "--json"])
+    return [json.loads(line) for line in output.splitlines()]
+
 
 action, folder = sys.argv[1], pathlib.Path(sys.argv[2])
+if action == "progress":
+    [batch] = fedctl("batch", "status", "scans")
+    running = [job["progress"] for worker in fedctl("workers") for job in worker["jobs"]]
+    pages = [f"; on page {it['done'] + 1} of {it['total']}" for it in running if it and it["done"] < it["total"]]
+    print(f"{batch['done']} read, {batch['dead']} dead, {batch['pending']} to go", *pages, sep="")
+    sys.exit()
+
 extensions = {".pdf", ".tif", ".tiff", ".png", ".jpg", ".jpeg", ".jp2", ".webp", ".gif", ".bmp", ".pbm", ".pgm", ".ppm"}
 documents = sorted(path for path in folder.rglob("[!.]*") if path.suffix.lower() in extensions and path.is_file())
 if not documents:

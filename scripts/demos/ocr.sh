@@ -1,44 +1,48 @@
 # shellcheck shell=bash disable=SC2154
-samples=$root/examples/ocr-worker/samples
-folder=$(realpath -m "${1:-$samples}")
+folder=$(realpath -m "${1:-$root/examples/ocr-worker/samples}")
 [[ -d $folder ]] || { echo "$folder is not a folder" >&2 && exit 2; }
-need rabbitmq-server tesseract-ocr tesseract-ocr-eng tesseract-ocr-osd poppler-utils fonts-dejavu-core python3
+# shellcheck source=scripts/demos/scans.sh
+source "$root/scripts/demos/scans.sh"
 documents() { python3 "$root/scripts/demos/documents.py" "$1" "$folder"; }
-documents jobs >"$scratch/jobs.jsonl"
-prepare ocr-worker
+{ faulty_jobs && documents jobs; } >"$scratch/jobs.jsonl"
+prepare ocr-worker --postgres
 
-step "Two workers read the documents in $folder"
 export OCR_OUTPUT_DIR=$target/demo-text
 rm -rf "$OCR_OUTPUT_DIR"
 mkdir -p "$OCR_OUTPUT_DIR"
-start ocr-worker
-start ocr-worker
-run fedctl publish ocr.jobs jobs.jsonl --key path
+start_dashboard
+is_watched() { [[ -t 0 && -t 1 ]]; }
+! is_watched || step "The dashboard is at $link"
 
+step "Two workers read the documents in $folder, and seven receipts"
+start_batch
 shown=
-# Succeeds once $1 jobs are done or dead. Prints the counts when they change.
-have_ended() {
-    local texts dead
-    texts=$(find "$OCR_OUTPUT_DIR" -maxdepth 1 -name '*.txt' | wc -l)
-    dead=$(fedctl dlq list ocr --json | wc -l)
-    [[ $shown == "$texts $dead" ]] || echo "$texts read, $dead dead"
-    shown="$texts $dead"
-    ((texts + dead >= $1))
+# Succeeds once no job is pending. Prints the counts and the workers' pages when they change.
+has_ended() {
+    local progress
+    progress=$(documents progress)
+    [[ $shown == "$progress" ]] || echo "$progress"
+    shown=$progress
+    [[ $progress == *' 0 to go'* ]]
 }
-total=$(wc -l <jobs.jsonl)
-await have_ended "$total"
+await has_ended
 documents texts
 
-step "A job fails: its upload was cut short"
-head -c 500 "$samples/handbook.pdf" >upload.pdf
-echo '{"path": "upload.pdf"}' | run fedctl publish ocr.jobs
-await have_ended $((total + 1))
-run fedctl dlq list ocr
+step "The receipts failed: their language is called eng, not english"
+run fedctl dlq groups ocr
 
-step "The file is mended, and its job replayed"
-cp "$samples/handbook.pdf" upload.pdf
-run fedctl replay-dlq ocr --error '"upload.pdf"'
-await have_ended $((total + 1))
-run fedctl status ocr.jobs
+if is_watched; then
+    step "Mend them in the dashboard"
+    echo "Open $link&next=/dead/ocr"
+    echo "Choose \"Edit and replay\", set language=eng, and try five, then the rest."
+    read -rp "Press Enter to stop. " || true
+else
+    step "Their payloads are mended, and the jobs replayed"
+    dead=$(figure dead)
+    run fedctl replay-dlq ocr --error '"english"' --set language=eng
+    await has_ended
+    (($(figure dead) == dead - 7)) || { echo "The receipts failed again." >&2 && exit 1; }
+fi
+run fedctl batch status scans
 echo
 echo "The texts are in $OCR_OUTPUT_DIR."

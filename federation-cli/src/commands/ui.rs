@@ -52,7 +52,8 @@ impl Ui {
     pub async fn run(self, form: Form) -> Result<ExitCode> {
         let (config, mut signals) = (Config::from_env()?, StopSignals::listen()?);
         let given = ops::variable(TOKEN)?.map(|text| text.parse::<Token>()).transpose();
-        let (given, listen) = (given.with_context(|| format!("{TOKEN} is not valid"))?, self.listen);
+        let (given, listen) =
+            (given.with_context(|| format!("{TOKEN} is not valid"))?, self.listen);
         ensure!(
             given.is_some() || listen.ip().is_loopback(),
             "other machines can reach {listen}, so set {TOKEN}, such as to the output of \
@@ -62,8 +63,9 @@ impl Ui {
             tell(format!("warning: {TOKEN} is short enough to guess"));
         }
         let listener = TcpListener::bind(listen).await;
-        let listener = listener
-            .with_context(|| format!("cannot listen on {listen}; --listen takes another address"))?;
+        let listener = listener.with_context(|| {
+            format!("cannot listen on {listen}; --listen takes another address")
+        })?;
         let address = listener.local_addr()?;
         let url = format!("http://{address}{}", self.base_path.join("/"));
         let (token, sign_in) = match given {

@@ -126,13 +126,22 @@ fn dlq(live: &LiveTopology, queue: &Queue) -> Vec<Finding> {
     if let Some((most, setting)) = cap(live, queue) {
         findings.push(finding(Check::DlqCapped, format!("the DLQ is capped at {most}"), &setting));
     }
-    let unset = (20, Setting { value: &serde_json::Value::Null, source: Source::Argument });
-    let (limit, setting) = live.limit(queue, "delivery-limit").unwrap_or(unset);
-    if is_quorum(queue) && limit < DLQ_DELIVERY_LIMIT as i64 {
+    if let Some((limit, setting)) = low_delivery_limit(live, queue) {
         let fault = format!("looking at the DLQ can drop its jobs: its delivery limit is {limit}");
         findings.push(finding(Check::DlqDeliveryLimit, fault, &setting));
     }
     findings
+}
+
+fn low_delivery_limit<'a>(live: &'a LiveTopology, dlq: &'a Queue) -> Option<(i64, Setting<'a>)> {
+    let unset = (20, Setting { value: &serde_json::Value::Null, source: Source::Argument });
+    let (limit, setting) = live.limit(dlq, "delivery-limit").unwrap_or(unset);
+    (is_quorum(dlq) && limit < DLQ_DELIVERY_LIMIT as i64).then_some((limit, setting))
+}
+
+/// Whether the broker drops this DLQ's jobs once they have been looked at a few times.
+pub fn drops_browsed_jobs(live: &LiveTopology, dlq: &str) -> bool {
+    live.queue(dlq).is_some_and(|dlq| low_delivery_limit(live, dlq).is_some())
 }
 
 fn wait_queue(live: &LiveTopology, queue: &Queue) -> Option<Finding> {

@@ -20,7 +20,7 @@ pub use self::{
     condition::Condition,
     consumer_timeout::{ConsumerTimeouts, keep_live_timeouts},
     drift::{Change, changes, mismatches},
-    hazards::{expiring_classic_dlqs, hazards},
+    hazards::{drops_browsed_jobs, expiring_classic_dlqs, hazards},
     silent::silent_workers,
 };
 

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-pub use federation_sdk::internal::{Children, JobEvent, JobHistory, Join, WaitingFor};
+pub use federation_sdk::internal::{
+    Children, JobEvent, JobHistory, Join, WaitingFor, cancellable_jobs, job_histories,
+};
 use federation_sdk::{
-    Config, ErrorKind, JobId, JobState, Jobs, QueueName,
-    internal::{job_histories, jobs_with_key},
+    Config, ErrorKind, JobId, JobState, JobStatus, Jobs, QueueName, internal::jobs_with_key,
 };
 use serde::Serialize;
 use tokio::time::sleep;
@@ -39,6 +40,28 @@ pub async fn with_key(config: &Config, key: &str, queue: Option<&QueueName>) -> 
     let advice = if queue.is_none() { "; for a submitted batch's job, add --queue" } else { "" };
     ensure!(!ids.is_empty(), "the ledger has no job with the key \"{}\"{advice}", short(key, 80));
     Ok(ids)
+}
+
+/// The ids that `text` may stand for: itself, and what it gives as a key in each of `queues`.
+pub fn possible_ids(text: &str, queues: &[QueueName]) -> Vec<JobId> {
+    let derived = queues.iter().map(|queue| JobId::for_key(queue, text));
+    text.parse().into_iter().chain(derived).collect()
+}
+
+/// The ledger's jobs that have one of `ids`, or were the latest to be enqueued with `key`.
+pub async fn search(config: &Config, ids: &[JobId], key: Option<&str>) -> Result<Vec<JobStatus>> {
+    let mut ids = ids.to_vec();
+    // Postgres takes no NUL in a text, so no key has one.
+    if let Some(key) = key.filter(|key| !key.contains('\0')) {
+        ids.extend(jobs_with_key(config, key, None).await?);
+    }
+    ids.sort_unstable();
+    ids.dedup();
+    let (jobs, mut found) = (Jobs::new(config)?, Vec::new());
+    for id in ids {
+        found.extend(jobs.get(id).await?);
+    }
+    Ok(found)
 }
 
 /// Returns the job's state once it has ended. `on_review` sees it now and then meanwhile.

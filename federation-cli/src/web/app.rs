@@ -3,14 +3,18 @@
 use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
 use anyhow::Result;
-use federation_sdk::Config;
+use federation_sdk::{Config, JobId};
 use minijinja::Environment;
 
 use super::{
-    links::BasePath, origin::HostName, readings::Readings, redact::Payloads, session::Token,
-    templates,
+    cache::Cache, links::BasePath, origin::HostName, readings::Readings, redact::Payloads,
+    session::Token, templates,
 };
-use crate::ops::health::Servers;
+use crate::ops::{
+    dlq::{Actions, Snapshots},
+    health::Servers,
+    jobs::JobHistory,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Access {
@@ -35,6 +39,9 @@ pub struct App {
     pub(super) config: Config,
     pub(super) templates: Environment<'static>,
     pub(super) readings: Readings,
+    pub(super) snapshots: Snapshots,
+    pub(super) actions: Actions,
+    pub(super) jobs: Cache<JobId, Vec<JobHistory>>,
 }
 
 impl App {
@@ -42,9 +49,14 @@ impl App {
     pub fn new(config: Config, options: Options) -> Result<Self> {
         let servers = Arc::new(Servers::new(config)?);
         let config = servers.config().clone();
+        let (readings, snapshots) =
+            (Readings::new(servers, options.definitions.clone()), Snapshots::new(&config));
         Ok(Self {
             templates: templates::compile(&options, &config)?,
-            readings: Readings::new(servers, options.definitions.clone()),
+            actions: Actions::new(&config, &snapshots),
+            jobs: Cache::new(readings.generation()),
+            readings,
+            snapshots,
             config,
             options,
         })

@@ -171,8 +171,13 @@ impl<K: Hash + Eq + Clone, V: Send + Sync + 'static> Cache<K, V> {
             let oldest = entries.iter().min_by_key(|(_, (_, used))| *used).map(|it| it.0.clone());
             oldest.map(|key| entries.remove(&key));
         }
-        let unread =
-            || Entry { value: None, failure: None, generation: None, due: now, reading_since: None };
+        let unread = || Entry {
+            value: None,
+            failure: None,
+            generation: None,
+            due: now,
+            reading_since: None,
+        };
         let (entry, used) =
             entries.entry(key).or_insert_with(|| (watch::Sender::new(unread()).into(), now));
         *used = now;
@@ -230,7 +235,8 @@ mod tests {
         let (generation, reads) = (Generation::default(), AtomicU64::new(0));
         let cache = Cache::new(&generation).every(HOUR);
         for expected in [0, 1] {
-            let look = |_| cache.get((), Wait::UntilRead, || ready(Ok(reads.fetch_add(1, Relaxed))));
+            let look =
+                |_| cache.get((), Wait::UntilRead, || ready(Ok(reads.fetch_add(1, Relaxed))));
             for _ in 0..2 {
                 let seen = join_all((0..10).map(look)).await;
                 assert!(seen.iter().all(|reading| reading.get() == Some(&expected)));
@@ -249,7 +255,10 @@ mod tests {
         };
         cache.get((), Wait::Never, slow).await;
         generation.advance();
-        assert_eq!(cache.get((), Wait::UntilRead, || ready(Ok("after"))).await.get(), Some(&"after"));
+        assert_eq!(
+            cache.get((), Wait::UntilRead, || ready(Ok("after"))).await.get(),
+            Some(&"after")
+        );
     }
 
     #[tokio::test]

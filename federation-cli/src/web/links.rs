@@ -67,7 +67,11 @@ pub fn name_in(segment: &str) -> &str {
 pub fn is_local(target: &str) -> bool {
     target.starts_with('/')
         && !target.starts_with("//")
-        && !target.to_ascii_lowercase().replace("%2e", ".").split(['/', '?', '#']).any(|it| it == "..")
+        && !target
+            .to_ascii_lowercase()
+            .replace("%2e", ".")
+            .split(['/', '?', '#'])
+            .any(|it| it == "..")
         && target.chars().all(|c| c.is_ascii_graphic() && c != '\\')
 }
 

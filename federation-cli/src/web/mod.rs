@@ -11,6 +11,7 @@ mod failure;
 mod fields;
 mod filters;
 mod guard;
+mod json_text;
 mod links;
 mod origin;
 mod page;
@@ -40,5 +41,7 @@ pub async fn serve(listener: TcpListener, app: App, stop: impl Future<Output = (
     let app = Arc::new(app);
     // The guard rewrites the path, so it stands outside the router that reads it.
     let routes = Router::new().fallback_service(pages::routes().with_state(app.clone()));
-    server::serve(listener, routes.layer(from_fn_with_state(app.clone(), guard::guard)), stop).await;
+    server::serve(listener, routes.layer(from_fn_with_state(app.clone(), guard::guard)), stop)
+        .await;
+    app.actions.shut_down().await;
 }

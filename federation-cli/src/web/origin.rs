@@ -45,7 +45,11 @@ pub fn check_host(options: &Options, headers: &HeaderMap) -> Result<(), Failure>
 }
 
 /// Another site may link to a page, and do nothing else.
-pub fn check_origin(options: &Options, method: &Method, headers: &HeaderMap) -> Result<(), Failure> {
+pub fn check_origin(
+    options: &Options,
+    method: &Method,
+    headers: &HeaderMap,
+) -> Result<(), Failure> {
     let is_allowed = match header_text(headers, "sec-fetch-site") {
         // The browser's own verdict holds even if a proxy has rewritten the host.
         Some("same-origin") => true,
@@ -61,7 +65,8 @@ pub fn check_origin(options: &Options, method: &Method, headers: &HeaderMap) -> 
 
 fn is_ours(options: &Options, origin: &str, headers: &HeaderMap) -> bool {
     let Some((_, authority)) = origin.split_once("://") else { return false };
-    let mut hosts = ["host", "x-forwarded-host"].into_iter().flat_map(|it| header_text(headers, it));
+    let mut hosts =
+        ["host", "x-forwarded-host"].into_iter().flat_map(|it| header_text(headers, it));
     hosts.any(|host| host.eq_ignore_ascii_case(authority))
         || authority.parse().is_ok_and(|name| options.allowed_hosts.contains(&name))
 }

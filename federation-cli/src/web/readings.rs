@@ -77,7 +77,8 @@ impl Readings {
 
     pub async fn fleet(&self, wait: Wait) -> Reading<Fleet> {
         let read = || {
-            let (config, kept, file) = (self.config(), self.monitor.clone(), self.definitions.clone());
+            let (config, kept, file) =
+                (self.config(), self.monitor.clone(), self.definitions.clone());
             async move {
                 let mut kept = kept.lock().await;
                 let monitor = match kept.take() {

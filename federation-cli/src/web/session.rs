@@ -86,7 +86,8 @@ impl Cookies<'_> {
         let start = self.name::<C>() + "=";
         // Another application on this host may have set a cookie that is not ASCII.
         let lines = self.headers.get_all(header::COOKIE).iter().map(HeaderValue::as_bytes);
-        let pairs = lines.flat_map(|line| line.split(|byte| *byte == b';')).flat_map(str::from_utf8);
+        let pairs =
+            lines.flat_map(|line| line.split(|byte| *byte == b';')).flat_map(str::from_utf8);
         pairs.filter_map(|pair| pair.trim().strip_prefix(&start)).find_map(|it| self.open(it))
     }
 
@@ -117,8 +118,9 @@ impl Cookies<'_> {
         let is_tls = header_text(self.headers, "x-forwarded-proto") == Some("https");
         let secure = if is_tls { "; Secure" } else { "" };
         // Lax, so that a link in an alert opens its page. The guard checks the origin of actions.
-        let line =
-            format!("{name}={value}; Path={path}; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}");
+        let line = format!(
+            "{name}={value}; Path={path}; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}"
+        );
         HeaderValue::try_from(line).into_iter().map(|line| (header::SET_COOKIE, line)).collect()
     }
 }

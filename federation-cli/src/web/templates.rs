@@ -27,12 +27,20 @@ macro_rules! templates {
 }
 
 const TEMPLATES: &[(&str, &str)] = templates![
+    "action.html",
     "confirm.html",
+    "dead.html",
+    "dead-domain.html",
+    "dead-parts.html",
     "failure.html",
+    "job.html",
+    "job-parts.html",
     "layout.html",
     "no-database.html",
     "parts.html",
+    "replay.html",
     "schedules.html",
+    "search.html",
     "sign-in.html",
 ];
 

@@ -224,7 +224,8 @@ impl View {
     /// The answer of a page that has nothing to show without a database.
     pub fn needs_database(&self, section: Section, title: &str) -> Result<Response, Failure> {
         if self.is_api() {
-            let text = "FEDERATION_DATABASE_URL is not set: set it, or run `fedctl dev up --postgres`";
+            let text =
+                "FEDERATION_DATABASE_URL is not set: set it, or run `fedctl dev up --postgres`";
             return Err(Failure::new(StatusCode::NOT_IMPLEMENTED, text));
         }
         let page = Page::new("no-database.html", title).section(section).still();

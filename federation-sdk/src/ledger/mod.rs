@@ -57,6 +57,8 @@ pub(crate) mod schedules;
 #[cfg(feature = "postgres")]
 mod schema;
 #[cfg(feature = "postgres")]
+pub(crate) mod standings;
+#[cfg(feature = "postgres")]
 mod status;
 #[cfg(feature = "postgres")]
 mod tracked;
@@ -85,7 +87,7 @@ pub use {
     schema::migrate,
     status::{BatchStatus, Cause, QueueCounts},
     tracked::{Cancellation, EnqueueOptions, Enqueued, JobStatus, Jobs, try_enqueue_all},
-    tree::{Children, Join},
+    tree::{Children, Join, cancellable_jobs},
     upkeep::relay,
 };
 

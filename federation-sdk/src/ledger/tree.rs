@@ -11,7 +11,11 @@ use sqlx::query;
 use uuid::Uuid;
 
 use super::BatchId;
-use crate::{error::Error, postgres::Statements};
+use crate::{
+    config::Config,
+    error::Error,
+    postgres::{Database, Statements},
+};
 
 /// How many children each job lists, by its depth. That makes at most 10 + 30 + 60 jobs.
 const LISTED_BY_DEPTH: [i64; 4] = [10, 3, 2, 0];
@@ -124,6 +128,26 @@ async fn children_at(
         });
     }
     Ok(children)
+}
+
+const OPEN_JOBS: &str = "
+    WITH RECURSIVE tree AS (
+        SELECT j.* FROM federation.batches b, LATERAL (
+            SELECT batch, id, seq, state, cancelled_at FROM federation.jobs WHERE batch = b.id AND id = $1 LIMIT 1
+        ) AS j
+        UNION ALL
+        SELECT child.* FROM tree, LATERAL (
+            SELECT batch, id, seq, state, cancelled_at FROM federation.jobs
+            WHERE batch = tree.batch AND parent = tree.id AND seq > tree.seq OFFSET 0
+        ) AS child
+    )
+    SELECT count(*) FROM tree WHERE state NOT IN ('done', 'dead', 'cancelled') AND cancelled_at IS NULL";
+
+/// How many jobs a cancel of this one would stop now, itself and its descendants included.
+pub async fn cancellable_jobs(config: &Config, id: JobId) -> Result<u64, Error> {
+    let (count,): (i64,) =
+        Database::required(config)?.one(query(OPEN_JOBS).bind(uuid_of(id))).await?;
+    Ok(count.unsigned_abs())
 }
 
 const WAITING_STEPS: &str = "

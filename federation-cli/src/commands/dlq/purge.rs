@@ -6,8 +6,9 @@ use serde_json::json;
 
 use super::{interrupt::Interrupt, selection::SelectionArgs};
 use crate::{
+    commands::actor,
     ops::dlq::{self, Selection},
-    output::{Form, confirm},
+    output::{Form, confirm, tell},
     text::counted,
 };
 
@@ -34,6 +35,12 @@ impl Purge {
             interrupt.run(dlq::purge(&config, &selection, agreed, interrupt.stop()), || {}).await?;
         let text = format!("Deleted {} from {dlq}.", counted(purged, "job"));
         form.print(&json!({"purged": purged}), text)?;
+        // A purge needs no database, so one that is down does not fail it.
+        if let Err(error) =
+            dlq::record_purge(&config, &actor::current(), &selection.domain, purged).await
+        {
+            tell(format!("warning: {error:#}"));
+        }
         ensure!(!interrupt.cut_short(), "interrupted: the other jobs stay in {dlq}");
         Ok(())
     }

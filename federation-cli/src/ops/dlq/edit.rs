@@ -11,10 +11,25 @@ use serde_json::{Value, from_str, value::RawValue};
 const MAX_LEVELS: usize = 128;
 
 /// `FIELD=VALUE`. Dots lead into objects and arrays, as in `pages.0.language`.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Assignment {
+    /// Empty for the whole payload.
     field: String,
     json: String,
+}
+
+impl Assignment {
+    /// Replaces the whole payload.
+    pub fn of_payload(json: &str) -> Result<Self, String> {
+        let json = from_str::<&RawValue>(json)
+            .map_err(|error| format!("the payload is not valid JSON: {error}"))?;
+        Ok(Self { field: String::new(), json: json.get().to_owned() })
+    }
+
+    /// Names what it sets, but not the value, which is part of a payload.
+    pub fn target(&self) -> &str {
+        if self.field.is_empty() { "the payload" } else { &self.field }
+    }
 }
 
 impl FromStr for Assignment {
@@ -104,8 +119,10 @@ pub(super) fn edit(job: &DeadJob, assignments: &[Assignment]) -> Result<Edit, St
     let (mut payload, mut before) = (envelope.payload_json().to_owned(), Vec::new());
     for Assignment { field, json } in assignments {
         let was;
-        (payload, was) =
-            set(&payload, field, json).map_err(|why| format!("cannot set {field}: {why}"))?;
+        (payload, was) = match field.as_str() {
+            "" => (json.clone(), Some(payload)),
+            _ => set(&payload, field, json).map_err(|why| format!("cannot set {field}: {why}"))?,
+        };
         before.push(was);
     }
     let body = replace(envelope.as_json(), envelope.payload_json(), &payload);

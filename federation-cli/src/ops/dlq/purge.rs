@@ -3,9 +3,13 @@
 use std::{collections::HashSet, ops::ControlFlow, time::SystemTime};
 
 use anyhow::Result;
-use federation_sdk::{Config, JobId, internal::stop_pass_on};
+use federation_sdk::{Config, Domain, JobId, internal::stop_pass_on};
 
 use super::{Selection, browse};
+use crate::{
+    ops::activity::{self, Actor, NewActivity},
+    text::counted,
+};
 
 /// The jobs that an operator is asked to confirm before a purge.
 #[derive(Default)]
@@ -41,4 +45,19 @@ pub async fn purge(
             .with_filter(move |job| jobs.contains(&(job.id(), job.failed_at())));
     }
     Ok(stop_pass_on(pass, stop).purge().await?)
+}
+
+/// Puts a purge that deleted any job on record.
+pub async fn record_purge(
+    config: &Config,
+    actor: &Actor,
+    domain: &Domain,
+    jobs: usize,
+) -> Result<()> {
+    if jobs == 0 {
+        return Ok(());
+    }
+    let (subject, detail) = (domain.as_str(), format!("deleted {}", counted(jobs, "job")));
+    let purge = NewActivity { action: "dlq purge", subject, reason: None, detail: Some(&detail) };
+    activity::record(config, actor, purge).await
 }

@@ -79,14 +79,18 @@ pub async fn replay(
     let mut replayed = Replayed::new(assignments);
     let replaying = stop_pass_on(selection.narrow(pass), stop).replay(|job, result| {
         progress(ReplayProgress::Advanced);
-        let cause = |error| match error {
-            PublishError::Invalid { cause, .. } => cause,
-            error => error.to_string(),
-        };
-        replayed.count(job, assignments, result.map_err(cause));
+        replayed.count(job, assignments, result.map_err(why_kept));
     });
     let error = replaying.await.err();
     Ok(Replayed { error, ..replayed })
+}
+
+/// Why a job stays in the dead-letter queue.
+pub(super) fn why_kept(error: PublishError) -> String {
+    match error {
+        PublishError::Invalid { cause, .. } => cause,
+        error => error.to_string(),
+    }
 }
 
 /// Puts a replay that sent any job on record. It names the fields that were set, but not

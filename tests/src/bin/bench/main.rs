@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod consume;
+mod dashboard;
 mod large;
 mod measure;
 mod pipelines;
@@ -45,6 +46,8 @@ enum Part {
     Reports,
     /// A pause and an outage with 50 processes
     Steering,
+    /// The dashboard with a batch of a million, 100,000 dead jobs and 200 workers
+    Dashboard,
 }
 
 /// Measures Federation and its peers on one private broker
@@ -55,11 +58,14 @@ struct Cli {
     /// How often each interleaved measurement is repeated
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
+    /// Divide the sizes of `dashboard` by this, for a quick try
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=200))]
+    shrink: u8,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let Cli { parts, rounds } = Cli::parse();
+    let Cli { parts, rounds, shrink } = Cli::parse();
     println!("RabbitMQ {}", Broker::shared().ctl(&["version"]).trim());
     for part in if parts.is_empty() { Part::value_variants() } else { &parts } {
         match part {
@@ -78,6 +84,7 @@ async fn main() {
             Part::TrackedOrdeal => tracked::ordeal().await,
             Part::Reports => reports::load().await,
             Part::Steering => steering::run().await,
+            Part::Dashboard => dashboard::run(shrink.into()).await,
         }
     }
 }

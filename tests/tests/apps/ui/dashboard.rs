@@ -27,7 +27,8 @@ impl Ui {
         let (root, token) = link.trim().split_once("/sign-in?token=").unwrap();
         choose_tls_provider();
         // No connection is reused, since the server may close an idle one at any moment.
-        let client = Client::builder().no_proxy().redirect(Policy::none()).pool_max_idle_per_host(0);
+        let client =
+            Client::builder().no_proxy().redirect(Policy::none()).pool_max_idle_per_host(0);
         let client = client.timeout(Duration::from_secs(120)).build().unwrap();
         Self { process, token: token.into(), root: root.into(), client }
     }

@@ -116,7 +116,8 @@ impl Tab {
             self.devtools("Emulation.setEmulatedMedia", json!({"features": features})).await;
             self.resize(width, 800).await;
             if width == 360 {
-                let excess = "const it = document.documentElement; return it.scrollWidth - it.clientWidth";
+                let excess =
+                    "const it = document.documentElement; return it.scrollWidth - it.clientWidth";
                 assert_eq!(self.script(excess).await, 0, "{name} is wider than a phone");
             } else {
                 let found = self.execute_async(AUDIT, vec![]).await.unwrap();
@@ -132,7 +133,8 @@ impl Tab {
     }
 
     async fn resize(&self, width: u64, height: u64) {
-        let size = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        let size =
+            json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
         self.devtools("Emulation.setDeviceMetricsOverride", size).await;
     }
 

@@ -1,0 +1,82 @@
+//! How far a replay or a purge has come, and how its jobs ended.
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    extract::Path,
+    response::{IntoResponse, Response},
+    routing::{get, post},
+};
+use serde_json::json;
+
+use super::dead::Scope;
+use crate::{
+    ops::dlq::Signal,
+    text::shell_word,
+    web::{
+        app::App,
+        failure::Failure,
+        links::path,
+        page::{Page, Section},
+        view::{Done, View},
+    },
+};
+
+pub fn routes() -> Router<Arc<App>> {
+    Router::new()
+        .route("/actions", get(list))
+        .route("/actions/{id}", get(show))
+        .route("/actions/{id}/{signal}", post(signal))
+}
+
+fn unknown() -> Failure {
+    Failure::not_found(
+        "there is no such action: the dashboard remembers its last 100, until it is restarted",
+    )
+}
+
+async fn list(view: View) -> Result<Response, Failure> {
+    match view.is_api() {
+        true => view.json(&view.app().actions.list()),
+        false => Ok(view.redirect("/dead").into_response()),
+    }
+}
+
+async fn show(view: View, Path(id): Path<String>) -> Result<Response, Failure> {
+    let action = view.app().actions.get(&id).ok_or_else(unknown)?;
+    if view.is_api() {
+        return view.json(&action);
+    }
+    let scope = Scope { domain: action.domain.clone(), filter: action.filter.clone() };
+    let (noun, words) = match action.rate {
+        Some(rate) => {
+            let set = action.set.iter().map(|it| format!(" --set {}=VALUE", shell_word(it)));
+            ("Replay", format!("replay-dlq{} --rate {rate}", set.collect::<String>()))
+        }
+        None => ("Purge", "dlq purge".to_owned()),
+    };
+    Page::new("action.html", &format!("{noun} in {}", action.domain))
+        .section(Section::Dead)
+        .command(scope.command(&words))
+        .render(&view, json!({"action": action}))
+}
+
+async fn signal(view: View, Path((id, signal)): Path<(String, String)>) -> Response {
+    view.act(&path(&["actions", &id]), async {
+        let (signal, text) = match &*signal {
+            "stop" => {
+                (Signal::Stop, "Stopping. The jobs that it has not taken stay where they are.")
+            }
+            "proceed" => (Signal::Proceed, "Sending the rest without waiting for the trial."),
+            "dismiss" => (Signal::Dismiss, "Stopped watching. The jobs that were sent go on."),
+            _ => return Err(Failure::not_found("an action takes stop, proceed or dismiss")),
+        };
+        let action = view.app().actions.signal(&id, signal).ok_or_else(unknown)?;
+        match action.is_running() {
+            true => Done::new(text, &action),
+            false => Done::new("It had ended already.", &action).map(Done::warning),
+        }
+    })
+    .await
+}

@@ -1,0 +1,160 @@
+//! The forms that start a replay or a purge. Each names the snapshot that its viewer saw.
+
+use std::num::NonZeroU32;
+
+use axum::{
+    extract::Path,
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use serde_json::json;
+
+use super::{Scope, look, required};
+use crate::{
+    ops::dlq::{Assignment, Order, Task},
+    web::{
+        failure::Failure,
+        fields::Fields,
+        filters::counted,
+        json_text::{compact, indented},
+        links::path,
+        page::{Page, Section},
+        view::{Confirmation, Done, View},
+    },
+};
+
+/// Jobs a second, unless the viewer asks for another pace.
+const RATE: NonZeroU32 = NonZeroU32::new(200).unwrap();
+
+fn version(fields: &Fields) -> Result<u64, Failure> {
+    let text = "`snapshot` is missing: give the one that came with the list of dead jobs";
+    fields.parse("snapshot")?.ok_or_else(|| Failure::bad_request(text))
+}
+
+pub async fn ask_replay(
+    view: View,
+    Path(domain): Path<String>,
+    fields: Fields,
+) -> Result<Response, Failure> {
+    replay_form(&view, &Scope::parse(&domain, &fields)?, &fields, None).await
+}
+
+/// With a `mistake`, it shows again what the viewer typed.
+async fn replay_form(
+    view: &View,
+    scope: &Scope,
+    fields: &Fields,
+    mistake: Option<&str>,
+) -> Result<Response, Failure> {
+    let dlq = look(view, &scope.domain).await;
+    let snapshot = required(&dlq)?;
+    let version = fields.parse("snapshot")?.unwrap_or(snapshot.version);
+    let sample = snapshot.jobs(&scope.filter, 0, 1).pop();
+    let details = sample.as_ref().and_then(|job| job.details.as_ref());
+    let payload = details.map(|it| match it.is_envelope && !it.is_cut {
+        true => indented(&it.payload),
+        false => it.payload.clone(),
+    });
+    let is_editable = details.is_some_and(|it| it.is_envelope && !it.is_cut);
+    let data = json!({
+        "domain": scope.domain, "snapshot": version, "fields": scope.fields(), "back": scope.page(),
+        "count": snapshot.count(&scope.filter, version), "sample": sample, "mistake": mistake,
+        "edits_whole": is_editable && scope.filter.id.is_some(),
+        "payload": fields.text("payload").or(payload.as_deref()),
+        "set": fields.text("set"), "rate": fields.text("rate").unwrap_or(&RATE.to_string()),
+    });
+    Page::new("replay.html", "Edit and replay")
+        .section(Section::Dead)
+        .still()
+        .status(if mistake.is_some() { StatusCode::BAD_REQUEST } else { StatusCode::OK })
+        .command(scope.command(&format!("replay-dlq --set FIELD=VALUE --rate {RATE}")))
+        .render(view, data)
+}
+
+pub async fn replay(
+    view: View,
+    Path(domain): Path<String>,
+    fields: Fields,
+) -> Result<Response, Failure> {
+    fields.only(&["snapshot", "group", "batch", "id", "set", "payload", "rate", "trial"])?;
+    let scope = Scope::parse(&domain, &fields)?;
+    if view.hides_payloads() && fields.text("set").or(fields.text("payload")).is_some() {
+        let text = "payloads cannot be edited while they are hidden";
+        return Err(Failure::new(StatusCode::FORBIDDEN, text));
+    }
+    match replay_task(&scope, &fields) {
+        Ok(task) => Ok(start(&view, scope, &fields, task).await),
+        Err(failure) if view.is_api() => Err(failure),
+        Err(failure) => replay_form(&view, &scope, &fields, Some(&failure.text)).await,
+    }
+}
+
+fn replay_task(scope: &Scope, fields: &Fields) -> Result<Task, Failure> {
+    let mut assignments = Vec::new();
+    if let Some(payload) = fields.text("payload") {
+        if scope.filter.id.is_none() {
+            return Err(Failure::bad_request(
+                "`payload` is for one job: give its `id`, or use `set`",
+            ));
+        }
+        // It is checked as typed, so that an error names the right line.
+        let whole = Assignment::of_payload(payload).and(Assignment::of_payload(&compact(payload)));
+        assignments.push(whole.map_err(Failure::bad_request)?);
+    }
+    // A form gives one a line, and the API may give a list.
+    let set = fields.text("set").unwrap_or_default();
+    let lines: Vec<String> =
+        serde_json::from_str(set).unwrap_or_else(|_| set.lines().map(Into::into).collect());
+    for (line, number) in lines.iter().zip(1..).filter(|(line, _)| !line.trim().is_empty()) {
+        let mistake = |why| Failure::bad_request(format!("line {number} of the fields: {why}"));
+        assignments.push(line.trim().parse().map_err(mistake)?);
+    }
+    let mistake = |_| Failure::bad_request("the pace is a whole number of jobs a second, from 1");
+    let rate = fields.parse("rate").map_err(mistake)?.unwrap_or(RATE);
+    Ok(Task::Replay { assignments, rate, has_trial: fields.flag("trial")? })
+}
+
+pub async fn ask_purge(
+    view: View,
+    Path(domain): Path<String>,
+    fields: Fields,
+) -> Result<Response, Failure> {
+    let scope = Scope::parse(&domain, &fields)?;
+    let dlq = look(&view, &scope.domain).await;
+    let snapshot = required(&dlq)?;
+    let version = fields.parse("snapshot")?.unwrap_or(snapshot.version);
+    let count = snapshot.count(&scope.filter, version) as u64;
+    if count == 0 && !view.is_api() {
+        return Ok(view.redirect(&scope.page()).into_response());
+    }
+    view.confirm(Confirmation {
+        question: format!("Delete {} from {}?", counted(count, "dead job"), scope.domain.dlq()),
+        consequence: "This cannot be undone. A job that has died since you looked stays.".into(),
+        button: format!("Delete {}", counted(count, "job")),
+        back: scope.page(),
+        fields: [scope.fields(), vec![("snapshot", version.to_string())]].concat(),
+        command: scope.command("dlq purge"),
+    })
+}
+
+pub async fn purge(
+    view: View,
+    Path(domain): Path<String>,
+    fields: Fields,
+) -> Result<Response, Failure> {
+    fields.only(&["snapshot", "group", "batch", "id"])?;
+    Ok(start(&view, Scope::parse(&domain, &fields)?, &fields, Task::Purge).await)
+}
+
+async fn start(view: &View, scope: Scope, fields: &Fields, task: Task) -> Response {
+    view.act(&scope.page(), async {
+        let verb = if task == Task::Purge { "delete" } else { "replay" };
+        let Scope { domain, filter } = scope;
+        let order = Order { domain, version: version(fields)?, filter, task };
+        let action = view.app().actions.start(view.actor(), order)?;
+        let jobs = counted(action.counts.total as u64, "job");
+        let text = format!("Began to {verb} {jobs}. It goes on if you close this tab.");
+        Ok(Done::new(text, &action)?.then(path(&["actions", &action.id])))
+    })
+    .await
+}

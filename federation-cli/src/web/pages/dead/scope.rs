@@ -1,0 +1,55 @@
+//! The dead jobs that a request is about.
+
+use federation_sdk::Domain;
+
+use crate::{
+    ops::dlq::Filter,
+    text::shell_word,
+    web::{
+        failure::Failure,
+        fields::Fields,
+        links::{encode, path},
+    },
+};
+
+pub struct Scope {
+    pub domain: Domain,
+    pub filter: Filter,
+}
+
+impl Scope {
+    pub fn parse(domain: &str, fields: &Fields) -> Result<Self, Failure> {
+        let (group, batch, id) =
+            (fields.parse("group")?, fields.parse("batch")?, fields.parse("id")?);
+        Ok(Self { domain: domain.parse()?, filter: Filter { group, batch, id } })
+    }
+
+    /// The fields from which `parse` makes it.
+    pub fn fields(&self) -> Vec<(&'static str, String)> {
+        let Filter { group, batch, id } = self.filter.clone();
+        let fields = [("group", group), ("batch", batch), ("id", id.map(|id| id.to_string()))];
+        fields.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+    }
+
+    /// The page that shows these jobs.
+    pub fn page(&self) -> String {
+        if let Some(id) = self.filter.id {
+            return path(&["jobs", &id.to_string()]);
+        }
+        let pairs = self.fields().into_iter().map(|(name, it)| format!("{name}={}", encode(&it)));
+        let query = pairs.collect::<Vec<_>>().join("&");
+        let separator = if query.is_empty() { "" } else { "?" };
+        format!("{}{separator}{query}", path(&["dead", self.domain.as_str()]))
+    }
+
+    /// A command of `fedctl` for these jobs. `words` may end with flags.
+    pub fn command(&self, words: &str) -> String {
+        let (name, flags) = words.split_at(words.find(" --").unwrap_or(words.len()));
+        let Filter { group, batch, id } = &self.filter;
+        let mut command = format!("fedctl {name} {}", self.domain);
+        command.extend(group.iter().map(|group| format!(" --group {}", shell_word(group))));
+        command.extend(id.iter().map(|id| format!(" --id {id}")));
+        // The terminal cannot select by batch.
+        command + flags + if batch.is_some() && id.is_none() { "  # in all batches" } else { "" }
+    }
+}

@@ -1,0 +1,227 @@
+//! One job: what the ledger, the workers' reports and the dead-letter queues know of it.
+
+use std::sync::Arc;
+
+use axum::{Router, extract::Path, http::StatusCode, response::Response, routing::get};
+use federation_sdk::{Domain, Envelope, JobId, JobState, QueueName};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::dead;
+use crate::{
+    ops::{
+        dlq::{self, Filter, Listed},
+        jobs::{self, JobHistory},
+        workers::{RunningJob, Workers},
+    },
+    web::{
+        app::App,
+        cache::Reading,
+        failure::Failure,
+        fields::Fields,
+        filters::counted,
+        json_text::indented,
+        links::path,
+        page::Page,
+        view::{Confirmation, Done, View},
+    },
+};
+
+/// A job that snoozes can have any number of events.
+const SHOWN_EVENTS: usize = 200;
+
+pub fn routes() -> Router<Arc<App>> {
+    Router::new()
+        .route("/jobs/{id}", get(show))
+        .route("/jobs/{id}/cancel", get(ask_cancel).post(cancel))
+}
+
+#[derive(Serialize)]
+pub(super) struct DeadLetter {
+    domain: Domain,
+    snapshot: u64,
+    #[serde(flatten)]
+    pub job: Listed,
+}
+
+#[derive(Serialize)]
+pub(super) struct Run<'a> {
+    worker: &'a str,
+    #[serde(flatten)]
+    pub job: &'a RunningJob,
+}
+
+/// For a job of the ledger, it has the fields of `fedctl job --json`.
+#[derive(Serialize)]
+struct Found<'a> {
+    #[serde(flatten)]
+    known: Known<'a>,
+    /// Every batch that has a job with this id.
+    batches: Vec<&'a str>,
+    run: Option<Run<'a>>,
+    dead_letter: Option<DeadLetter>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Known<'a> {
+    Ledger(&'a JobHistory),
+    Plain { id: JobId, queue: Option<String>, state: JobState },
+}
+
+pub(super) fn dead_letter(dlqs: &[(Domain, dlq::View)], filter: &Filter) -> Option<DeadLetter> {
+    dlqs.iter().find_map(|(domain, dlq)| {
+        let snapshot = dlq.snapshot.as_ref()?;
+        let job = snapshot.jobs(filter, 0, 1).pop()?;
+        Some(DeadLetter { domain: domain.clone(), snapshot: snapshot.version, job })
+    })
+}
+
+pub(super) fn run_of(workers: &Reading<Workers>, id: JobId) -> Option<Run<'_>> {
+    workers.get()?.workers.iter().find_map(|worker| {
+        Some(Run { worker: &worker.name, job: worker.jobs.iter().find(|job| job.id == id)? })
+    })
+}
+
+async fn histories(view: &View, id: JobId) -> Reading<Vec<JobHistory>> {
+    if !view.has_database() {
+        return Reading::of(Vec::new());
+    }
+    let config = view.config().clone();
+    let read = move || async move { Ok(jobs::job_histories(&config, id).await?) };
+    view.app().jobs.get(id, view.wait(), read).await
+}
+
+/// The dead-letter queues that may hold the job.
+async fn dlqs(view: &View, history: Option<&JobHistory>) -> Vec<(Domain, dlq::View)> {
+    let Some(history) = history else {
+        return dead::look_at_all(view, view.readings().fleet(view.wait()).await.get()).await;
+    };
+    match history.queue.parse::<QueueName>() {
+        Ok(queue) if history.state == JobState::Dead.name() => {
+            vec![(queue.domain(), dead::look(view, &queue.domain()).await)]
+        }
+        _ => Vec::new(),
+    }
+}
+
+async fn show(view: View, Path(id): Path<String>, fields: Fields) -> Result<Response, Failure> {
+    let id: JobId = id.parse()?;
+    let (histories, workers) =
+        tokio::join!(histories(&view, id), view.readings().workers(view.wait()));
+    let all = histories.get().map_or(&[][..], Vec::as_slice);
+    let history = all.iter().find(|it| it.batch.as_deref() == fields.text("batch")).or(all.last());
+    let dlqs = dlqs(&view, history).await;
+    let batch = history.and_then(|it| it.batch.clone());
+    let dead_letter = dead_letter(&dlqs, &Filter { id: Some(id), batch, group: None });
+    let run = run_of(&workers, id).filter(|_| history.is_none_or(|it| it.state == "running"));
+    let plain = |queue, state| Known::Plain { id, queue, state };
+    let known = history
+        .map(Known::Ledger)
+        .or_else(|| Some(plain(Some(run.as_ref()?.job.queue.clone()), JobState::Running)))
+        .or_else(|| Some(plain(dead_letter.as_ref()?.job.queue.clone(), JobState::Dead)));
+    let batches = all.iter().filter_map(|it| it.batch.as_deref()).collect();
+    let found = known.map(|known| Found { known, batches, run, dead_letter });
+    let troubles: Vec<_> = dlqs.iter().filter_map(|(_, dlq)| dead::trouble(dlq)).collect();
+    if view.is_api() {
+        histories.current()?;
+        let absent =
+            || Failure::not_found(format!("job {id} is not in the ledger, running or dead"));
+        return view.json(&found.ok_or_else(|| troubles.first().cloned().unwrap_or_else(absent))?);
+    }
+    let page = Page::new("job.html", &format!("Job {id}")).reading(&histories);
+    let page = troubles.iter().fold(page, Page::trouble);
+    let is_unread =
+        histories.current().is_err() || dlqs.iter().any(|(_, it)| it.snapshot.is_none());
+    let Some(found) = found else {
+        let page = page.status(if is_unread { StatusCode::OK } else { StatusCode::NOT_FOUND });
+        let data = json!({"id": id, "is_unread": is_unread});
+        return page.command(format!("fedctl job {id}")).render(&view, data);
+    };
+    let command = match (&found.known, &found.dead_letter) {
+        (Known::Ledger(_), _) => format!("fedctl job {id}"),
+        (_, Some(dead)) => format!("fedctl dlq show {} --id {id}", dead.domain),
+        (_, None) => "fedctl workers".to_owned(),
+    };
+    let domain = dlqs.first().map(|(domain, _)| domain);
+    let data =
+        json!({"id": id, "job": readable(&found)?, "domain": domain, "is_unread": is_unread});
+    page.command(command).render(&view, data)
+}
+
+/// The job with its JSON as text, since a template would round large numbers.
+fn readable(found: &Found<'_>) -> Result<Value, Failure> {
+    let Found { known, batches, run, dead_letter } = found;
+    let mut job = match known {
+        Known::Ledger(it) => {
+            let envelope = Envelope::decode(it.body.as_bytes()).ok();
+            let earlier = it.events.len().saturating_sub(SHOWN_EVENTS);
+            json!({
+                "is_in_ledger": true, "batch": it.batch, "queue": it.queue, "state": it.state,
+                "waiting_for": it.waiting_for, "reason": it.reason, "error": it.error, "key": it.key,
+                "priority": it.priority, "run_at": it.run_at, "cancelled_at": it.cancelled_at,
+                "progress": it.progress, "cost": it.cost, "parent_id": it.parent_id,
+                "last_step": it.last_step, "children": it.children, "joins": it.joins,
+                "events": it.events[earlier..], "earlier_events": earlier,
+                "payload": indented(envelope.as_ref().map_or(&it.body, |it| it.payload_json())),
+                "result": it.result.as_ref().map(|result| indented(result.get())),
+                "checkpoint": it.checkpoint.as_deref().map(indented),
+            })
+        }
+        Known::Plain { queue, state, .. } => {
+            let dead = dead_letter.as_ref().map(|it| &it.job).filter(|_| run.is_none());
+            let details = dead.and_then(|it| it.details.as_ref());
+            let payload = details.map(|it| match it.is_envelope {
+                true => indented(&it.payload) + if it.is_cut { "…" } else { "" },
+                false => it.payload.clone(),
+            });
+            json!({
+                "queue": queue, "state": state, "reason": dead.and_then(|it| it.reason),
+                "error": details.map(|it| &it.error), "payload": payload,
+                "parent_id": details.and_then(|it| it.parent_id),
+                "progress": run.as_ref().and_then(|run| run.job.progress.as_ref()),
+            })
+        }
+    };
+    job["batches"] = json!(batches);
+    job["run"] = serde_json::to_value(run)?;
+    job["dead_letter"] = serde_json::to_value(dead_letter.as_ref().filter(|_| run.is_none()))?;
+    Ok(job)
+}
+
+async fn ask_cancel(view: View, Path(id): Path<String>) -> Result<Response, Failure> {
+    let id: JobId = id.parse()?;
+    let jobs = counted(jobs::cancellable_jobs(view.config(), id).await?, "job");
+    view.confirm(Confirmation {
+        question: format!("Cancel {jobs}?"),
+        consequence: "This covers the job and all under it that have not ended. One that has \
+                      not started never runs, and one that is running is told to stop."
+            .into(),
+        button: format!("Cancel {jobs}"),
+        back: path(&["jobs", &id.to_string()]),
+        fields: Vec::new(),
+        command: format!("fedctl cancel {id}"),
+    })
+}
+
+async fn cancel(view: View, Path(id): Path<String>) -> Response {
+    view.act(&path(&["jobs", &id]), async {
+        let cancelled = jobs::cancel(view.config(), view.actor(), id.parse()?).await?;
+        let jobs = counted(cancelled.jobs, "job");
+        match (cancelled.state, cancelled.jobs) {
+            (None, _) => Err(Failure::not_found("only a job of the ledger can be cancelled")),
+            (Some(JobState::Running), 0) => {
+                Done::new("It had been told to stop already.", &cancelled).map(Done::warning)
+            }
+            (Some(state), 0) => {
+                Done::new(format!("Nothing was left to cancel: it is {state}."), &cancelled)
+                    .map(Done::warning)
+            }
+            (Some(JobState::Running), _) => {
+                Done::new(format!("Cancelled {jobs}. Its run has been told to stop."), &cancelled)
+            }
+            (Some(_), _) => Done::new(format!("Cancelled {jobs}."), &cancelled),
+        }
+    })
+    .await
+}
