@@ -15,12 +15,16 @@ pub use crate::fleet::{
 #[cfg(feature = "postgres")]
 pub use crate::ledger::backlog::{LedgerBacklog, ledger_backlogs};
 #[cfg(feature = "postgres")]
+pub use crate::ledger::outlines::{BatchOutline, batch_outlines};
+#[cfg(feature = "postgres")]
 pub use crate::ledger::schedules::{
     SavedSchedule, Schedule, ScheduleChange, ScheduleName, ScheduleState, ScheduleStatus,
     Schedules, Tick, Timetable,
 };
 #[cfg(feature = "postgres")]
 pub use crate::ledger::standings::{Standing, job_standings};
+#[cfg(feature = "postgres")]
+pub use crate::ledger::timeline::{Tally, batch_timeline};
 #[cfg(feature = "postgres")]
 pub use crate::ledger::{BatchResults, StoredResult};
 #[cfg(feature = "postgres")]

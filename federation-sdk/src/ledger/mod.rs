@@ -45,6 +45,8 @@ mod leases;
 #[cfg(feature = "postgres")]
 mod manifest;
 #[cfg(feature = "postgres")]
+pub(crate) mod outlines;
+#[cfg(feature = "postgres")]
 mod postgres_store;
 #[cfg(feature = "postgres")]
 mod prune;
@@ -60,6 +62,8 @@ mod schema;
 pub(crate) mod standings;
 #[cfg(feature = "postgres")]
 mod status;
+#[cfg(feature = "postgres")]
+pub(crate) mod timeline;
 #[cfg(feature = "postgres")]
 mod tracked;
 #[cfg(feature = "postgres")]
