@@ -3,6 +3,7 @@
 //!
 //! It may use `web`, `programs`, `ops`, `input`, `output` and `text`, and only the SDK's public API.
 
+mod activity;
 mod actor;
 mod batch;
 mod cancel;
@@ -42,6 +43,7 @@ pub enum Command {
     Workers(workers::Workers),
     Pause(pause::Pause),
     Resume(pause::Resume),
+    Activity(activity::Activity),
     Doctor(doctor::Doctor),
     Dlq(dlq::Dlq),
     ReplayDlq(dlq::replay::Replay),
@@ -67,6 +69,7 @@ impl Command {
             Self::Workers(command) => command.run(form).await,
             Self::Pause(command) => command.run(form).await,
             Self::Resume(command) => command.run(form).await,
+            Self::Activity(command) => command.run(form).await,
             Self::Doctor(command) => command.run(form).await,
             Self::Dlq(command) => command.run(form).await,
             Self::ReplayDlq(command) => command.run(form).await,

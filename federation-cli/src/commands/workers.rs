@@ -7,9 +7,9 @@ use federation_sdk::{Config, Progress, QueueName};
 
 use super::actor;
 use crate::{
-    ops::workers::{self, Eviction, RunningJob, Worker},
+    ops::workers::{self, RunningJob, Worker},
     output::{self, Form, tell},
-    text::{self, counted, plain, short},
+    text::{self, plain, short},
 };
 
 const REASON_WIDTH: usize = 100;
@@ -51,7 +51,7 @@ impl Workers {
             None => list(&config, self.queue.as_ref(), form).await?,
             Some(Action::Evict { name, force }) => {
                 for eviction in workers::evict(&config, &actor::current(), &name, force).await? {
-                    form.print(&eviction, describe(&eviction))?;
+                    form.print(&eviction, plain(&eviction.to_string()))?;
                 }
             }
         }
@@ -76,17 +76,6 @@ async fn list(config: &Config, queue: Option<&QueueName>, form: Form) -> Result<
         tell(format!("Only the workers that report are shown: {error}"));
     }
     Ok(())
-}
-
-fn describe(Eviction { name, connections, .. }: &Eviction) -> String {
-    match connections {
-        0 => format!("Evicted {}, which had no connection left.", plain(name)),
-        _ => format!(
-            "Evicted {}: closed {}, and its jobs are back in their queues.",
-            plain(name),
-            counted(connections, "connection")
-        ),
-    }
 }
 
 fn tables(workers: &[Worker]) -> String {

@@ -98,4 +98,26 @@ impl Finding {
     pub fn is_problem(&self) -> bool {
         self.severity == Severity::Problem
     }
+
+    /// Whether the state of a queue or a worker says the same.
+    pub fn shows_in_status(&self) -> bool {
+        matches!(self.check, Check::NoWorker | Check::Holding | Check::SilentWorker)
+    }
+}
+
+/// One finding for the objects that share a fault and a remedy, problems first.
+pub fn grouped<'a>(
+    findings: impl IntoIterator<Item = &'a Finding>,
+) -> Vec<(&'a Finding, Vec<&'a str>)> {
+    let mut groups: Vec<(&Finding, Vec<&str>)> = Vec::new();
+    for finding in findings {
+        let is_alike =
+            |other: &Finding| other.fault == finding.fault && other.remedy == finding.remedy;
+        match groups.iter_mut().find(|(other, _)| is_alike(other)) {
+            Some((_, objects)) => objects.push(&finding.object),
+            None => groups.push((finding, vec![&finding.object])),
+        }
+    }
+    groups.sort_by_key(|(finding, _)| finding.severity);
+    groups
 }

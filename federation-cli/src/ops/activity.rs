@@ -3,11 +3,14 @@
 use std::net::IpAddr;
 
 use anyhow::{Context, Result};
-pub use federation_sdk::internal::NewActivity;
+pub use federation_sdk::internal::{Activity, NewActivity};
 use federation_sdk::{
     Config,
     internal::{FleetRecords, host_name},
 };
+
+/// How many actions are listed at a time, unless a limit is given.
+pub const PAGE_LENGTH: u32 = 50;
 
 /// Who asks for an action.
 #[derive(Debug, Clone)]
@@ -38,4 +41,9 @@ pub async fn record(config: &Config, actor: &Actor, activity: NewActivity<'_>) -
     let Some(records) = FleetRecords::optional(config)? else { return Ok(()) };
     let recorded = records.record(actor.as_str(), activity).await;
     recorded.with_context(|| format!("`{}` took effect, but is not on record", activity.action))
+}
+
+/// Up to `limit` actions with ids below `before`, newest first.
+pub async fn list(config: &Config, before: Option<i64>, limit: u32) -> Result<Vec<Activity>> {
+    Ok(FleetRecords::required(config)?.activity(before, limit).await?)
 }

@@ -7,6 +7,7 @@ use federation_sdk::{
     Config,
     internal::{Counter, FleetRecords, Management},
 };
+use serde::Serialize;
 
 use super::{conditions, definitions};
 use crate::{
@@ -15,6 +16,19 @@ use crate::{
 };
 
 const DATABASE_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Serialize)]
+pub struct Report<'a> {
+    pub findings: &'a [Finding],
+    /// How many of them are more than a note.
+    pub problems: usize,
+}
+
+impl<'a> Report<'a> {
+    pub fn of(findings: &'a [Finding]) -> Self {
+        Self { findings, problems: findings.iter().filter(|it| it.is_problem()).count() }
+    }
+}
 
 /// Compares the live broker with the definitions in `file` and the fleet's rules. Changes nothing.
 pub async fn examine(config: &Config, file: Option<&Path>) -> Result<Vec<Finding>> {

@@ -16,9 +16,10 @@ use super::{
     conditions::{self, Clients, Condition, OPTIONAL_TIMEOUT},
     definitions,
 };
-use crate::management::{Load, depth, time_to_drain};
+pub use crate::management::{DepthSample, Period};
+use crate::management::{Load, depth, depth_history, time_to_drain};
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct QueueRow {
     pub queue: QueueName,
     /// The ready jobs. This and `workers` are `None` while the queue does not answer.
@@ -36,7 +37,7 @@ pub struct QueueRow {
     pub silent: Option<u32>,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct DomainRow {
     pub domain: Domain,
     pub waiting: Option<u64>,
@@ -49,6 +50,28 @@ pub struct Fleet {
     pub domains: Vec<DomainRow>,
     pub management_error: Option<String>,
     pub database_error: Option<String>,
+}
+
+impl Fleet {
+    /// What a reading of `queue` alone would give. `None` if there is no such queue.
+    pub fn only(&self, queue: &QueueName) -> Option<Self> {
+        let domains = self.domains.iter().filter(|row| row.domain == queue.domain());
+        Some(Self {
+            queues: vec![self.queues.iter().find(|row| row.queue == *queue)?.clone()],
+            domains: domains.cloned().collect(),
+            management_error: self.management_error.clone(),
+            database_error: self.database_error.clone(),
+        })
+    }
+}
+
+/// A queue's ready and running jobs over `period`, the oldest first.
+pub async fn history(
+    config: &Config,
+    queue: &QueueName,
+    period: Period,
+) -> Result<Vec<DepthSample>> {
+    depth_history(&Management::new(config)?.with_timeout(OPTIONAL_TIMEOUT), queue, period).await
 }
 
 /// Reads the fleet's status, and keeps its connections from one reading to the next.

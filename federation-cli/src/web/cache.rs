@@ -73,6 +73,11 @@ impl<V> Reading<V> {
         self.value.as_deref()
     }
 
+    /// Fails if the request itself was wrong, such as for a batch that does not exist.
+    pub fn unless_refused(&self) -> Result<(), Failure> {
+        self.failure.clone().filter(|it| it.status.is_client_error()).map_or(Ok(()), Err)
+    }
+
     /// The value, unless the latest try failed.
     pub fn current(&self) -> Result<&V, Failure> {
         let unread = || Failure::new(StatusCode::SERVICE_UNAVAILABLE, "this has not been read yet");
@@ -117,11 +122,6 @@ impl<K: Hash + Eq + Clone, V: Send + Sync + 'static> Cache<K, V> {
     /// For what changes slowly.
     pub fn every(self, interval: Duration) -> Self {
         Self { interval, ..self }
-    }
-
-    /// What is known, without a new reading.
-    pub fn peek(&self, key: &K) -> Option<Reading<V>> {
-        self.entries.lock().get(key).map(|(entry, _)| entry.borrow().reading())
     }
 
     /// Calls `read` only if a reading is due and none is under way.

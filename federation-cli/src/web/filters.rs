@@ -5,6 +5,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use minijinja::{Environment, HtmlEscape, Value, escape_formatter};
 
+use super::links::encode;
 use crate::text;
 
 /// Stands for a figure that is not known, which is not the same as 0.
@@ -29,6 +30,7 @@ pub fn add_to(templates: &mut Environment<'_>) {
     templates.add_filter("amount", |amount: Option<f64>| known(amount.map(text::amount)));
     templates.add_filter("short", |text: &str, width: usize| text::short(text, width));
     templates.add_filter("word", |name: &str| text::shell_word(name));
+    templates.add_filter("encode", encode);
     templates.add_filter("ago", ago);
     templates.add_filter("prose", prose);
 }

@@ -7,6 +7,8 @@
 
 mod app;
 mod cache;
+mod chart;
+mod concerns;
 mod failure;
 mod fields;
 mod filters;
@@ -16,6 +18,7 @@ mod links;
 mod origin;
 mod page;
 mod pages;
+mod paging;
 mod readings;
 mod redact;
 mod server;

@@ -15,6 +15,7 @@ use super::{
     failure::{Failure, Server},
     view::{Door, Message, View},
 };
+use crate::ops::{status::Fleet, workers::Workers};
 
 /// An item of the navigation.
 #[derive(Debug, Clone, Copy, Serialize)]
@@ -22,6 +23,7 @@ use super::{
 pub enum Section {
     Overview,
     Batches,
+    Queues,
     Dead,
     Workers,
     Schedules,
@@ -101,6 +103,35 @@ impl Page {
     pub fn reading<V>(mut self, reading: &Reading<V>) -> Self {
         self.is_loading |= reading.value.is_none() && reading.failure.is_none();
         reading.failure.iter().fold(self.aged(reading.age), Self::trouble)
+    }
+
+    /// Notes only the failure of a reading that is taken seldom, and may well be older than the page.
+    pub fn aside<V>(self, reading: &Reading<V>) -> Self {
+        reading.failure.iter().fold(self, Self::trouble)
+    }
+
+    /// As [`reading`](Self::reading), with the servers that the reading did without.
+    pub fn fleet(self, reading: &Reading<Fleet>) -> Self {
+        let gaps = reading.current().map(|it| [&it.management_error, &it.database_error]);
+        gaps.into_iter().fold(self.reading(reading), Self::gaps)
+    }
+
+    /// As [`fleet`](Self::fleet).
+    pub fn workers(self, reading: &Reading<Workers>) -> Self {
+        let gaps = reading.current().map(|it| [&it.management_error, &it.database_error]);
+        gaps.into_iter().fold(self.reading(reading), Self::gaps)
+    }
+
+    fn gaps(mut self, errors: [&Option<String>; 2]) -> Self {
+        for (server, error) in [Server::Broker, Server::Database].into_iter().zip(errors) {
+            self.failures.extend(error.iter().map(|text| Failure::of_server(server, text)));
+        }
+        self
+    }
+
+    /// Whether all that it shows has been read, and without a failure.
+    pub fn is_complete(&self) -> bool {
+        !self.is_loading && self.failures.is_empty()
     }
 
     /// `values` is an object, whose fields the template sees.

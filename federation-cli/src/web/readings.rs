@@ -1,8 +1,8 @@
 //! What the pages read from the servers. Each reading is shared by all viewers.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use federation_sdk::Config;
+use federation_sdk::{Config, QueueName};
 use futures_util::FutureExt;
 use tokio::sync::Mutex;
 
@@ -10,12 +10,21 @@ use super::{
     cache::{Cache, Generation, Reading, Wait},
     failure::{Failure, Server},
 };
-use crate::ops::{
-    health::{Health, Servers},
-    schedules::{self, ScheduleStatus},
-    status::{Fleet, Monitor},
-    workers::{self, Workers},
+use crate::{
+    doctor::Finding,
+    ops::{
+        activity::{self, Activity, PAGE_LENGTH},
+        batches::{self, BatchReport, BatchSummary, Tally},
+        doctor,
+        health::{Health, Servers},
+        schedules::{self, ScheduleName, ScheduleStatus},
+        status::{self, DepthSample, Fleet, Monitor, Period},
+        workers::{self, Workers},
+    },
 };
+
+const CHART_INTERVAL: Duration = Duration::from_secs(10);
+const DOCTOR_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct Readings {
     servers: Arc<Servers>,
@@ -27,12 +36,21 @@ pub struct Readings {
     fleet: Cache<(), Fleet>,
     workers: Cache<(), Workers>,
     schedules: Cache<(), Vec<ScheduleStatus>>,
+    schedule: Cache<String, ScheduleStatus>,
+    batch_monitor: Arc<batches::Monitor>,
+    batches: Cache<(), Vec<BatchSummary>>,
+    batch: Cache<String, BatchReport>,
+    timelines: Cache<String, Vec<Tally>>,
+    histories: Cache<(QueueName, Period), Vec<DepthSample>>,
+    activity: Cache<Option<i64>, Vec<Activity>>,
+    findings: Cache<(), Vec<Finding>>,
 }
 
 impl Readings {
     pub fn new(servers: Arc<Servers>, definitions: Option<PathBuf>) -> Self {
         let generation = Generation::default();
         Self {
+            batch_monitor: batches::Monitor::new(servers.config()).into(),
             servers,
             definitions,
             monitor: <_>::default(),
@@ -40,6 +58,13 @@ impl Readings {
             fleet: Cache::new(&generation),
             workers: Cache::new(&generation),
             schedules: Cache::new(&generation),
+            schedule: Cache::new(&generation),
+            batches: Cache::new(&generation),
+            batch: Cache::new(&generation),
+            timelines: Cache::new(&generation).every(CHART_INTERVAL),
+            histories: Cache::new(&generation).every(CHART_INTERVAL),
+            activity: Cache::new(&generation),
+            findings: Cache::new(&generation).every(DOCTOR_INTERVAL),
             generation,
         }
     }
@@ -104,5 +129,52 @@ impl Readings {
             return Reading::of(Vec::new());
         }
         self.schedules.get((), wait, || async move { schedules::list(&config).await }).await
+    }
+
+    pub async fn schedule(&self, name: &ScheduleName, wait: Wait) -> Reading<ScheduleStatus> {
+        let (config, key, name) = (self.config(), name.to_string(), name.clone());
+        self.schedule.get(key, wait, || async move { schedules::get(&config, &name).await }).await
+    }
+
+    pub async fn batches(&self, wait: Wait) -> Reading<Vec<BatchSummary>> {
+        if !self.servers.config().has_database() {
+            return Reading::of(Vec::new());
+        }
+        let monitor = self.batch_monitor.clone();
+        self.batches.get((), wait, || async move { monitor.list().await }).await
+    }
+
+    pub async fn batch(&self, name: &str, wait: Wait) -> Reading<BatchReport> {
+        let (monitor, name) = (self.batch_monitor.clone(), name.to_owned());
+        self.batch.get(name.clone(), wait, || async move { monitor.report(&name).await }).await
+    }
+
+    pub async fn timeline(&self, name: &str, wait: Wait) -> Reading<Vec<Tally>> {
+        let (config, key, name) = (self.config(), name.to_owned(), name.to_owned());
+        let read = || async move { batches::timeline(&config, &name).await };
+        self.timelines.get(key, wait, read).await
+    }
+
+    pub async fn history(
+        &self,
+        queue: &QueueName,
+        period: Period,
+        wait: Wait,
+    ) -> Reading<Vec<DepthSample>> {
+        let (config, key, queue) = (self.config(), (queue.clone(), period), queue.clone());
+        let read = || async move { status::history(&config, &queue, period).await };
+        self.histories.get(key, wait, read).await
+    }
+
+    pub async fn activity(&self, before: Option<i64>, wait: Wait) -> Reading<Vec<Activity>> {
+        let config = self.config();
+        let read = || async move { activity::list(&config, before, PAGE_LENGTH).await };
+        self.activity.get(before, wait, read).await
+    }
+
+    pub async fn findings(&self, wait: Wait) -> Reading<Vec<Finding>> {
+        let (config, file) = (self.config(), self.definitions.clone());
+        let read = || async move { doctor::examine(&config, file.as_deref()).await };
+        self.findings.get((), wait, read).await
     }
 }

@@ -17,16 +17,11 @@ use crate::{
 #[derive(clap::Args)]
 pub struct LimitArgs {
     /// Pause the batch when the costs that its jobs report add up to this
-    #[arg(long, value_name = "AMOUNT", value_parser = parse_budget, allow_negative_numbers = true)]
+    #[arg(long, value_name = "AMOUNT", value_parser = Limits::parse_budget, allow_negative_numbers = true)]
     budget: Option<f64>,
     /// Pause the batch when this many of its jobs are dead
     #[arg(long, value_name = "N")]
     max_dead: Option<NonZeroU64>,
-}
-
-fn parse_budget(text: &str) -> Result<f64, &'static str> {
-    let amount = text.parse().ok().filter(|amount: &f64| amount.is_finite() && *amount > 0.0);
-    amount.ok_or("write a number above 0, with no currency and no comma, such as 1250.50")
 }
 
 impl From<LimitArgs> for Limits {

@@ -18,20 +18,9 @@ pub(super) async fn list(config: &Config, form: Form) -> Result<()> {
         let BatchReport { name, status, .. } = &batch.report;
         let [total, done, dead, pending] =
             [status.total, status.done, status.dead, status.pending].map(|jobs| jobs.to_string());
-        let state = state(&batch.report).to_owned();
+        let state = batch.report.state().name().to_owned();
         [name.clone(), time(batch.created_at), total, done, dead, pending, state]
     });
     let header = ["BATCH", "SUBMITTED", "TOTAL", "DONE", "DEAD", "PENDING", "STATE"];
     Ok(output::line(output::table(header, rows))?)
-}
-
-fn state(report: &BatchReport) -> &'static str {
-    match &report.status {
-        status if status.is_cancelled => "cancelled",
-        _ if report.has_succeeded() => "done",
-        status if status.pending == 0 => "ended",
-        status if status.paused.is_some() => "paused",
-        _ if !report.stalls.is_empty() => "stalled",
-        _ => "running",
-    }
 }

@@ -16,12 +16,17 @@ pub struct Limits {
 }
 
 impl Limits {
+    pub fn parse_budget(text: &str) -> Result<f64, &'static str> {
+        let amount = text.parse().ok().filter(|amount: &f64| amount.is_finite() && *amount > 0.0);
+        amount.ok_or("write a number above 0, with no currency and no comma, such as 1250.50")
+    }
+
     pub(super) fn apply(self, batch: Batch) -> Batch {
         let batch = self.budget.into_iter().fold(batch, Batch::with_budget);
         self.max_dead.into_iter().fold(batch, Batch::with_max_dead)
     }
 
-    fn describe(self) -> Option<String> {
+    pub fn describe(self) -> Option<String> {
         let budget = self.budget.map(|amount| format!("budget {amount}"));
         let max_dead = self.max_dead.map(|jobs| format!("at most {jobs} dead"));
         budget.into_iter().chain(max_dead).reduce(|all, next| format!("{all}, {next}"))

@@ -1,11 +1,16 @@
 //! Submits, follows and steers batches, and reads their results.
 
 mod controls;
+mod monitor;
 mod report;
 mod results;
 mod submit;
 
 pub use controls::{Limits, cancel, forget, pause, resume};
-pub use report::{BatchReport, Stall, causes_json, list, report, wait};
+pub use federation_sdk::internal::Tally;
+pub use monitor::Monitor;
+pub use report::{
+    BatchReport, BatchState, BatchSummary, Stall, causes_json, list, report, timeline, wait,
+};
 pub use results::{ResultTable, results};
 pub use submit::{Submission, submit};

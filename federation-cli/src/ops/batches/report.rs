@@ -6,17 +6,49 @@ use std::{
 };
 
 use anyhow::Result;
-use federation_sdk::{Batch, BatchStatus, Cause, Config, PauseReason, internal::batch_names};
+use federation_sdk::{
+    Batch, BatchStatus, Cause, Config, PauseReason,
+    internal::{Tally, batch_names, batch_timeline},
+};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use crate::text::{amount, counted};
 
+#[derive(Clone)]
 pub struct BatchReport {
     pub name: String,
     pub status: BatchStatus,
     /// Empty if nothing is known to be in the way of its pending jobs.
     pub stalls: Vec<Stall>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum BatchState {
+    Running,
+    Paused,
+    Stalled,
+    Done,
+    /// Nothing is pending, and some jobs are dead or cancelled.
+    Ended,
+    Cancelled,
+}
+
+impl BatchState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Paused => "paused",
+            Self::Stalled => "stalled",
+            Self::Done => "done",
+            Self::Ended => "ended",
+            Self::Cancelled => "cancelled",
+        }
+    }
+
+    pub fn is_running(self) -> bool {
+        self == Self::Running
+    }
 }
 
 /// Something that keeps pending jobs from running.
@@ -60,7 +92,7 @@ impl Stall {
 }
 
 impl BatchReport {
-    fn new(name: &str, status: BatchStatus) -> Self {
+    pub(super) fn new(name: &str, status: BatchStatus) -> Self {
         let mut stalls = Vec::new();
         if status.pending > 0 && !status.is_cancelled {
             stalls.extend(Stall::of_pause(&status));
@@ -74,6 +106,17 @@ impl BatchReport {
     pub fn time_left(&self) -> Option<Duration> {
         let left = self.status.time_left().filter(|_| self.stalls.is_empty())?;
         Some(Duration::from_secs(left.as_secs_f64().ceil() as u64))
+    }
+
+    pub fn state(&self) -> BatchState {
+        match &self.status {
+            status if status.is_cancelled => BatchState::Cancelled,
+            _ if self.has_succeeded() => BatchState::Done,
+            status if status.pending == 0 => BatchState::Ended,
+            status if status.paused.is_some() => BatchState::Paused,
+            _ if !self.stalls.is_empty() => BatchState::Stalled,
+            _ => BatchState::Running,
+        }
     }
 
     /// Whether every job is done.
@@ -104,6 +147,13 @@ pub fn causes_json(causes: &[Cause]) -> Value {
 pub async fn report(config: &Config, name: &str) -> Result<BatchReport> {
     let status = Batch::new(config, name)?.status().await?;
     Ok(BatchReport::new(name, status))
+}
+
+/// How many of its jobs had ended at each of about a hundred times.
+pub async fn timeline(config: &Config, name: &str) -> Result<Vec<Tally>> {
+    // This refuses a name that no batch can have.
+    Batch::new(config, name)?;
+    Ok(batch_timeline(config, name).await?)
 }
 
 #[derive(Serialize)]

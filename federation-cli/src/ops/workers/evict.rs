@@ -1,5 +1,7 @@
 //! Closes a vanished worker's connections, so that the broker gives its jobs to others.
 
+use std::fmt;
+
 use anyhow::{Result, bail, ensure};
 use federation_sdk::{
     Config,
@@ -22,6 +24,20 @@ pub struct Eviction {
     pub connections: usize,
     /// How many jobs its last report listed.
     pub jobs: usize,
+}
+
+impl fmt::Display for Eviction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, connections, .. } = self;
+        match connections {
+            0 => write!(f, "Evicted {name}, which had no connection left."),
+            _ => write!(
+                f,
+                "Evicted {name}: closed {}, and its jobs are back in their queues.",
+                counted(connections, "connection")
+            ),
+        }
+    }
 }
 
 /// Evicts the silent workers whose name or id is `name`. If there is none, `force` allows

@@ -1,12 +1,14 @@
 //! A process's state and the reason for it, from the states of its queues.
 
+use std::str::FromStr;
+
 use federation_sdk::internal::{FleetSnapshot, QueueReport, ReportedWorker};
-use serde::Serialize;
+use serde::{Deserialize, Serialize, de::value};
 
 use crate::text;
 
 /// A process whose queues differ has the first of their states.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
     Working,
@@ -18,6 +20,14 @@ pub enum State {
     Silent,
     /// Only the broker knows it.
     Unknown,
+}
+
+impl FromStr for State {
+    type Err = value::Error;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        Self::deserialize(value::StrDeserializer::new(name))
+    }
 }
 
 impl State {

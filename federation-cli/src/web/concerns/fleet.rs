@@ -1,0 +1,132 @@
+//! Servers that are away, dead jobs, silent workers, schedules that do not fire, and the
+//! doctor's findings.
+
+use std::time::{Duration, SystemTime};
+
+use federation_sdk::Domain;
+
+use super::{Concern, Kind, Level, Way, listed};
+use crate::{
+    doctor::{self, Finding},
+    ops::{
+        dlq::{Filter, Snapshot},
+        schedules::{ScheduleState, ScheduleStatus},
+        workers::{State, Worker},
+    },
+    web::{
+        failure::{Failure, Server},
+        filters::counted,
+        links::path,
+    },
+};
+
+/// A job that died longer ago than this is no longer news.
+const NEW_FOR: Duration = Duration::from_secs(24 * 3600);
+/// More silent workers than this share one concern.
+const MAX_SILENT_LISTED: usize = 3;
+
+pub fn of_server(outage: &Failure) -> Concern {
+    let (subject, name) = match outage.server {
+        Some(Server::Database) => ("database", "Postgres"),
+        _ => ("broker", "The broker"),
+    };
+    Concern::new(Level::Problem, Kind::Server, subject, format!("{name} is not answering"))
+        .advice(&outage.text)
+}
+
+/// `snapshot` is `None` until the queue has been read.
+pub fn of_dead_jobs(
+    domain: &Domain,
+    counted_now: u64,
+    snapshot: Option<&Snapshot>,
+) -> Option<Concern> {
+    // The broker's count leaves out the jobs that a pass is looking at.
+    let snapshot = snapshot.filter(|it| it.total > 0);
+    let total = snapshot.map_or(counted_now, |it| counted_now.max(it.total as u64));
+    let new = snapshot.map(|it| it.died_since(SystemTime::now() - NEW_FOR) as u64);
+    let all = counted(total, "dead job");
+    let (level, title) = match new {
+        _ if total == 0 => return None,
+        Some(0) if snapshot.is_some_and(|it| it.len() as u64 == total) => {
+            (Level::Note, format!("{domain} has {all}, and none is from the last day"))
+        }
+        Some(new @ 1..) if new < total => (
+            Level::Problem,
+            format!("{} died in {domain} in the last day, of its {all}", counted(new, "job")),
+        ),
+        Some(1..) => {
+            (Level::Problem, format!("{} died in {domain} in the last day", counted(total, "job")))
+        }
+        _ => (Level::Problem, format!("{domain} has {all}")),
+    };
+    let causes = snapshot.map(|it| it.causes(&Filter::default())).unwrap_or_default();
+    let advice = match &causes[..] {
+        [] | [_] => "Mend the cause, and then replay.".to_owned(),
+        [largest, ..] => format!(
+            "They have {}, and this one has {}. Mend each, and then replay.",
+            counted(causes.len() as u64, "cause"),
+            counted(largest.count as u64, "job")
+        ),
+    };
+    let concern = Concern::new(level, Kind::DeadJobs, domain.as_str(), title).advice(advice);
+    let concern = concern.error(causes.first().map(|it| &*it.cause.error));
+    Some(concern.step(Way::Look, "See the causes", path(&["dead", domain.as_str()])))
+}
+
+pub fn of_workers(workers: &[Worker]) -> Vec<Concern> {
+    let silent: Vec<_> = workers.iter().filter(|it| it.state == State::Silent).collect();
+    let concern = |subject: &str, title, jobs: usize| match jobs {
+        0 => Concern::new(Level::Warning, Kind::SilentWorker, subject, title)
+            .advice("No job was running there. If the machine is gone, evicting clears the list."),
+        _ => Concern::new(Level::Problem, Kind::SilentWorker, subject, title).advice(format!(
+            "The broker may still keep {} there. If the machine is gone, evict to free them.",
+            counted(jobs as u64, "job")
+        )),
+    };
+    if silent.len() > MAX_SILENT_LISTED {
+        let names = listed(&silent.iter().map(|it| &*it.name).collect::<Vec<_>>());
+        let title = format!("{} have stopped reporting", counted(silent.len() as u64, "worker"));
+        let all = concern(&names, title, silent.iter().map(|it| it.jobs.len()).sum());
+        return vec![all.step(Way::Look, "See the workers", "/workers?state=silent".into())];
+    }
+    let of_one = |it: &Worker| {
+        let title = format!("Worker {} {}", it.name, it.reason.as_deref().unwrap_or("is silent"));
+        let evict = path(&["workers", &it.id, "evict"]);
+        concern(&it.name, title, it.jobs.len()).step(Way::Ask, "Evict", evict)
+    };
+    silent.into_iter().map(of_one).collect()
+}
+
+pub fn of_schedule(schedule: &ScheduleStatus) -> Option<Concern> {
+    let ScheduleStatus { name, queue, state, error, .. } = schedule;
+    let concern = |level, words| {
+        Concern::new(level, Kind::Schedule, name, format!("Schedule {name} {words}"))
+    };
+    let concern = match state {
+        ScheduleState::Active | ScheduleState::Paused => return None,
+        ScheduleState::Failing => concern(Level::Problem, "cannot fire")
+            .advice("Mend the cause, or replace it with `fedctl schedule add`.")
+            .error(error.as_deref()),
+        ScheduleState::Overdue => concern(Level::Warning, "is overdue").advice(format!(
+            "Start a worker of {queue} that has the database, or `fedctl relay {queue}`."
+        )),
+    };
+    Some(concern.step(Way::Look, "See the schedule", path(&["schedules", name])))
+}
+
+/// The problems that no other concern covers. The others are read more often.
+pub fn of_findings(findings: &[Finding]) -> Vec<Concern> {
+    let concern = |(finding, objects): (&Finding, Vec<&str>)| {
+        let objects = listed(&objects);
+        Concern::new(
+            Level::Problem,
+            Kind::Doctor,
+            &objects,
+            format!("{objects}: {}", finding.fault),
+        )
+        .advice(&finding.remedy)
+        .step(Way::Look, "See the findings", path(&["doctor"]))
+    };
+    let own = findings.iter().filter(|it| it.is_problem() && !it.shows_in_status());
+    doctor::grouped(own).into_iter().map(concern).collect()
+}
