@@ -193,7 +193,7 @@ async fn resume(view: View, Path(name): Path<String>, fields: Fields) -> Respons
         let report = batches::resume(view.config(), view.actor(), name, limits).await?;
         let pending = counted(report.status.pending, "job");
         let text = match limits.describe() {
-            Some(limits) => format!("Batch {name} goes on with {pending} pending: {limits}."),
+            Some(limits) => format!("Batch {name} goes on, with {pending} pending and {limits}."),
             None => format!("Resumed batch {name}, with {pending} pending."),
         };
         Done::new(text, &report)

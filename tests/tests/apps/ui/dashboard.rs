@@ -1,6 +1,6 @@
 //! A running `fedctl ui`, and a client for its pages and its API.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use federation_sdk::internal::dev::choose_tls_provider;
 use federation_tests::{Process, Site, until};
@@ -65,6 +65,23 @@ impl Ui {
         answer(self.request(Method::POST, &format!("/api/v1/{path}")).json(&body)).await
     }
 
+    /// Waits until a route gives what a command prints with `--json`. The API gives an array
+    /// where the command prints lines. Fields that change with the clock are left out.
+    pub async fn agrees_with(&self, site: &Site, path: &str, command: &str) {
+        let began = Instant::now();
+        until(&format!("{path} agrees with `{command}`"), async || {
+            let mut printed = Value::from(site.fedctl(&format!("{command} --json")).await.lines());
+            let mut served = match self.get(path).await {
+                Value::Array(items) => Value::from(items),
+                one => Value::from([one]),
+            };
+            [&mut printed, &mut served].into_iter().for_each(drop_moving_fields);
+            assert!(printed == served || began.elapsed().as_secs() < 100, "{printed}\n{served}");
+            printed == served
+        })
+        .await;
+    }
+
     /// A browser that has followed the sign-in link.
     pub async fn browser(&self) -> Tab {
         let tab = Tab::open(&self.root).await;
@@ -76,4 +93,15 @@ impl Ui {
 async fn answer(request: RequestBuilder) -> (StatusCode, Value) {
     let response = request.send().await.unwrap();
     (response.status(), response.json().await.unwrap())
+}
+
+fn drop_moving_fields(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_moving_fields),
+        Value::Object(fields) => {
+            fields.retain(|name, _| !["rate", "seen_at", "drain_seconds"].contains(&name.as_str()));
+            fields.values_mut().for_each(drop_moving_fields);
+        }
+        _ => {}
+    }
 }
