@@ -4,7 +4,9 @@ folder=$(realpath -m "${1:-$root/examples/ocr-worker/samples}")
 # shellcheck source=scripts/demos/scans.sh
 source "$root/scripts/demos/scans.sh"
 documents() { python3 "$root/scripts/demos/documents.py" "$1" "$folder"; }
-{ faulty_jobs && documents jobs; } >"$scratch/jobs.jsonl"
+faulty_jobs >"$scratch/jobs.jsonl"
+(($#)) || long_job manual 4 >>"$scratch/jobs.jsonl"
+documents jobs >>"$scratch/jobs.jsonl"
 prepare ocr-worker --postgres
 
 export OCR_OUTPUT_DIR=$target/demo-text
@@ -37,10 +39,9 @@ if is_watched; then
     echo "Choose \"Edit and replay\", set language=eng, and try five, then the rest."
     read -rp "Press Enter to stop. " || true
 else
-    step "Their payloads are mended, and the jobs replayed"
+    step "The dashboard sets their language, and tries five, then the rest"
     dead=$(figure dead)
-    run fedctl replay-dlq ocr --error '"english"' --set language=eng
-    await has_ended
+    python3 "$root/scripts/demos/mend.py" "$link"
     (($(figure dead) == dead - 7)) || { echo "The receipts failed again." >&2 && exit 1; }
 fi
 run fedctl batch status scans

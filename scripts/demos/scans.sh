@@ -13,6 +13,14 @@ faulty_jobs() {
     done
 }
 
+# Prints the job of a document named $1 that is long enough to watch: $2 copies of the handbook.
+long_job() {
+    local copies=()
+    while ((${#copies[@]} < $2)); do copies+=("$samples/handbook.pdf"); done
+    pdfunite "${copies[@]}" "$scratch/inbox/$1.pdf"
+    echo "{\"path\": \"inbox/$1.pdf\"}"
+}
+
 # Starts the dashboard, and sets `link` to its sign-in link.
 start_dashboard() {
     touch link

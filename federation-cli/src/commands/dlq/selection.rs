@@ -29,6 +29,9 @@ pub struct SelectionArgs {
     /// Only this group of `fedctl dlq groups` (repeatable)
     #[arg(long)]
     group: Vec<String>,
+    /// Only jobs of this batch
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    batch: Option<String>,
     /// At most this many jobs
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
@@ -42,8 +45,8 @@ fn reasons() -> impl TypedValueParser<Value = Reason> {
 
 impl From<SelectionArgs> for Selection {
     fn from(
-        SelectionArgs { domain, id, queue, reason, error, group, limit }: SelectionArgs,
+        SelectionArgs { domain, id, queue, reason, error, group, batch, limit }: SelectionArgs,
     ) -> Self {
-        Self { domain, ids: id, queues: queue, reasons: reason, error, groups: group, limit }
+        Self { domain, ids: id, queues: queue, reasons: reason, error, groups: group, batch, limit }
     }
 }

@@ -8,7 +8,8 @@ use std::{
 };
 
 use federation_sdk::{DeadJob, Envelope, JobId};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::value::RawValue;
 
 /// How much of a payload is kept.
 const PAYLOAD_BYTES: usize = 64 * 1024;
@@ -28,6 +29,34 @@ pub struct Details {
     pub payload: String,
     /// Whether `payload` is only the start.
     pub is_cut: bool,
+}
+
+impl Details {
+    /// The payload as JSON text, unless it is cut or the body is not an envelope.
+    pub fn whole_payload(&self) -> Option<&str> {
+        (self.is_envelope && !self.is_cut).then_some(&self.payload)
+    }
+
+    /// Writes the fields that the terminal has too. The derived form is only for the file.
+    pub(super) fn serialize_public<S: Serializer>(
+        details: &Option<Self>,
+        to: S,
+    ) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Public<'a> {
+            error: &'a str,
+            attempts: u32,
+            worker: Option<&'a str>,
+            payload: Option<&'a RawValue>,
+        }
+        let public = details.as_ref().map(|it| Public {
+            error: &it.error,
+            attempts: it.attempts,
+            worker: it.worker.as_deref(),
+            payload: it.whole_payload().and_then(|json| serde_json::from_str(json).ok()),
+        });
+        public.serialize(to)
+    }
 }
 
 /// Where in the file a job's details are.

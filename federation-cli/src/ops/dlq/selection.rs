@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use anyhow::Result;
-use federation_sdk::{Config, DeadJob, DeadLetters, Domain, JobId, Reason};
+use federation_sdk::{Config, DeadJob, DeadLetters, Domain, JobId, Reason, internal::ledger_batch};
 
 /// A job must pass every filter that is given. An empty list lets every job pass.
 #[derive(Debug, Clone)]
@@ -15,6 +15,7 @@ pub struct Selection {
     /// A text that the job's error contains.
     pub error: Option<String>,
     pub groups: Vec<String>,
+    pub batch: Option<String>,
     pub limit: Option<usize>,
 }
 
@@ -25,6 +26,9 @@ impl Selection {
             && (self.reasons.is_empty() || self.reasons.contains(&job.reason()))
             && self.error.as_ref().is_none_or(|text| job.error().contains(text))
             && (self.groups.is_empty() || self.groups.contains(&job.group()))
+            && self.batch.as_deref().is_none_or(|name| {
+                job.envelope().is_some_and(|envelope| ledger_batch(&envelope) == Some(name))
+            })
     }
 
     /// Begins a pass over the selected jobs.

@@ -14,12 +14,13 @@ use federation_sdk::{
     Config, DeadJob, DeadLetters, Domain, JobId, Reason,
     internal::{error_shape, ledger_batch},
 };
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::{
     MAX_GROUPS,
     details::{Details, DetailsFile, DetailsWriter, Place},
 };
+use crate::text::time;
 
 /// How much of a cause's error is kept in memory.
 const ERROR_CHARS: usize = 240;
@@ -56,8 +57,21 @@ pub struct Cause {
     pub reason: Reason,
     /// The start of the error, with ids, numbers and paths masked.
     pub shape: String,
-    /// The start of one job's error.
+    pub sample: Sample,
+}
+
+/// The job with the lowest id, since browsing reorders the queue.
+#[derive(Debug, Clone, Serialize)]
+pub struct Sample {
+    pub id: JobId,
+    /// The start of its error.
     pub error: String,
+}
+
+impl Sample {
+    fn of(job: &DeadJob) -> Self {
+        Self { id: job.id(), error: start(job.error()) }
+    }
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -65,19 +79,27 @@ pub struct CauseCount<'a> {
     #[serde(flatten)]
     pub cause: &'a Cause,
     pub count: usize,
+    #[serde(serialize_with = "in_seconds")]
     pub first: Option<DateTime<Utc>>,
+    #[serde(serialize_with = "in_seconds")]
     pub last: Option<DateTime<Utc>>,
 }
 
-/// One dead job.
+/// Writes a time as the terminal does.
+fn in_seconds<S: Serializer>(at: &Option<DateTime<Utc>>, to: S) -> Result<S::Ok, S::Error> {
+    at.map(|at| time(at.into())).serialize(to)
+}
+
+/// One dead job. In JSON it has the fields of `fedctl dlq list`, and its `payload`.
 #[derive(Debug, Clone, Serialize)]
 pub struct Listed {
     pub id: JobId,
+    #[serde(serialize_with = "in_seconds")]
     pub failed_at: Option<DateTime<Utc>>,
     pub group: Option<String>,
     pub queue: Option<String>,
     pub reason: Option<Reason>,
-    #[serde(flatten)]
+    #[serde(flatten, serialize_with = "Details::serialize_public")]
     pub details: Option<Details>,
 }
 
@@ -226,28 +248,28 @@ impl Snapshot {
 #[derive(Default)]
 struct Causes {
     list: Vec<Cause>,
-    /// For each group: its index, and the job whose error it shows.
-    known: HashMap<String, (u16, JobId)>,
+    /// Each group's index in `list`.
+    known: HashMap<String, u16>,
 }
 
 impl Causes {
     fn index_of(&mut self, job: &DeadJob) -> Option<u16> {
         let group = job.group();
-        if let Some((at, sample)) = self.known.get_mut(&group) {
-            // The sample is the job with the lowest id, because browsing reorders the queue.
-            if job.id() < *sample {
-                (*sample, self.list[usize::from(*at)].error) = (job.id(), start(job.error()));
+        if let Some(&at) = self.known.get(&group) {
+            let sample = &mut self.list[usize::from(at)].sample;
+            if job.id() < sample.id {
+                *sample = Sample::of(job);
             }
-            return Some(*at);
+            return Some(at);
         }
         let at = u16::try_from(self.list.len()).ok().filter(|_| self.list.len() < MAX_GROUPS)?;
-        self.known.insert(group.clone(), (at, job.id()));
+        self.known.insert(group.clone(), at);
         self.list.push(Cause {
             group,
             queue: job.queue().map(str::to_owned),
             reason: job.reason(),
             shape: start(&error_shape(job.error())),
-            error: start(job.error()),
+            sample: Sample::of(job),
         });
         Some(at)
     }

@@ -3,7 +3,10 @@
 
 use std::{
     collections::HashMap,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -60,6 +63,8 @@ struct Dlq {
     checked: Arc<AsyncMutex<Option<Instant>>>,
     /// This process's passes take turns here, in order and with no deadline.
     turn: Arc<AsyncMutex<()>>,
+    /// Whether its delivery limit was too low when the management API last answered.
+    drops_jobs: AtomicBool,
 }
 
 impl Snapshots {
@@ -105,6 +110,24 @@ impl Snapshots {
         dlq.view.borrow().clone()
     }
 
+    /// Waits up to `patience` until the queue has been counted, and read again if that was due.
+    pub async fn bring_up_to_date(&self, domain: &Domain, patience: Duration) {
+        let dlq = self.dlq(domain);
+        self.view(domain);
+        _ = timeout(patience, dlq.checked.lock()).await;
+    }
+
+    /// Has the queue read again in the background, after this process has changed it.
+    pub(super) fn read_soon(&self, domain: &Domain) {
+        let (this, domain, asked) = (self.clone(), domain.clone(), Instant::now());
+        tokio::spawn(async move {
+            let dlq = this.dlq(&domain);
+            if let Err(error) = this.read(&domain, &dlq, LONGEST_PASS, |it| it.began >= asked).await {
+                dlq.fail(&error);
+            }
+        });
+    }
+
     /// Every snapshot that there is. It takes none.
     pub fn all(&self) -> Vec<(Domain, Arc<Snapshot>)> {
         let queues = self.0.queues.lock();
@@ -126,8 +149,10 @@ impl Snapshots {
     }
 
     /// Keeps this process's other passes off the queue.
-    pub(super) async fn turn(&self, domain: &Domain) -> OwnedMutexGuard<()> {
-        self.dlq(domain).turn.clone().lock_owned().await
+    pub(super) async fn turn(&self, domain: &Domain) -> Result<OwnedMutexGuard<()>> {
+        let dlq = self.dlq(domain);
+        let turn = dlq.turn.clone().lock_owned().await;
+        self.ensure_passes_are_safe(domain, &dlq).await.map(|()| turn)
     }
 
     async fn check(&self, domain: &Domain, dlq: &Dlq) -> Result<()> {
@@ -144,12 +169,6 @@ impl Snapshots {
                 return Ok(());
             }
         }
-        ensure!(
-            !self.drops_browsed_jobs(domain).await,
-            "{} is read only when you ask, because its delivery limit drops jobs that are \
-             looked at too often: `fedctl doctor` has the remedy",
-            domain.dlq()
-        );
         self.read(domain, dlq, LONGEST_PASS, |it| it.began >= asked).await.map(drop)
     }
 
@@ -165,6 +184,7 @@ impl Snapshots {
         if let Some(last) = last.as_ref().filter(|last| is_enough(last)) {
             return Ok(last.clone());
         }
+        self.ensure_passes_are_safe(domain, dlq).await?;
         dlq.view.send_modify(|view| view.is_reading = true);
         let taken = Snapshot::take(&self.0.config, domain, last.as_deref(), patience).await;
         dlq.view.send_modify(|view| view.is_reading = false);
@@ -190,11 +210,21 @@ impl Snapshots {
         })
     }
 
-    /// Without the management API it cannot tell, and trusts the shipped topology.
-    async fn drops_browsed_jobs(&self, domain: &Domain) -> bool {
-        let Ok(api) = Management::new(&self.0.config) else { return false };
-        let live = LiveTopology::fetch(&api.with_timeout(OPTIONAL_TIMEOUT)).await;
-        live.is_ok_and(|live| drops_browsed_jobs(&live, &domain.dlq()))
+    /// Each pass counts as a delivery of the jobs that it puts back, and a dashboard makes
+    /// many. If the management API has never answered, the shipped topology is assumed.
+    async fn ensure_passes_are_safe(&self, domain: &Domain, dlq: &Dlq) -> Result<()> {
+        if let Ok(api) = Management::new(&self.0.config)
+            && let Ok(live) = LiveTopology::fetch(&api.with_timeout(OPTIONAL_TIMEOUT)).await
+        {
+            dlq.drops_jobs.store(drops_browsed_jobs(&live, &domain.dlq()), Relaxed);
+        }
+        ensure!(
+            !dlq.drops_jobs.load(Relaxed),
+            "the dashboard leaves {} alone, because its delivery limit drops jobs that are \
+             looked at too often: `fedctl doctor` has the remedy",
+            domain.dlq()
+        );
+        Ok(())
     }
 }
 

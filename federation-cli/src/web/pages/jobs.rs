@@ -171,13 +171,9 @@ fn readable(found: &Found<'_>) -> Result<Value, Failure> {
         Known::Plain { queue, state, .. } => {
             let dead = dead_letter.as_ref().map(|it| &it.job).filter(|_| run.is_none());
             let details = dead.and_then(|it| it.details.as_ref());
-            let payload = details.map(|it| match it.is_envelope {
-                true => indented(&it.payload) + if it.is_cut { "…" } else { "" },
-                false => it.payload.clone(),
-            });
             json!({
                 "queue": queue, "state": state, "reason": dead.and_then(|it| it.reason),
-                "error": details.map(|it| &it.error), "payload": payload,
+                "error": details.map(|it| &it.error), "payload": dead.and_then(dead::payload_text),
                 "parent_id": details.and_then(|it| it.parent_id),
                 "progress": run.as_ref().and_then(|run| run.job.progress.as_ref()),
             })
@@ -185,7 +181,11 @@ fn readable(found: &Found<'_>) -> Result<Value, Failure> {
     };
     job["batches"] = json!(batches);
     job["run"] = serde_json::to_value(run)?;
-    job["dead_letter"] = serde_json::to_value(dead_letter.as_ref().filter(|_| run.is_none()))?;
+    if let (Some(letter), None) = (dead_letter, run) {
+        job["dead_letter"] = dead::shown_job(&letter.job);
+        job["dead_letter"]["domain"] = json!(letter.domain);
+        job["dead_letter"]["snapshot"] = letter.snapshot.into();
+    }
     Ok(job)
 }
 

@@ -64,6 +64,10 @@ async fn a_batchs_dead_jobs_are_tried_mended_and_deleted() {
     ui.post("dead/drill/read", json!({})).await;
     tab.visit(&format!("/dead/drill?group={large}&batch=b")).await;
     tab.until_shows("8 jobs with this cause in batch b").await;
+    let command = format!("dlq list drill --group {large} --batch=b");
+    tab.until_shows(&command).await;
+    assert_eq!(it.site.fedctl(&format!("{command} --json")).await.exits(0).lines().len(), 8);
+    assert!(it.site.fedctl("dlq list drill --batch c --json").await.exits(0).lines().is_empty());
     tab.follow(&format!("Edit and replay of cause {large}")).await;
     tab.type_into("//textarea", "reject_until_flag").await;
     tab.follow("Try five, then the rest").await;

@@ -28,7 +28,13 @@ async fn an_action_covers_only_the_deaths_that_were_shown() {
     let site = Site::new().await;
     let old = park(&site, awaiting("a", 4)).await;
     let ui = Ui::start(&site, "").await;
-    let shown = ui.get("dead/drill").await["snapshot"].take();
+    let mut dead = ui.get("dead/drill").await;
+    let shown = dead["snapshot"].take();
+    assert_eq!(dead["causes"], json!(site.fedctl("dlq groups drill --json").await.exits(0).lines()));
+    let first = format!("dlq show drill --id {} --json", dead["jobs"][0]["id"].as_str().unwrap());
+    let mut first = site.fedctl(&first).await.exits(0).json();
+    first.as_object_mut().unwrap().remove("body");
+    assert_eq!(dead["jobs"][0], first);
 
     // One job dies anew and another for the first time, and a later snapshot has both.
     site.fedctl(&format!("replay-dlq drill --id {}", old[0])).await.exits(0);
@@ -96,6 +102,8 @@ async fn a_stopping_dashboard_settles_its_replay_and_records_it() {
     ui.process.terminate();
     ui.process.ended().await.exits(0);
 
+    let held = async || site.count(QUEUE).await.0 + site.count("drill.dlq").await.0;
+    until("each job is in one of the queues", async || held().await == 150).await;
     let left = site.fedctl("dlq purge drill --yes --json").await.exits(0).json()["purged"].take();
     let sent = 150 - left.as_u64().unwrap();
     site.until_ready(QUEUE, sent as u32).await;
@@ -106,17 +114,23 @@ async fn a_stopping_dashboard_settles_its_replay_and_records_it() {
 }
 
 #[tokio::test]
-async fn a_queue_that_drops_browsed_jobs_is_read_only_on_request() {
+async fn a_queue_that_drops_browsed_jobs_is_left_alone() {
     let site = Site::new().await;
-    site.set_policy("drill.dlq", json!({"delivery-limit": 20})).await;
+    park(&site, awaiting("a", 2)).await;
     let ui = Ui::start(&site, "").await;
+    let order = json!({"snapshot": ui.get("dead/drill").await["snapshot"]});
+    site.set_policy("drill.dlq", json!({"delivery-limit": 1000})).await;
     until("it declines to read", async || {
-        let (_, answer) = ui.try_get("dead/drill").await;
-        answer.to_string().contains("is read only when you ask")
+        let (_, answer) = ui.post("dead/drill/read", json!({})).await;
+        answer.to_string().contains("leaves drill.dlq alone")
     })
     .await;
-    assert_eq!(ui.post("dead/drill/read", json!({})).await.0, StatusCode::OK);
-    assert_eq!(ui.get("dead/drill").await["total"], 0);
+    let replay = ended(&ui, &start(&ui, "replay", order).await).await;
+    assert_fields(&replay, json!({"sent": 0, "left": 2}));
+    assert_has(replay["halt"]["message"].as_str().unwrap(), "`fedctl doctor` has the remedy");
+    site.delete("policies/{}/test").await;
+    until("it reads again", async || ui.post("dead/drill/read", json!({})).await.1["total"] == 2)
+        .await;
 }
 
 #[tokio::test]

@@ -25,7 +25,7 @@ const TRIAL_JOBS: usize = 5;
 const MAX_RUNNING: usize = 100;
 /// How many actions that have ended are remembered.
 const MAX_ENDED: usize = 100;
-const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// What to do, and to which jobs.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -2,6 +2,7 @@
 //! passes, so that other clients get their turn, and none outlasts `consumer_timeout`.
 
 use std::{
+    fmt::Display,
     num::NonZeroU32,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::{Duration, Instant},
@@ -38,6 +39,10 @@ enum PassEnd {
     Interrupted,
 }
 
+fn failed(error: impl Display) -> Halt {
+    Halt::Failed(error.to_string())
+}
+
 impl Action {
     /// Takes up to `limit` jobs, puts that on record, and has the queue read again.
     pub(super) async fn take(&self, limit: usize) -> Result<(), Halt> {
@@ -46,9 +51,10 @@ impl Action {
             return Ok(());
         }
         let result = self.make_passes(limit.min(before.left)).await;
-        let (snapshots, domain) = (self.snapshots.clone(), self.order.domain.clone());
-        // Its viewers learn of a failure from the view.
-        tokio::spawn(async move { snapshots.read_all(&domain).await.map(drop) });
+        // A dashboard that shuts down dismisses its actions, and must not begin another pass.
+        if !self.dismiss.is_cancelled() {
+            self.snapshots.read_soon(&self.order.domain);
+        }
         let after = self.counts();
         match &self.order.task {
             Task::Replay { assignments, .. } if after.sent > before.sent => {
@@ -75,14 +81,14 @@ impl Action {
         self.state.lock().phase = Phase::Waiting;
         while let wanted @ 1.. = self.counts().left - goal {
             let opening = async {
-                let turn = self.snapshots.turn(&self.order.domain).await;
-                DeadLetters::open(&self.config, &self.order.domain).await.map(|pass| (pass, turn))
+                let turn = self.snapshots.turn(&self.order.domain).await?;
+                anyhow::Ok((DeadLetters::open(&self.config, &self.order.domain).await?, turn))
             };
-            let failed = |error: Error| Halt::Failed(error.to_string());
             let (pass, turn) = match self.stop.run_until_cancelled(opening).await {
                 None => return Err(Halt::Stopped),
                 Some(Err(error))
-                    if error.kind() == ErrorKind::Busy && last_turn.elapsed() < BUSY_TIMEOUT =>
+                    if error.downcast_ref().map(Error::kind) == Some(ErrorKind::Busy)
+                        && last_turn.elapsed() < BUSY_TIMEOUT =>
                 {
                     self.state.lock().phase = Phase::Waiting;
                     continue;

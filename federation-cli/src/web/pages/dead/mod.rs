@@ -1,6 +1,7 @@
 //! Dead jobs by domain and by cause, from the snapshots that all viewers share.
 
 mod orders;
+mod shown;
 mod scope;
 
 use std::{num::NonZeroUsize, sync::Arc, time::Duration};
@@ -16,6 +17,8 @@ use chrono::{DateTime, Utc};
 use federation_sdk::Domain;
 use futures_util::future::join_all;
 pub(super) use scope::Scope;
+use serde::Serialize;
+pub(super) use shown::{payload_text, shown_job};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
@@ -24,6 +27,7 @@ use crate::{
         dlq::{self, Filter, Snapshot},
         status::Fleet,
     },
+    text::time,
     web::{
         app::App,
         failure::{Failure, Server},
@@ -39,6 +43,8 @@ const CAUSES_A_PAGE: usize = 20;
 const JOBS_A_PAGE: usize = 50;
 const SAMPLES: usize = 3;
 const RECENT_ACTIONS: usize = 20;
+/// How long the API waits for a snapshot to be renewed, before it answers from the old one.
+const RENEWAL_WAIT: Duration = Duration::from_secs(10);
 
 pub fn routes() -> Router<Arc<App>> {
     Router::new()
@@ -56,7 +62,12 @@ fn patience(view: &View) -> Duration {
 
 /// What is known of one dead-letter queue.
 pub(super) async fn look(view: &View, domain: &Domain) -> dlq::View {
-    view.app().snapshots.first_view(domain, patience(view)).await
+    let snapshots = &view.app().snapshots;
+    // A page refreshes itself, but a program may ask only once.
+    if view.is_api() {
+        snapshots.bring_up_to_date(domain, RENEWAL_WAIT).await;
+    }
+    snapshots.first_view(domain, patience(view)).await
 }
 
 /// Looks at each queue that has dead jobs, or had some when it was last read.
@@ -114,8 +125,16 @@ fn summary(domain: &Domain, dlq: &dlq::View) -> Value {
     let causes = snapshot.causes(&Filter::default());
     json!({
         "domain": domain, "dead": snapshot.total, "causes": causes.len(), "largest": causes.first(),
-        "last": causes.iter().filter_map(|cause| cause.last).max(),
+        "last": causes.iter().filter_map(|cause| cause.last).max().map(|at| time(at.into())),
     })
+}
+
+/// The jobs are no `Value`, which would round their payloads' numbers.
+#[derive(Serialize)]
+struct Answer {
+    #[serde(flatten)]
+    heading: Value,
+    jobs: Vec<dlq::Listed>,
 }
 
 async fn show(view: View, Path(domain): Path<String>, fields: Fields) -> Result<Response, Failure> {
@@ -126,10 +145,9 @@ async fn show(view: View, Path(domain): Path<String>, fields: Fields) -> Result<
         return Err(trouble(&dlq).unwrap_or_else(|| Failure::not_found("no such queue")));
     } else if view.is_api() {
         let snapshot = required(&dlq)?;
-        let mut data = heading(&scope, &dlq, snapshot);
-        data["causes"] = json!(snapshot.causes(&scope.filter));
-        data["jobs"] = json!(jobs_on_page(&scope, snapshot, number));
-        return view.json(&data);
+        let mut heading = heading(&scope, &dlq, snapshot);
+        heading["causes"] = json!(snapshot.causes(&scope.filter));
+        return view.json(&Answer { heading, jobs: jobs_on_page(&scope, snapshot, number) });
     }
     let mut page = Page::new("dead-domain.html", &format!("Dead jobs of {}", scope.domain))
         .section(Section::Dead)
@@ -178,10 +196,11 @@ fn listing(scope: &Scope, dlq: &dlq::View, snapshot: &Snapshot, number: usize) -
     let shown = causes.iter().skip(skipped).take(CAUSES_A_PAGE).map(|counted| {
         let filter = Filter { group: Some(counted.cause.group.clone()), ..scope.filter.clone() };
         let mut cause = json!(counted);
-        cause["jobs"] = json!(match is_of_one {
+        let jobs = match is_of_one {
             true => jobs_on_page(scope, snapshot, number),
             false => snapshot.jobs(&filter, 0, SAMPLES),
-        });
+        };
+        cause["jobs"] = jobs.iter().map(shown_job).collect();
         cause
     });
     data["causes"] = shown.collect();

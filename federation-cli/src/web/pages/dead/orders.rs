@@ -9,14 +9,14 @@ use axum::{
 };
 use serde_json::json;
 
-use super::{Scope, look, required};
+use super::{Scope, look, payload_text, required, shown_job};
 use crate::{
     ops::dlq::{Assignment, Order, Task},
     web::{
         failure::Failure,
         fields::Fields,
         filters::counted,
-        json_text::{compact, indented},
+        json_text::compact,
         links::path,
         page::{Page, Section},
         view::{Confirmation, Done, View},
@@ -51,15 +51,13 @@ async fn replay_form(
     let version = fields.parse("snapshot")?.unwrap_or(snapshot.version);
     let sample = snapshot.jobs(&scope.filter, 0, 1).pop();
     let details = sample.as_ref().and_then(|job| job.details.as_ref());
-    let payload = details.map(|it| match it.is_envelope && !it.is_cut {
-        true => indented(&it.payload),
-        false => it.payload.clone(),
-    });
-    let is_editable = details.is_some_and(|it| it.is_envelope && !it.is_cut);
+    let (payload, count) =
+        (sample.as_ref().and_then(payload_text), snapshot.count(&scope.filter, version));
+    let is_editable = details.is_some_and(|it| it.whole_payload().is_some());
     let data = json!({
         "domain": scope.domain, "snapshot": version, "fields": scope.fields(), "back": scope.page(),
-        "count": snapshot.count(&scope.filter, version), "sample": sample, "mistake": mistake,
-        "edits_whole": is_editable && scope.filter.id.is_some(),
+        "count": count, "sample": sample.as_ref().map(shown_job), "mistake": mistake,
+        "edits_whole": is_editable && count == 1 && scope.filter.id.is_some(),
         "payload": fields.text("payload").or(payload.as_deref()),
         "set": fields.text("set"), "rate": fields.text("rate").unwrap_or(&RATE.to_string()),
     });

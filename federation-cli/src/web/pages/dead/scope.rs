@@ -49,7 +49,7 @@ impl Scope {
         let mut command = format!("fedctl {name} {}", self.domain);
         command.extend(group.iter().map(|group| format!(" --group {}", shell_word(group))));
         command.extend(id.iter().map(|id| format!(" --id {id}")));
-        // The terminal cannot select by batch.
-        command + flags + if batch.is_some() && id.is_none() { "  # in all batches" } else { "" }
+        command.extend(batch.iter().map(|batch| format!(" --batch={}", shell_word(batch))));
+        command + flags
     }
 }
