@@ -1,5 +1,5 @@
-//! Work queues on RabbitMQ for long, costly jobs. A confirmed job ends done, or
-//! in a dead-letter queue with its cause.
+//! Work queues on RabbitMQ for long, costly jobs. A confirmed job ends done, in a
+//! dead-letter queue with its cause, or cancelled on record.
 //!
 //! - An author implements [`Handler`] and runs it in a [`Worker`], or several in a [`WorkerGroup`].
 //! - A producer calls [`Publisher::publish_confirmed`].
