@@ -122,7 +122,8 @@ impl Snapshots {
         let (this, domain, asked) = (self.clone(), domain.clone(), Instant::now());
         tokio::spawn(async move {
             let dlq = this.dlq(&domain);
-            if let Err(error) = this.read(&domain, &dlq, LONGEST_PASS, |it| it.began >= asked).await {
+            if let Err(error) = this.read(&domain, &dlq, LONGEST_PASS, |it| it.began >= asked).await
+            {
                 dlq.fail(&error);
             }
         });

@@ -69,7 +69,7 @@ pub fn of_dead_jobs(
         ),
     };
     let concern = Concern::new(level, Kind::DeadJobs, domain.as_str(), title).advice(advice);
-    let concern = concern.error(causes.first().map(|it| &*it.cause.error));
+    let concern = concern.error(causes.first().map(|it| &*it.cause.sample.error));
     Some(concern.step(Way::Look, "See the causes", path(&["dead", domain.as_str()])))
 }
 

@@ -52,7 +52,10 @@ async fn a_batch_is_followed_from_its_stall_through_its_budget_to_a_cancel() {
     assert_eq!(it.status().await["paused"], "requested");
     assert_eq!(tab.act("Resume b").await, "Resumed batch b, with 6 jobs pending.");
     assert_has(&tab.confirm("Cancel", "Cancel 6 jobs").await, "6 jobs cancelled");
-    assert_fields(&it.status().await, json!({"is_cancelled": true, "cancelled": 6, "budget": 100.0}));
+    assert_fields(
+        &it.status().await,
+        json!({"is_cancelled": true, "cancelled": 6, "budget": 100.0}),
+    );
     let tallies = ui.get("batches/b/timeline").await;
     assert_fields(tallies.as_array().unwrap().last().unwrap(), json!({"done": 4, "dead": 1}));
 

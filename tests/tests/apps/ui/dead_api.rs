@@ -30,7 +30,10 @@ async fn an_action_covers_only_the_deaths_that_were_shown() {
     let ui = Ui::start(&site, "").await;
     let mut dead = ui.get("dead/drill").await;
     let shown = dead["snapshot"].take();
-    assert_eq!(dead["causes"], json!(site.fedctl("dlq groups drill --json").await.exits(0).lines()));
+    assert_eq!(
+        dead["causes"],
+        json!(site.fedctl("dlq groups drill --json").await.exits(0).lines())
+    );
     let first = format!("dlq show drill --id {} --json", dead["jobs"][0]["id"].as_str().unwrap());
     let mut first = site.fedctl(&first).await.exits(0).json();
     first.as_object_mut().unwrap().remove("body");

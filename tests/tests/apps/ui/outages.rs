@@ -45,7 +45,8 @@ async fn a_page_names_the_server_that_is_away_and_shows_what_it_still_can() {
 }
 
 async fn every_page_says(ui: &Ui, site: &Site, words: &str) {
-    let pages = "/batches /batches/b /queues /queues/drill.jobs /workers /schedules /activity /doctor";
+    let pages =
+        "/batches /batches/b /queues /queues/drill.jobs /workers /schedules /activity /doctor";
     for path in pages.split(' ') {
         let html = ui.html(path).await;
         assert_has(&html, words);

@@ -1,8 +1,8 @@
 //! Dead jobs by domain and by cause, from the snapshots that all viewers share.
 
 mod orders;
-mod shown;
 mod scope;
+mod shown;
 
 use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 
@@ -18,8 +18,8 @@ use federation_sdk::Domain;
 use futures_util::future::join_all;
 pub(super) use scope::Scope;
 use serde::Serialize;
-pub(super) use shown::{payload_text, shown_job};
 use serde_json::{Value, json};
+pub(super) use shown::{payload_text, shown_job};
 use tokio::time::timeout;
 
 use crate::{

@@ -17,6 +17,7 @@ pub fn shown_job(job: &Listed) -> Value {
 /// The payload with one value a line, or the body if that is not an envelope.
 pub fn payload_text(job: &Listed) -> Option<String> {
     let details = job.details.as_ref()?;
-    let text = if details.is_envelope { indented(&details.payload) } else { details.payload.clone() };
+    let text =
+        if details.is_envelope { indented(&details.payload) } else { details.payload.clone() };
     Some(if details.is_cut { text + "…" } else { text })
 }
