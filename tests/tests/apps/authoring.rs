@@ -82,7 +82,7 @@ async fn a_config_made_with_setters_runs_a_batch_and_an_extra_observer_joins_the
 
     let batch = Batch::new(&config, "b").unwrap();
     let submitted = batch.submit([Act::Succeed, Act::Sleep(600_000)]).await.unwrap();
-    assert_eq!(json!(submitted), json!({"added": 2, "known": 0, "differing": 0}));
+    assert_eq!(json!(submitted), json!({"added": 2, "known": 0, "differing": 0, "updated": 0}));
     until("the API counts the jobs", async || {
         queue_lengths(&config).await.unwrap().get(QUEUE) == Some(&2)
     })
