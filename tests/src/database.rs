@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use federation_sdk::testing::TestDatabase;
+use rustix::process::{Pid, Signal, kill_process};
 use sqlx::{AssertSqlSafe, Connection, PgConnection, postgres::PgConnectOptions};
 use tokio::sync::OnceCell;
 
@@ -62,6 +63,18 @@ impl Database {
 
     pub async fn execute(&self, statement: &str) {
         sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut self.connect().await).await.unwrap();
+    }
+
+    /// Sends SIGKILL to a session of a private server, which then ends all its other
+    /// processes and recovers from its log.
+    pub async fn crash(&self) {
+        let is_up = async || PgConnection::connect(&self.0).await.is_ok();
+        until("Postgres is up", is_up).await;
+        let (mut session, mut witness) = (self.connect().await, self.connect().await);
+        let pid = sqlx::query_scalar("SELECT pg_backend_pid()").fetch_one(&mut session).await;
+        kill_process(Pid::from_raw(pid.unwrap()).unwrap(), Signal::KILL).unwrap();
+        until("Postgres is down", async || witness.ping().await.is_err()).await;
+        until("Postgres is back", is_up).await;
     }
 
     /// Expires the leases now, so that a test need not wait 15 s for a dead worker's to lapse.

@@ -7,7 +7,6 @@ use federation_sdk::{
     Config, Context, Handler, Job, JobError, JobResult, RetryPolicy, WorkerGroup,
     testing::TestDatabase,
 };
-use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sqlx::{Connection, PgConnection};
@@ -123,16 +122,6 @@ async fn count(database: &Database, sql: &'static str) -> i64 {
     count.unwrap()
 }
 
-/// Kills a backend. Postgres then kills all the others, and recovers from its log.
-async fn crash(database: &Database) {
-    until("a backend is killed", async || {
-        let Ok(mut connection) = PgConnection::connect(&database.url()).await else { return false };
-        let pid = sqlx::query_scalar("SELECT pg_backend_pid()").fetch_one(&mut connection).await;
-        pid.is_ok_and(|pid| kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL).is_ok())
-    })
-    .await;
-}
-
 /// Runs documents of 10 pages, each split twice, while workers and Postgres are killed.
 /// Panics unless each has one last step, which was released once, after all its pages.
 /// Returns how many runs the kills added.
@@ -153,7 +142,7 @@ pub async fn joins_survive(documents: u32) -> i64 {
         let has_come = async || count(done).await >= documents * 12 * tenth / 10;
         until_within(PATIENCE, "the batch gets on", has_come).await;
         if tenth % 4 == 2 {
-            crash(&database).await;
+            database.crash().await;
         } else {
             workers[tenth as usize % 3] = site.start("pipeline-worker");
         }

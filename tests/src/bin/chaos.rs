@@ -1,11 +1,11 @@
 //! The chaos run. See `docs/guarantees.md`.
 
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
-use federation_tests::chaos::{Plan, run};
+use federation_tests::chaos::{Plan, Workload, run};
 
-/// Publishes jobs while workers, connections and the broker fail, then audits them by id
+/// Hands in jobs while workers, connections, the broker and Postgres fail, then audits them by id
 #[derive(Parser)]
 struct Cli {
     /// Decides each job's behaviour and the order of the faults
@@ -17,12 +17,20 @@ struct Cli {
     /// Run three nodes, and kill the queue's leader
     #[arg(long)]
     cluster: bool,
+    /// Run only plain jobs, with no database
+    #[arg(long)]
+    plain: bool,
+    /// Add a worker from this folder of a release's programs
+    #[arg(long, value_name = "FOLDER")]
+    released: Option<PathBuf>,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let Cli { seed, jobs, cluster } = Cli::parse();
-    let audit = run(Plan { seed, jobs: jobs as usize, nodes: if cluster { 3 } else { 1 } }).await;
+    let Cli { seed, jobs, cluster, plain, released } = Cli::parse();
+    let (jobs, nodes) = (jobs as usize, if cluster { 3 } else { 1 });
+    let workload = if plain { Workload::Plain } else { Workload::Everything };
+    let audit = run(Plan { seed, jobs, nodes, workload, released }).await;
     println!("seed {seed}: {audit}");
     if audit.passes() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

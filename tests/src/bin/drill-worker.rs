@@ -1,5 +1,5 @@
 //! Runs the drill handler, with its journal in the current folder. Its arguments
-//! are the number of workers and the number of each one's slots.
+//! are the number of workers, the number of each one's slots, and another queue to serve.
 
 use federation_sdk::{Config, Telemetry, Worker};
 use federation_tests::{Drill, Journal};
@@ -10,8 +10,9 @@ async fn main() -> anyhow::Result<()> {
     let (config, journal) = (Config::from_env()?, Journal::in_folder(&std::env::current_dir()?));
     let argument = |at| std::env::args().nth(at).map_or(Ok(1), |number| number.parse::<usize>());
     let (count, slots) = (argument(1)?, argument(2)?);
-    let workers = (0..count)
-        .map(|_| Worker::new(config.clone(), Drill::new(journal.clone())).with_slots(slots).run());
-    futures_util::future::try_join_all(workers).await?;
+    let worker = || Worker::new(config.clone(), Drill::new(journal.clone()));
+    let other = std::env::args().nth(3).map(|queue| worker().with_queue(queue));
+    let workers = (0..count).map(|_| worker().with_slots(slots)).chain(other);
+    futures_util::future::try_join_all(workers.map(Worker::run)).await?;
     Ok(())
 }

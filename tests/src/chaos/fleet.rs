@@ -1,152 +1,170 @@
-//! The brokers and workers of a chaos run, and what is done to them.
+//! The servers and workers of a chaos run.
 
-use std::time::{Duration, Instant};
+use std::{
+    path::PathBuf,
+    process::Command,
+    time::{Duration, Instant, SystemTime},
+};
 
-use federation_sdk::{Domain, internal::Counter};
-use tokio::time::sleep;
+use federation_sdk::{Domain, internal::Counter, testing::TestDatabase};
+use rustix::process::Signal;
 
-use crate::{Broker, Mark, Process, Proxy, QUEUE, Queues, Site, until, until_within};
+use super::{
+    Plan, Workload,
+    evidence::Orders,
+    journals::{Build, Journals},
+    work::SPLITS,
+};
+use crate::{Broker, Database, Process, Proxy, QUEUE, Queues, Site, until_within};
 
-const WORKERS: usize = 4;
+pub(super) const WORKERS: usize = 4;
 const SLOTS: usize = 4;
 /// The most jobs that a killed worker can duplicate: for each slot, one whose ack is in
-/// flight and the one that it is running.
-const IN_DOUBT: usize = 2 * SLOTS;
-/// The most copies that a replay has awaiting their confirm.
-const REPLAY_WINDOW: usize = 64;
+/// flight and the one that it is running. It has one more slot for the parents of joins.
+pub(super) const IN_DOUBT: usize = 2 * (SLOTS + 1);
+/// How long the queues stay empty before the audit. The ledger gets as long as its slowest
+/// repair, the resending of a lapsed lease, and some more.
+const QUIET: Duration = Duration::from_secs(12);
+const QUIET_WITH_PENDING_ROWS: Duration = Duration::from_secs(120);
 
-#[derive(Debug, Clone, Copy)]
-pub(super) enum Fault {
-    KillWorker,
-    TerminateWorker,
-    CutConnections,
-    /// Kills the broker or, in a cluster, the node that leads the work queue.
-    KillBroker,
-    MemoryAlarm,
-    InterruptReplay,
+pub(super) struct Worker {
+    pub process: Process,
+    command: Command,
+    frozen_until: Option<Instant>,
 }
 
-impl Fault {
-    /// A random order of faults. Every kind occurs, and a longer run has more of them.
-    pub(super) fn schedule(random: &mut fastrand::Rng, jobs: usize) -> Vec<Self> {
-        let counts = [
-            (Self::KillWorker, 12),
-            (Self::TerminateWorker, 6),
-            (Self::CutConnections, 5),
-            (Self::KillBroker, 2),
-            (Self::MemoryAlarm, 1),
-        ];
-        let scaled = |(fault, count): (Self, usize)| vec![fault; (count * jobs / 20_000).max(1)];
-        let mut faults = counts.map(scaled).concat();
-        random.shuffle(&mut faults);
-        // The replay comes in the second half, so that there are dead jobs to replay.
-        faults.insert(random.usize(faults.len() / 2..=faults.len()), Self::InterruptReplay);
-        faults
+impl Worker {
+    fn start(mut command: Command) -> Self {
+        Self { process: Process::start(&mut command), command, frozen_until: None }
     }
+
+    pub(super) fn freeze(&mut self, length: Duration) {
+        self.process.signal(Signal::STOP);
+        self.frozen_until = Some(Instant::now() + length);
+    }
+}
+
+pub(super) struct Postgres {
+    pub database: Database,
+    /// The workers and `fedctl` go through this.
+    pub proxy: Proxy,
+    _server: TestDatabase,
 }
 
 pub(super) struct Fleet {
     pub site: Site,
-    workers: Vec<Process>,
-    proxies: Vec<Proxy>,
-    brokers: Vec<Broker>,
-    random: fastrand::Rng,
-}
-
-fn start_worker(site: &Site) -> Process {
-    site.start(&format!("drill-worker 1 {SLOTS}"))
+    workers: Vec<Worker>,
+    pub journals: Journals,
+    pub orders: Orders,
+    pub proxies: Vec<Proxy>,
+    pub brokers: Vec<Broker>,
+    pub postgres: Option<Postgres>,
+    pub random: fastrand::Rng,
 }
 
 impl Fleet {
-    pub(super) async fn start(nodes: usize, random: fastrand::Rng) -> Self {
-        let brokers = Broker::cluster(nodes);
-        let site = Site::on(&brokers[0], Queues::Quorum, &[QUEUE]).await;
+    pub(super) async fn start(plan: &Plan, random: fastrand::Rng) -> Self {
+        let brokers = Broker::cluster(plan.nodes);
+        let site = Site::on(&brokers[0], Queues::Quorum, &[QUEUE, SPLITS]).await;
         let proxies: Vec<_> =
             brokers.iter().map(|broker| Proxy::to(broker.identity.amqp_port)).collect();
         let urls: Vec<_> = proxies.iter().map(|proxy| site.url(proxy.port)).collect();
-        let site = site.with("AMQP_URL", &urls.join(",")).with("RUST_LOG", "warn");
-        let workers = (0..WORKERS).map(|_| start_worker(&site)).collect();
-        Self { site, workers, proxies, brokers, random }
+        let mut site = site.with("AMQP_URL", &urls.join(",")).with("RUST_LOG", "warn");
+        let postgres = (plan.workload == Workload::Everything).then(|| {
+            let _server = TestDatabase::start().unwrap();
+            let database = Database::on(&_server);
+            Postgres { proxy: Proxy::to(database.port()), database, _server }
+        });
+        if let Some(Postgres { database, proxy, .. }) = &postgres {
+            site = site.with("FEDERATION_DATABASE_URL", &database.url_at(proxy.port));
+            let mut add = site.command(&format!("fedctl schedule add beat {QUEUE} --overlap"));
+            add.args(["--cron", "* * * * * *", "--payload", "\"succeed\""]);
+            Process::start(&mut add).ended().await.exits(0);
+        }
+
+        let mut journals = Journals::default();
+        journals.follow(Build::Current, &site.path(""));
+        let current = || site.command(&format!("drill-worker 1 {SLOTS} {SPLITS}"));
+        let mut workers: Vec<_> = (0..WORKERS).map(|_| Worker::start(current())).collect();
+        if let Some(programs) = &plan.released {
+            let folder: PathBuf = site.path("released");
+            std::fs::create_dir(&folder).unwrap();
+            journals.follow(Build::Released, &folder);
+            let mut command = site.program(programs.join("drill-worker"));
+            command.current_dir(folder);
+            workers.push(Worker::start(command));
+        }
+        let orders = Orders::default();
+        Self { site, workers, journals, orders, proxies, brokers, postgres, random }
     }
 
-    /// Starts workers in place of those that have ended, as a supervisor would.
-    pub(super) fn revive(&mut self) {
-        for worker in &mut self.workers {
-            if worker.has_ended() {
-                *worker = start_worker(&self.site);
-            }
+    pub(super) fn postgres(&self) -> &Postgres {
+        self.postgres.as_ref().unwrap()
+    }
+
+    /// A random worker that is running.
+    pub(super) fn any_worker(&mut self) -> &mut Worker {
+        self.tend();
+        let at = self.random.usize(..self.workers.len());
+        self.thaw(at);
+        &mut self.workers[at]
+    }
+
+    fn thaw(&mut self, at: usize) {
+        if self.workers[at].frozen_until.take().is_some() {
+            self.orders.thaws.push(SystemTime::now());
+            self.workers[at].process.signal(Signal::CONT);
         }
     }
 
-    /// Injects the fault, and returns how many duplicates it can cause.
-    pub(super) async fn inject(&mut self, fault: Fault) -> usize {
-        let worker = &mut self.workers[self.random.usize(..WORKERS)];
-        match fault {
-            Fault::KillWorker => {
-                worker.kill();
-                IN_DOUBT
-            }
-            Fault::TerminateWorker => {
-                worker.terminate();
-                until("the worker stops", async || worker.has_ended()).await;
-                0
-            }
-            Fault::CutConnections => {
-                self.proxies.iter().for_each(Proxy::cut);
-                WORKERS * IN_DOUBT
-            }
-            Fault::KillBroker => {
-                let leader = self.site.get(&format!("queues/{{}}/{QUEUE}")).await["leader"].clone();
-                let broker = self
-                    .brokers
-                    .iter()
-                    .find(|it| leader == it.identity.name())
-                    .unwrap_or(&self.brokers[0]);
-                broker.kill();
-                if self.brokers.len() > 1 {
-                    let runs = self.site.journal.count(Mark::Started);
-                    self.site.journal.until(Mark::Started, runs + 50).await;
-                }
-                broker.boot();
-                // Three things can each cause `IN_DOUBT` duplicates for each worker: jobs in
-                // flight, acks that were not on disk yet, and retries moving between two queues.
-                3 * WORKERS * IN_DOUBT
-            }
-            Fault::MemoryAlarm => {
-                self.brokers[0].set_memory_alarm(true);
-                sleep(Duration::from_secs(3)).await;
-                self.brokers[0].set_memory_alarm(false);
-                0
-            }
-            Fault::InterruptReplay => {
-                let mut replay = self.site.start("fedctl replay-dlq drill --rate 100");
-                sleep(Duration::from_millis(self.random.u64(500..1200))).await;
-                replay.kill();
-                REPLAY_WINDOW
+    /// Starts workers in place of those that have ended, as a supervisor would, and ends
+    /// the freezes that are over. Returns how many different jobs have started.
+    pub(super) fn tend(&mut self) -> usize {
+        for at in 0..self.workers.len() {
+            let worker = &mut self.workers[at];
+            if worker.process.has_ended() {
+                (worker.process, worker.frozen_until) = (Process::start(&mut worker.command), None);
+            } else if worker.frozen_until.is_some_and(|until| until < Instant::now()) {
+                self.thaw(at);
             }
         }
+        self.journals.catch_up()
     }
 
-    /// Waits until every queue has been empty for longer than any wait, then stops the workers.
+    /// Waits until nothing has happened for longer than any wait, then stops the workers.
     pub(super) async fn drain(&mut self) {
-        let counter = Counter::connect(&self.site.config()).await.unwrap();
-        let queues =
-            [vec![QUEUE.to_owned()], "drill".parse::<Domain>().unwrap().wait_queues()].concat();
-        let (mut runs, mut busy_at) = (0, Instant::now());
-        let is_quiet = async || {
-            self.revive();
-            let before = std::mem::replace(&mut runs, self.site.journal.count(Mark::Started));
-            for queue in &queues {
-                if before != runs || !matches!(counter.count(queue).await, Ok(Some((0, _)))) {
-                    busy_at = Instant::now();
-                }
-            }
-            busy_at.elapsed() > Duration::from_secs(12)
-        };
-        until_within(Duration::from_secs(600), "the queues are empty", is_quiet).await;
-        for worker in self.workers.drain(..) {
-            worker.terminate();
-            worker.ended().await.exits(0);
+        if self.postgres.is_some() {
+            self.site.fedctl("schedule pause beat").await.exits(0);
         }
+        let counter = Counter::connect(&self.site.config()).await.unwrap();
+        let waits = "drill".parse::<Domain>().unwrap().wait_queues();
+        let queues = [vec![QUEUE.to_owned(), SPLITS.to_owned()], waits].concat();
+        let mut busy_at = Instant::now();
+        let is_quiet = async || {
+            let before = self.journals.lines.len();
+            self.tend();
+            let mut is_busy = before != self.journals.lines.len()
+                || self.workers.iter().any(|worker| worker.frozen_until.is_some());
+            for queue in &queues {
+                is_busy |= !matches!(counter.count(queue).await, Ok(Some((0, _))));
+            }
+            if is_busy {
+                busy_at = Instant::now();
+            }
+            busy_at.elapsed() > QUIET_WITH_PENDING_ROWS
+                || busy_at.elapsed() > QUIET && !self.has_pending_rows().await
+        };
+        until_within(Duration::from_secs(1800), "the queues are empty", is_quiet).await;
+        for worker in self.workers.drain(..) {
+            worker.process.terminate();
+            worker.process.ended().await.exits(0);
+        }
+        self.journals.catch_up();
+    }
+
+    async fn has_pending_rows(&self) -> bool {
+        let Some(Postgres { database, .. }) = &self.postgres else { return false };
+        let pending = "SELECT EXISTS (SELECT FROM federation.job_status WHERE state IN ('pending', 'running'))";
+        sqlx::query_scalar(pending).fetch_one(&mut database.connect().await).await.unwrap()
     }
 }

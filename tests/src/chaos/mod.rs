@@ -1,101 +1,96 @@
-//! Publishes jobs while everything fails, then audits them by id.
+//! Hands in jobs while everything fails, then audits them by id.
 
 mod audit;
+mod evidence;
+mod faults;
 mod fleet;
+mod journals;
+mod work;
 
-use std::{
-    collections::HashSet,
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
-    time::Duration,
-};
+use std::{path::PathBuf, time::Duration};
 
 pub use audit::Audit;
-use federation_sdk::{JobId, PublishError, PublishOptions, Publisher};
-use fleet::{Fault, Fleet};
-use futures_util::{StreamExt, stream};
-use tokio::{sync::watch, time::sleep};
+use evidence::{DeadLetter, Evidence, Orders};
+use faults::Fault;
+use fleet::Fleet;
+use tokio::{sync::watch, time::Instant};
+use work::{Receipts, Slice};
 
-use crate::{Act, Mark, until_within};
+use crate::until_within;
 
-/// How far the producer runs ahead of the workers, so that faults hit it too.
-const LEAD: usize = 1500;
+const PATIENCE: Duration = Duration::from_secs(900);
+/// The share of a slice's jobs that is sure to start. The others may be cancelled first.
+const SURE_SHARE: f64 = 0.97;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Workload {
+    /// Jobs that need no database.
+    Plain,
+    /// Plain jobs, tracked jobs and batches in equal parts, with joins, cancels, pauses and
+    /// a schedule.
+    Everything,
+}
 
 pub struct Plan {
     pub seed: u64,
     pub jobs: usize,
     pub nodes: usize,
+    pub workload: Workload,
+    /// The folder with a release's programs, one of whose workers joins the fleet.
+    pub released: Option<PathBuf>,
 }
 
-fn act(random: &mut fastrand::Rng) -> Act {
-    let ending = match random.u8(0..100) {
-        0..76 => Act::Succeed,
-        76..86 => Act::FailOnce,
-        86..90 => Act::Snooze { times: 1, wait: 100 },
-        90..98 => Act::Reject("the drill rejects it".into()),
-        _ => Act::Panic,
-    };
-    // Workers spend most of their time in the handler, so that is where a kill finds them.
-    Act::All(vec![Act::Sleep(random.u64(4..24)), ending])
-}
-
-/// Publishes until each job is confirmed. Returns the ids, and how many sends may have doubled one.
-async fn produce(
-    publisher: Publisher,
-    acts: Vec<Act>,
-    allowed: watch::Receiver<usize>,
-) -> (HashSet<JobId>, usize) {
-    let unsure = AtomicUsize::new(0);
-    let send = async |(number, act): (usize, Act)| {
-        allowed.clone().wait_for(|allowed| number < *allowed).await.unwrap();
-        loop {
-            match publisher
-                .publish_with(&act, PublishOptions::new().with_key(number.to_string()))
-                .await
-            {
-                Ok(id) => return id,
-                // A quorum queue that loses its leader may refuse a job that it has stored.
-                Err(PublishError::Unconfirmed { .. } | PublishError::Rejected { .. }) => {
-                    _ = unsure.fetch_add(1, Relaxed)
-                }
-                Err(_) => {}
-            }
-            sleep(Duration::from_millis(500)).await;
+pub async fn run(plan: Plan) -> Audit {
+    let mut random = fastrand::Rng::with_seed(plan.seed);
+    let faults = Fault::schedule(&mut random, plan.workload, plan.jobs);
+    let jobs_before = |slice: usize| plan.jobs * slice / (faults.len() + 1);
+    let slices = (0..=faults.len()).map(|number| {
+        let jobs = jobs_before(number + 1) - jobs_before(number);
+        let mut slice = Slice::random(&mut random, plan.workload, jobs);
+        if faults.get(number) == Some(&Fault::CrashingJob) {
+            slice.add_crash(&mut random);
         }
-    };
-    let confirmed =
-        stream::iter(acts.into_iter().enumerate()).map(send).buffer_unordered(32).collect().await;
-    (confirmed, unsure.into_inner())
-}
+        slice
+    });
+    let slices = slices.collect();
+    let mut fleet = Fleet::start(&plan, random).await;
 
-pub async fn run(Plan { seed, jobs, nodes }: Plan) -> Audit {
-    let mut random = fastrand::Rng::with_seed(seed);
-    let acts: Vec<Act> = (0..jobs).map(|_| act(&mut random)).collect();
-    let faults = Fault::schedule(&mut random, jobs);
-    let mut fleet = Fleet::start(nodes, random).await;
-    let (allow, allowed) = watch::channel(0);
-    let publisher = fleet.site.publisher().await;
     // On a thread of its own, because booting a broker blocks this one.
+    let ((allow, allowed), site) = (watch::channel(1), fleet.site.clone());
+    let database_url = fleet.postgres.as_ref().map(|it| it.database.url());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let producer = std::thread::spawn(move || runtime.block_on(produce(publisher, acts, allowed)));
+    let producing = move || runtime.block_on(work::produce(site, database_url, slices, allowed));
+    let producer = std::thread::spawn(producing);
 
-    let mut explained = 0;
-    for (step, fault) in faults.iter().enumerate() {
-        let due = jobs * (step + 1) / (faults.len() + 1);
-        allow.send_modify(|allowed| *allowed = (due + LEAD.min(jobs / 10)).max(*allowed));
-        let has_come = async || {
-            fleet.revive();
-            fleet.site.journal.count(Mark::Started) >= due
-        };
-        until_within(Duration::from_secs(300), "the workers get on", has_come).await;
-        allow.send_modify(|allowed| *allowed += 300);
-        eprintln!("after {due} runs: {fault:?}");
-        explained += fleet.inject(*fault).await;
+    let (mut explained, began) = (0, Instant::now());
+    for (slice, fault) in faults.iter().enumerate() {
+        let due =
+            ((jobs_before(slice) + jobs_before(slice + 1)) as f64 / 2.0 * SURE_SHARE) as usize;
+        until_within(PATIENCE, "the workers get on", async || fleet.tend() >= due).await;
+        // The next slice starts now, so that the fault hits the producer too.
+        allow.send_replace(slice + 2);
+        eprintln!("after {due} jobs and {:.0?}: {fault:?}", began.elapsed());
+        explained += fault.inject(&mut fleet, slice).await;
     }
-    allow.send_replace(usize::MAX);
-    until_within(Duration::from_secs(300), "all is published", async || producer.is_finished())
-        .await;
-    let (confirmed, unsure) = producer.join().unwrap();
+    until_within(PATIENCE, "all is handed in", async || {
+        fleet.tend();
+        producer.is_finished()
+    })
+    .await;
+    let Receipts { confirmed, batches, cancels, unsure } = producer.join().unwrap();
     fleet.drain().await;
-    let done = fleet.site.journal.lines(Mark::Done).into_iter().map(|line| line.id).collect();
-    Audit::of(&confirmed, done, fleet.site.dead(|job| job.id()).await, explained + unsure)
+
+    let rows = match &fleet.postgres {
+        Some(postgres) => evidence::rows(&postgres.database).await,
+        None => <_>::default(),
+    };
+    Audit::of(&Evidence {
+        confirmed,
+        batches,
+        orders: Orders { cancels, ..fleet.orders },
+        dead_letters: fleet.site.dead(DeadLetter::of).await,
+        journal: fleet.journals.lines,
+        rows,
+        explained: explained + unsure,
+    })
 }

@@ -3,12 +3,11 @@
 use std::{collections::HashSet, ops::RangeInclusive, time::Duration};
 
 use federation_sdk::{EnqueueOptions, JobId, Jobs, testing::TestDatabase};
-use rustix::process::{Pid, Signal, kill_process};
 use sqlx::{Connection, PgConnection};
 
 use super::Application;
 use crate::{
-    Act, Broker, Database, Mark, Process, QUEUE, Queues, Site, project_file, until, until_within,
+    Act, Broker, Database, Mark, Process, QUEUE, Queues, Site, project_file, until_within,
 };
 
 const PATIENCE: Duration = Duration::from_secs(900);
@@ -50,7 +49,7 @@ pub async fn transactions_survive(orders: i32) -> (usize, usize) {
         let wanted = Some((committed * tenth / 10) as i64);
         until_within(PATIENCE, "the orders come", async || has_come().await >= wanted).await;
         match tenth {
-            2 | 5 => crash_postgres(&app.database).await,
+            2 | 5 => app.database.crash().await,
             7 => {
                 broker.kill();
                 broker.boot();
@@ -73,17 +72,6 @@ pub async fn transactions_survive(orders: i32) -> (usize, usize) {
         assert_eq!(ran.symmetric_difference(&jobs).collect::<Vec<_>>(), [] as [&JobId; 0]);
     }
     (committed, site.journal.count(Mark::Done) - committed)
-}
-
-/// Sends SIGKILL to a session of our private server, which then ends all its other
-/// processes and recovers from its log.
-async fn crash_postgres(database: &Database) {
-    let mut session = database.connect().await;
-    let pid = sqlx::query_scalar("SELECT pg_backend_pid()").fetch_one(&mut session).await.unwrap();
-    let mut witness = database.connect().await;
-    kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL).unwrap();
-    until("Postgres is down", async || witness.ping().await.is_err()).await;
-    until("Postgres is back", async || PgConnection::connect(&database.url()).await.is_ok()).await;
 }
 
 /// The last committed order among `numbers`, and how many there are, if Postgres is up.

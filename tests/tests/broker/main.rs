@@ -39,14 +39,7 @@ fn envelope(payload: impl serde::Serialize) -> (JobId, Vec<u8>) {
 
 #[tokio::test]
 async fn a_short_chaos_run_loses_nothing() {
-    let audit = chaos::run(chaos::Plan { seed: 1, jobs: 1500, nodes: 1 }).await;
+    let (workload, released) = (chaos::Workload::Plain, None);
+    let audit = chaos::run(chaos::Plan { seed: 1, jobs: 1500, nodes: 1, workload, released }).await;
     assert!(audit.passes() && audit.done + audit.dead == 1500 && audit.dead > 0, "{audit}");
-}
-
-#[test]
-fn the_audit_tells_loss_from_duplicates() {
-    let [a, b, c] = [(); 3].map(|()| envelope(0).0);
-    let audit = chaos::Audit::of(&[a, b, c].into(), vec![a, a], vec![a, b], 5);
-    assert_eq!((audit.done, audit.dead, audit.duplicated, &audit.lost), (1, 1, 2, &vec![c]));
-    assert!(!audit.passes());
 }

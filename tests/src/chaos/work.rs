@@ -1,0 +1,222 @@
+//! The jobs of a chaos run, and the producer that hands them in, a slice at a time.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::{Duration, SystemTime},
+};
+
+use federation_sdk::{
+    Batch, EnqueueOptions, Job, JobId, Jobs, PublishError, PublishOptions, Publisher,
+};
+use futures_util::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
+use sqlx::{Connection, PgConnection};
+use tokio::{sync::watch, time::sleep};
+
+use super::Workload;
+use crate::{Act, Site, until};
+
+/// The queue of the jobs that make joins. A worker of the first release cannot read them.
+pub(super) const SPLITS: &str = "drill.splits";
+pub(super) const CHILDREN: usize = 5;
+/// How many tracked jobs are enqueued in one transaction.
+const TRANSACTION: usize = 20;
+const RETRY: Duration = Duration::from_millis(500);
+
+#[derive(Serialize, Deserialize)]
+#[serde(transparent)]
+struct Split(Act);
+
+impl Job for Split {
+    const QUEUE: &'static str = SPLITS;
+}
+
+/// Jobs for the ledger.
+#[derive(Default)]
+struct Records {
+    simple: Vec<Act>,
+    joins: Vec<Act>,
+}
+
+impl Records {
+    fn random(random: &mut fastrand::Rng, jobs: usize) -> Self {
+        // Half of the jobs belong to joins, each of which has a parent and a last step too.
+        let joins: Vec<_> = (0..jobs / 2 / (CHILDREN + 2)).map(|_| join(random)).collect();
+        let simple = (joins.len() * (CHILDREN + 2)..jobs).map(|_| act(random, 100)).collect();
+        Self { simple, joins }
+    }
+}
+
+/// The jobs that are handed in between two faults.
+pub(super) struct Slice {
+    plain: Vec<Act>,
+    tracked: Records,
+    batch: Records,
+    /// For each transaction of tracked jobs, which of its jobs is cancelled just after it.
+    cancels: fastrand::Rng,
+}
+
+/// What the producer was told has been accepted.
+#[derive(Default)]
+pub(super) struct Receipts {
+    /// Plain and tracked jobs.
+    pub confirmed: HashSet<JobId>,
+    /// How many records each batch has.
+    pub batches: HashMap<String, usize>,
+    /// When each cancel of a tracked job had returned.
+    pub cancels: HashMap<JobId, SystemTime>,
+    /// How many publishes may have doubled a job.
+    pub unsure: usize,
+}
+
+/// The endings below `kinds` in a hundred. Those below 90 succeed in the end.
+fn act(random: &mut fastrand::Rng, kinds: u8) -> Act {
+    let ending = match random.u8(0..kinds) {
+        0..76 => Act::Succeed,
+        76..86 => Act::FailOnce,
+        86..90 => Act::Snooze { times: 1, wait: 100 },
+        90..98 => Act::Reject("the drill rejects it".into()),
+        _ => Act::Panic,
+    };
+    // Workers spend most of their time in the handler, so that is where a kill finds them.
+    Act::All(vec![Act::Sleep(random.u64(4..24)), ending])
+}
+
+/// A parent, which may fail once after it has made its join.
+fn join(random: &mut fastrand::Rng) -> Act {
+    let children = (0..CHILDREN).map(|_| act(random, 90)).collect();
+    let join = Act::Join { children, last_step: act(random, 90).into(), despite_failures: false };
+    Act::All(vec![join, act(random, 86)])
+}
+
+impl Slice {
+    pub(super) fn random(random: &mut fastrand::Rng, workload: Workload, jobs: usize) -> Self {
+        let third = if workload == Workload::Plain { 0 } else { jobs / 3 };
+        Self {
+            plain: (2 * third..jobs).map(|_| act(random, 100)).collect(),
+            tracked: Records::random(random, third),
+            batch: Records::random(random, third),
+            cancels: random.fork(),
+        }
+    }
+
+    /// Turns one of its jobs into one that kills its process.
+    pub(super) fn add_crash(&mut self, random: &mut fastrand::Rng) {
+        let kinds = [&mut self.plain, &mut self.tracked.simple, &mut self.batch.simple];
+        *random.choice(random.choice(kinds).unwrap().iter_mut()).unwrap() = Act::Abort;
+    }
+}
+
+/// Hands in each slice once `allowed` is past its number.
+pub(super) async fn produce(
+    site: Site,
+    database_url: Option<String>,
+    slices: Vec<Slice>,
+    mut allowed: watch::Receiver<usize>,
+) -> Receipts {
+    let (publisher, mut receipts) = (site.publisher().await, Receipts::default());
+    for (number, Slice { plain, tracked, batch, mut cancels }) in slices.into_iter().enumerate() {
+        allowed.wait_for(|allowed| number < *allowed).await.unwrap();
+        let publishing = publish(&publisher, number, plain);
+        let recording = async {
+            let Some(url) = &database_url else { return };
+            let name = batch_name(number);
+            submit(&Batch::new(&site.config(), &name).unwrap(), &batch).await;
+            receipts.batches.insert(name, batch.simple.len() + batch.joins.len());
+            enqueue(url, number, tracked, &mut cancels, &mut receipts).await;
+        };
+        let ((confirmed, unsure), ()) = tokio::join!(publishing, recording);
+        receipts.confirmed.extend(confirmed);
+        receipts.unsure += unsure;
+    }
+    receipts
+}
+
+pub(super) fn batch_name(slice: usize) -> String {
+    format!("slice-{slice}")
+}
+
+/// Publishes until each job is confirmed. Returns the ids, and how many sends may have doubled one.
+async fn publish(publisher: &Publisher, slice: usize, acts: Vec<Act>) -> (Vec<JobId>, usize) {
+    let unsure = AtomicUsize::new(0);
+    let send = async |(number, act): (usize, Act)| loop {
+        let options = PublishOptions::new().with_key(format!("{slice}/{number}"));
+        match publisher.publish_with(&act, options).await {
+            Ok(id) => return id,
+            // A quorum queue that loses its leader may refuse a job that it has stored.
+            Err(PublishError::Unconfirmed { .. } | PublishError::Rejected { .. }) => {
+                _ = unsure.fetch_add(1, Relaxed)
+            }
+            Err(_) => {}
+        }
+        sleep(RETRY).await;
+    };
+    let sends = stream::iter(acts.into_iter().enumerate()).map(send);
+    (sends.buffer_unordered(32).collect().await, unsure.into_inner())
+}
+
+/// A submit that is repeated adds nothing, so one that failed is made again.
+async fn submit(batch: &Batch, records: &Records) {
+    let splits = || records.joins.iter().cloned().map(Split);
+    until("a batch is submitted", async || {
+        batch.submit(records.simple.clone()).await.is_ok() && batch.submit(splits()).await.is_ok()
+    })
+    .await;
+}
+
+async fn enqueue(
+    url: &str,
+    slice: usize,
+    Records { simple, joins }: Records,
+    random: &mut fastrand::Rng,
+    receipts: &mut Receipts,
+) {
+    let key = |kind, number| EnqueueOptions::new().with_key(format!("{kind}/{slice}/{number}"));
+    let simple = simple.iter().zip(0..).map(|(it, at)| Jobs::argument(it, key("simple", at)));
+    let joins =
+        joins.into_iter().zip(0..).map(|(it, at)| Jobs::argument(&Split(it), key("join", at)));
+    let mut arguments: Vec<_> = simple.chain(joins).map(Result::unwrap).collect();
+    random.shuffle(&mut arguments);
+    let mut connection = None;
+    for arguments in arguments.chunks(TRANSACTION) {
+        let ids = persist(url, &mut connection, async |connection| {
+            let (mut transaction, mut ids) = (connection.begin().await?, Vec::new());
+            for argument in arguments {
+                let call = sqlx::query_scalar(Jobs::SQL).bind(argument);
+                ids.push(call.fetch_one(&mut *transaction).await?);
+            }
+            transaction.commit().await.map(|()| ids)
+        });
+        let ids: Vec<String> = ids.await;
+        receipts.confirmed.extend(ids.iter().map(|id| id.parse::<JobId>().unwrap()));
+
+        // By now the job may be held, in the broker, running or split.
+        sleep(Duration::from_millis(random.u64(0..30))).await;
+        let id = random.choice(&ids).unwrap();
+        let cancel = || sqlx::query("SELECT federation.cancel($1::uuid)").bind(id);
+        persist(url, &mut connection, async |it| cancel().execute(it).await).await;
+        receipts.cancels.insert(id.parse().unwrap(), SystemTime::now());
+    }
+}
+
+/// Repeats `request` on new connections until it succeeds.
+async fn persist<T>(
+    url: &str,
+    kept: &mut Option<PgConnection>,
+    request: impl AsyncFn(&mut PgConnection) -> sqlx::Result<T>,
+) -> T {
+    let mut answer = None;
+    until("Postgres answers", async || {
+        if kept.is_none() {
+            *kept = PgConnection::connect(url).await.ok();
+        }
+        if let Some(connection) = kept {
+            answer = request(connection).await.ok();
+        }
+        kept.take_if(|_| answer.is_none());
+        answer.is_some()
+    })
+    .await;
+    answer.unwrap()
+}
