@@ -38,12 +38,15 @@ impl Cancel {
     }
 }
 
-fn describe(Cancelled { id, state, jobs }: &Cancelled) -> String {
+fn describe(Cancelled { id, state, jobs, may_have_run }: &Cancelled) -> String {
     let (what, itself) = match state {
         None => ("is not in the ledger: it was not tracked, or it has been pruned", 0),
         Some(JobState::Done) => ("was done already", 0),
-        Some(JobState::Dead) => ("is dead, and stays so: a replay would not run it", 0),
+        Some(JobState::Dead) => ("is dead, and a replay would not run it", 0),
         Some(JobState::Running) => ("is running, and has been told to stop", 1),
+        Some(_) if *may_have_run => {
+            ("is cancelled, but a worker without the database may have run it already", 1)
+        }
         Some(_) => ("is cancelled", 1),
     };
     match jobs.saturating_sub(itself) {

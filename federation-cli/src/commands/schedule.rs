@@ -9,9 +9,12 @@ use serde_json::{json, value::RawValue};
 
 use super::actor;
 use crate::{
-    ops::schedules::{
-        self, SavedSchedule, Schedule, ScheduleChange, ScheduleName, ScheduleState, ScheduleStatus,
-        Tick, Timetable,
+    ops::{
+        enqueue::is_missing,
+        schedules::{
+            self, SavedSchedule, Schedule, ScheduleChange, ScheduleName, ScheduleState,
+            ScheduleStatus, Tick, Timetable,
+        },
     },
     output::{self, Form, tell},
     text::{short, time},
@@ -120,6 +123,13 @@ impl ScheduleCommand {
                     Schedule { name, queue, timetable: when.timetable()?, payload, overlap };
                 let saved = schedules::add(&config()?, &actor, &schedule).await?;
                 form.print(&saved, saved_text(&saved))?;
+                // It is no error, since a deploy may add the queue next.
+                if is_missing(&config()?, &schedule.queue).await {
+                    tell(format!(
+                        "warning: there is no queue {}, so its jobs cannot run",
+                        schedule.queue
+                    ));
+                }
             }
             Action::List { name: None } => list(&schedules::list(&config()?).await?, form)?,
             Action::List { name: Some(name) } => {

@@ -41,7 +41,7 @@ pub async fn enqueue(
 }
 
 /// Whether the broker says that it has no such queue. One that is down says nothing.
-async fn is_missing(config: &Config, queue: &QueueName) -> bool {
+pub async fn is_missing(config: &Config, queue: &QueueName) -> bool {
     let asking = async { Counter::connect(config).await?.depth(queue.as_str()).await };
     matches!(tokio::time::timeout(BROKER_TIMEOUT, asking).await, Ok(Ok(Depth::Missing)))
 }

@@ -96,18 +96,28 @@ pub struct Cancelled {
     pub state: Option<JobState>,
     /// The jobs that were cancelled or told to stop, descendants included.
     pub jobs: u64,
+    /// It left its queue with no word to the ledger, so the cancel may have come too late.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub may_have_run: bool,
 }
 
 pub async fn cancel(config: &Config, actor: &Actor, id: JobId) -> Result<Cancelled> {
+    let histories = job_histories(config, id).await?;
+    let may_have_run =
+        histories.iter().any(|it| matches!(it.waiting_for, Some(WaitingFor::Report)));
     let (state, jobs) = match Jobs::new(config)?.cancel(id).await {
         Ok(cancellation) => (Some(cancellation.state), cancellation.jobs),
         Err(error) if error.kind() == ErrorKind::NotFound => (None, 0),
         Err(error) => return Err(error.into()),
     };
     if jobs > 0 || state == Some(JobState::Dead) {
-        let (subject, detail) = (&id.to_string(), format!("cancelled {}", counted(jobs, "job")));
+        let detail = match jobs {
+            0 => "it was dead, and a replay will not run it".to_owned(),
+            _ => format!("cancelled {}", counted(jobs, "job")),
+        };
+        let subject = &id.to_string();
         let done = NewActivity { action: "cancel", subject, reason: None, detail: Some(&detail) };
         activity::record(config, actor, done).await?;
     }
-    Ok(Cancelled { id, state, jobs })
+    Ok(Cancelled { id, state, jobs, may_have_run })
 }

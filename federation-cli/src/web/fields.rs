@@ -1,6 +1,6 @@
 //! A request's named values, from its query and from a form or a JSON object.
 
-use std::{collections::BTreeMap, fmt::Display, str::FromStr};
+use std::{collections::BTreeMap, fmt::Display, num::NonZeroUsize, str::FromStr};
 
 use axum::{
     body::to_bytes,
@@ -12,8 +12,18 @@ use url::form_urlencoded;
 use super::{failure::Failure, guard::MAX_BODY_BYTES};
 use crate::text::short;
 
-/// An empty value counts as absent, since a form sends the fields that were left blank.
 pub struct Fields(BTreeMap<String, String>);
+
+/// Refuses a request that has any field.
+pub struct NoFields;
+
+impl<S: Sync> FromRequest<S> for NoFields {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Failure> {
+        Fields::from_request(request, state).await?.only(&[]).map(|()| Self)
+    }
+}
 
 impl<S: Sync> FromRequest<S> for Fields {
     type Rejection = Failure;
@@ -34,22 +44,47 @@ impl<S: Sync> FromRequest<S> for Fields {
             }
             form => fields.extend(form_urlencoded::parse(form).into_owned()),
         }
-        fields.retain(|_, value| !value.trim().is_empty());
         Ok(Self(fields))
     }
 }
 
-/// A string gives its content, and any other value its JSON.
+/// A string gives its content, `null` nothing, and any other value its JSON.
 fn from_json(body: &[u8]) -> Result<impl Iterator<Item = (String, String)>, Failure> {
     let object: BTreeMap<String, Option<Box<RawValue>>> = serde_json::from_slice(body)
         .map_err(|error| Failure::bad_request(format!("the body is not a JSON object: {error}")))?;
     let text = |json: &str| serde_json::from_str(json).unwrap_or_else(|_| json.to_owned());
-    Ok(object.into_iter().filter_map(move |(name, value)| Some((name, text(value?.get())))))
+    let field = move |(name, value): (_, Option<Box<RawValue>>)| {
+        (name, value.map(|it| text(it.get())).unwrap_or_default())
+    };
+    Ok(object.into_iter().map(field))
 }
 
 impl Fields {
+    /// An empty value counts as absent, since a form sends the fields that were left blank.
     pub fn text(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(|value| value.trim())
+        self.exact(name).map(str::trim).filter(|value| !value.is_empty())
+    }
+
+    /// With its spaces, which may be part of a name or a key.
+    pub fn exact(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    /// A field that narrows an action. An empty one is refused, or a script's unset variable
+    /// would select every job.
+    pub fn filter(&self, name: &str) -> Result<Option<String>, Failure> {
+        match self.exact(name) {
+            Some("") => Err(Failure::bad_request(format!(
+                "`{name}` is empty: give it a value, or leave it out to cover every job"
+            ))),
+            value => Ok(value.map(str::to_owned)),
+        }
+    }
+
+    /// The number of a list's page, from 1.
+    pub fn page(&self) -> Result<usize, Failure> {
+        let number = self.parse("page").map(|it| it.map_or(1, NonZeroUsize::get));
+        number.map_err(|_| Failure::bad_request("`page` is a whole number, from 1"))
     }
 
     pub fn parse<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>, Failure> {

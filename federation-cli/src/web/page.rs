@@ -169,7 +169,7 @@ impl Page {
             let (title, effect) = match failure.server {
                 Some(Server::Database) => (
                     "Postgres is not answering",
-                    "Batches, workers, pauses and schedules show their last reading, if there was one.",
+                    "Batches and schedules show their last reading, if there was one. What workers do is not known.",
                 ),
                 _ => (
                     "The broker is not answering",

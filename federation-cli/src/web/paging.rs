@@ -1,7 +1,5 @@
 //! Cuts a long list into pages, by the query's `page`.
 
-use std::num::NonZeroUsize;
-
 use serde::Serialize;
 
 use super::{failure::Failure, fields::Fields};
@@ -21,7 +19,7 @@ impl Paging {
         fields: &Fields,
     ) -> Result<(&'a [T], Self), Failure> {
         let pages = all.len().div_ceil(length).max(1);
-        let number = fields.parse("page")?.map_or(1, NonZeroUsize::get).min(pages);
+        let number = fields.page()?.min(pages);
         Ok((all.chunks(length).nth(number - 1).unwrap_or_default(), Self { number, pages }))
     }
 }

@@ -65,7 +65,6 @@ const ASSETS: [(&str, &str, &str); 3] = [
 
 pub fn compile(options: &Options, config: &Config) -> Result<Environment<'static>> {
     let mut templates = Environment::new();
-    templates.set_trim_blocks(true);
     templates.set_lstrip_blocks(true);
     filters::add_to(&mut templates);
     for (name, source) in TEMPLATES {

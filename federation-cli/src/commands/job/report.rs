@@ -32,7 +32,7 @@ pub fn obstacle(job: &JobHistory) -> Option<String> {
         WaitingFor::Sending => {
             format!("room in {queue}, and a worker with the database or `fedctl relay` to send it")
         }
-        WaitingFor::Worker => format!("a worker of {queue}"),
+        WaitingFor::Worker => format!("a free worker of {queue} that is not paused or holding"),
         WaitingFor::Report => "a report that may never come: it was taken by a worker without \
                                the database, or it was purged"
             .into(),

@@ -26,9 +26,9 @@ impl Assignment {
         Ok(Self { field: String::new(), json: json.get().to_owned() })
     }
 
-    /// Names what it sets, but not the value, which is part of a payload.
-    pub fn target(&self) -> &str {
-        if self.field.is_empty() { "the payload" } else { &self.field }
+    /// `None` if it replaces the whole payload.
+    pub fn field(&self) -> Option<&str> {
+        Some(self.field.as_str()).filter(|field| !field.is_empty())
     }
 }
 

@@ -43,7 +43,7 @@ pub(super) struct Entry {
     /// The batch that its envelope names. Tracked jobs name one too.
     pub batch: Option<Arc<String>>,
     /// An index of `causes`, or `None` past [`MAX_GROUPS`].
-    cause: Option<u16>,
+    pub cause: Option<u16>,
     place: Place,
     /// The version since which every snapshot has had it.
     pub since: u64,

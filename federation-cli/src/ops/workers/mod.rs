@@ -73,6 +73,10 @@ pub async fn list(config: &Config, queue: Option<&QueueName>) -> Result<Workers>
     let management_error = clients.as_ref().err().map(|error| format!("{error:#}"));
     let fleet = fleet.and_then(Result::ok).unwrap_or_default();
     let mut workers = merge(&fleet, &clients.unwrap_or_default());
+    if database_error.is_some() {
+        let reason = "its report cannot be read while the database is away";
+        workers.iter_mut().for_each(|worker| worker.reason = Some(reason.into()));
+    }
     workers.retain(|worker| queue.is_none_or(|queue| worker.queues.contains(queue.as_str())));
     Ok(Workers { workers, has_database: records.is_some(), database_error, management_error })
 }

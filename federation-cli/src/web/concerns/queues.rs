@@ -99,7 +99,7 @@ fn of_group(rows: &[&QueueRow]) -> Option<Concern> {
             concern(Level::Warning, Kind::Pause, &condition.obstacle()?, advice)
         }
         condition @ Condition::PausedOrHolding => {
-            let advice = "They do not report to a database, so read their logs to learn why.";
+            let advice = "No report from a database says which, so read their logs.";
             concern(Level::Warning, Kind::Outage, &condition.obstacle()?, advice)
         }
         Condition::NoWorker => {

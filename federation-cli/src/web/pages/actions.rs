@@ -1,4 +1,4 @@
-//! How far a replay or a purge has come, and how its jobs ended.
+//! How far a replay or a deletion has come, and how its jobs ended.
 
 use std::sync::Arc;
 
@@ -17,6 +17,7 @@ use crate::{
     web::{
         app::App,
         failure::Failure,
+        fields::NoFields,
         links::path,
         page::{Page, Section},
         view::{Done, View},
@@ -51,10 +52,13 @@ async fn show(view: View, Path(id): Path<String>) -> Result<Response, Failure> {
     let scope = Scope { domain: action.domain.clone(), filter: action.filter.clone() };
     let (noun, words) = match action.rate {
         Some(rate) => {
-            let set = action.set.iter().map(|it| format!(" --set {}=VALUE", shell_word(it)));
+            // A shell refuses these placeholders, so a pasted command cannot store them.
+            let whole = action.replaces_payload.then(|| "<field>".to_owned());
+            let fields = action.set.iter().map(|it| shell_word(it).to_string()).chain(whole);
+            let set = fields.map(|field| format!(" --set {field}=<value>"));
             ("Replay", format!("replay-dlq{} --rate {rate}", set.collect::<String>()))
         }
-        None => ("Purge", "dlq purge".to_owned()),
+        None => ("Deletion", "dlq purge".to_owned()),
     };
     Page::new("action.html", &format!("{noun} in {}", action.domain))
         .section(Section::Dead)
@@ -62,7 +66,7 @@ async fn show(view: View, Path(id): Path<String>) -> Result<Response, Failure> {
         .render(&view, json!({"action": action}))
 }
 
-async fn signal(view: View, Path((id, signal)): Path<(String, String)>) -> Response {
+async fn signal(view: View, Path((id, signal)): Path<(String, String)>, _: NoFields) -> Response {
     view.act(&path(&["actions", &id]), async {
         let (signal, text) = match &*signal {
             "stop" => {

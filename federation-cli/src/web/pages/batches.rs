@@ -23,7 +23,7 @@ use crate::{
         chart::{Chart, Series, Stroke},
         concerns,
         failure::Failure,
-        fields::Fields,
+        fields::{Fields, NoFields},
         filters::{counted, number},
         links::{name_in, path},
         page::{Page, Section},
@@ -167,10 +167,9 @@ async fn timeline(view: View, Path(name): Path<String>) -> Result<Response, Fail
     view.json(view.readings().timeline(name_in(&name), Wait::UntilRead).await.current()?)
 }
 
-async fn pause(view: View, Path(name): Path<String>, fields: Fields) -> Response {
+async fn pause(view: View, Path(name): Path<String>, _: NoFields) -> Response {
     let name = name_in(&name);
     view.act(&path(&["batches", name]), async {
-        fields.only(&[])?;
         let report = batches::pause(view.config(), view.actor(), name).await?;
         let (pending, running) = (counted(report.status.pending, "job"), report.status.running);
         let finishing = match running {
@@ -219,10 +218,9 @@ async fn ask_cancel(view: View, Path(name): Path<String>) -> Result<Response, Fa
     })
 }
 
-async fn cancel(view: View, Path(name): Path<String>, fields: Fields) -> Response {
+async fn cancel(view: View, Path(name): Path<String>, _: NoFields) -> Response {
     let name = name_in(&name);
     view.act(&path(&["batches", name]), async {
-        fields.only(&[])?;
         let report = batches::cancel(view.config(), view.actor(), name).await?;
         let status = &report.status;
         let text = format!(

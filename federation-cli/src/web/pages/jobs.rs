@@ -18,7 +18,7 @@ use crate::{
         app::App,
         cache::Reading,
         failure::Failure,
-        fields::Fields,
+        fields::{Fields, NoFields},
         filters::counted,
         json_text::indented,
         links::path,
@@ -110,7 +110,7 @@ async fn show(view: View, Path(id): Path<String>, fields: Fields) -> Result<Resp
     let (histories, workers) =
         tokio::join!(histories(&view, id), view.readings().workers(view.wait()));
     let all = histories.get().map_or(&[][..], Vec::as_slice);
-    let history = all.iter().find(|it| it.batch.as_deref() == fields.text("batch")).or(all.last());
+    let history = all.iter().find(|it| it.batch.as_deref() == fields.exact("batch")).or(all.last());
     let dlqs = dlqs(&view, history).await;
     let batch = history.and_then(|it| it.batch.clone());
     let dead_letter = dead_letter(&dlqs, &Filter { id: Some(id), batch, group: None });
@@ -204,7 +204,7 @@ async fn ask_cancel(view: View, Path(id): Path<String>) -> Result<Response, Fail
     })
 }
 
-async fn cancel(view: View, Path(id): Path<String>) -> Response {
+async fn cancel(view: View, Path(id): Path<String>, _: NoFields) -> Response {
     view.act(&path(&["jobs", &id]), async {
         let cancelled = jobs::cancel(view.config(), view.actor(), id.parse()?).await?;
         let jobs = counted(cancelled.jobs, "job");
@@ -213,12 +213,19 @@ async fn cancel(view: View, Path(id): Path<String>) -> Response {
             (Some(JobState::Running), 0) => {
                 Done::new("It had been told to stop already.", &cancelled).map(Done::warning)
             }
+            (Some(JobState::Dead), 0) => {
+                Done::new("It stays dead, and a replay will not run it.", &cancelled)
+            }
             (Some(state), 0) => {
                 Done::new(format!("Nothing was left to cancel: it is {state}."), &cancelled)
                     .map(Done::warning)
             }
             (Some(JobState::Running), _) => {
                 Done::new(format!("Cancelled {jobs}. Its run has been told to stop."), &cancelled)
+            }
+            _ if cancelled.may_have_run => {
+                let text = "Cancelled, but a worker without the database may have run it already.";
+                Done::new(text, &cancelled).map(Done::warning)
             }
             (Some(_), _) => Done::new(format!("Cancelled {jobs}."), &cancelled),
         }

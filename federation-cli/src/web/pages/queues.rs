@@ -24,7 +24,7 @@ use crate::{
         chart::{Chart, Series, Stroke},
         concerns,
         failure::Failure,
-        fields::Fields,
+        fields::{Fields, NoFields},
         filters::{counted, number},
         links::path,
         page::{Page, Section},
@@ -196,10 +196,9 @@ async fn pause(view: View, name: Option<Path<String>>, fields: Fields) -> Respon
     .await
 }
 
-async fn resume(view: View, name: Option<Path<String>>, fields: Fields) -> Response {
+async fn resume(view: View, name: Option<Path<String>>, _: NoFields) -> Response {
     let target = Target(name.map(|Path(name)| name));
     view.act(&target.page(), async {
-        fields.only(&[])?;
         let resumed = pauses::resume(view.config(), view.actor(), &target.scope()?).await?;
         let value = json!({"resumed": resumed});
         match resumed.is_empty() {

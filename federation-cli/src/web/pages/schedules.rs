@@ -16,6 +16,7 @@ use crate::{
         app::App,
         concerns,
         failure::Failure,
+        fields::NoFields,
         page::{Page, Section},
         view::{Confirmation, Done, View},
     },
@@ -69,7 +70,7 @@ async fn show(view: View, Path(name): Path<String>) -> Result<Response, Failure>
         .render(&view, values)
 }
 
-async fn pause(view: View, Path(name): Path<String>) -> Response {
+async fn pause(view: View, Path(name): Path<String>, _: NoFields) -> Response {
     view.act(LIST, async {
         let status = schedules::pause(view.config(), view.actor(), &name.parse()?).await?;
         Done::new(format!("Paused schedule {name}."), &status)
@@ -77,7 +78,7 @@ async fn pause(view: View, Path(name): Path<String>) -> Response {
     .await
 }
 
-async fn resume(view: View, Path(name): Path<String>) -> Response {
+async fn resume(view: View, Path(name): Path<String>, _: NoFields) -> Response {
     view.act(LIST, async {
         let status = schedules::resume(view.config(), view.actor(), &name.parse()?).await?;
         Done::new(format!("Resumed schedule {name}."), &status)
@@ -85,7 +86,7 @@ async fn resume(view: View, Path(name): Path<String>) -> Response {
     .await
 }
 
-async fn run(view: View, Path(name): Path<String>) -> Response {
+async fn run(view: View, Path(name): Path<String>, _: NoFields) -> Response {
     view.act(LIST, async {
         let id = schedules::run(view.config(), view.actor(), &name.parse()?).await?;
         Done::new(format!("Schedule {name} made job {id}."), &json!({"name": name, "id": id}))
@@ -105,7 +106,7 @@ async fn ask_remove(view: View, Path(name): Path<String>) -> Result<Response, Fa
     })
 }
 
-async fn remove(view: View, Path(name): Path<String>) -> Response {
+async fn remove(view: View, Path(name): Path<String>, _: NoFields) -> Response {
     view.act(LIST, async {
         schedules::remove(view.config(), view.actor(), &name.parse()?).await?;
         Done::new(format!("Removed schedule {name}."), &json!({"removed": name}))

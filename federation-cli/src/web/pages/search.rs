@@ -46,8 +46,15 @@ async fn search(view: View, fields: Fields) -> Result<Response, Failure> {
     let text = fields.text("q").unwrap_or_default();
     // A match would confirm a guess at a hidden key.
     let is_refused = view.hides_payloads() && !text.is_empty() && text.parse::<JobId>().is_err();
-    let found =
+    let mut found =
         if is_refused || text.is_empty() { Search::default() } else { find(&view, text).await };
+    // Spaces around it are mostly a slip, but a key may have them.
+    if let Some(typed) = fields.exact("q").filter(|typed| *typed != text)
+        && found.matches.is_empty()
+        && !view.hides_payloads()
+    {
+        found = find(&view, typed).await;
+    }
     if view.is_api() {
         return match found.troubles.first() {
             _ if is_refused => {

@@ -197,7 +197,7 @@ BEGIN
         SELECT k.id, (
             SELECT CASE WHEN j.state IN ('dead', 'cancelled') THEN false
                         WHEN j.finished_at IS NOT NULL THEN j.finished_at + k.unique_for > clock_timestamp()
-                        ELSE j.lease_until > made OR j.cancelled_at IS NULL AND b.cancelled_at IS NULL END
+                        ELSE j.cancelled_at IS NULL AND b.cancelled_at IS NULL END
             FROM federation.jobs j, federation.batches b WHERE (j.batch, j.id, b.id) = (k.batch, k.id, k.batch)
         ) AS holds INTO holder
         FROM federation.job_keys k WHERE k.key = enqueue.key AND k.queue = enqueue.queue;

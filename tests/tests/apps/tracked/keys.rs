@@ -92,3 +92,19 @@ async fn a_dead_job_frees_its_key_and_another_queue_has_keys_of_its_own() {
     assert_ne!(app.column::<String>(&other).await[0], second.to_string());
     assert_eq!(started(&site), [dead, second]);
 }
+
+#[tokio::test]
+async fn a_running_job_is_replaced_by_a_cancel_and_an_enqueue_in_one_transaction() {
+    let (site, app) = application().await;
+    let _worker = site.start("drill-worker");
+    let old = app.enqueue(&Act::AwaitFlag("never".into()), KEY).await;
+    app.until_state(old, "running").await;
+    let mut connection = app.database.connect().await;
+    let mut transaction = connection.begin().await.unwrap();
+    let cancel = sqlx::query("SELECT federation.cancel($1::uuid)").bind(old.to_string());
+    cancel.execute(&mut *transaction).await.unwrap();
+    let new = Application::enqueue_on(&mut transaction, &Act::Succeed, KEY).await.unwrap();
+    transaction.commit().await.unwrap();
+    assert_ne!(new, old);
+    app.until_state(new, "done").await;
+}

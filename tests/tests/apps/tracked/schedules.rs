@@ -194,4 +194,6 @@ async fn a_payload_that_no_tick_could_enqueue_is_refused_at_once() {
         assert_has(&ran.exits(code).stderr, reason);
     }
     assert_eq!(app.count("federation.schedules").await, 0);
+    let mistyped = schedule(&site, "add s drill.jbos", RARELY).await.exits(0);
+    assert_has(&mistyped.stderr, "there is no queue drill.jbos");
 }

@@ -124,6 +124,7 @@ async fn relay_sends_jobs_and_fires_schedules_for_a_worker_that_has_no_database(
     assert_eq!(started(&site)[2], id);
     let shown = async || site.fedctl(&format!("job {id} --json")).await.exits(0).json();
     until("it says so", async || shown().await["waiting_for"] == "report").await;
+    assert_has(&site.fedctl(&format!("cancel {id}")).await.stdout, "may have run it already");
     relay.terminate();
     relay.ended().await.exits(0);
 }

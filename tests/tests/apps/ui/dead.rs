@@ -77,6 +77,7 @@ async fn a_batchs_dead_jobs_are_tried_mended_and_deleted() {
     tab.follow("Try five, then the rest").await;
     tab.until_shows("Replayed 8 jobs: 8 succeeded.").await;
     tab.check("action-done").await;
+    assert_has(&tab.shown().await, "--set reject_until_flag=<value>");
     tab.refresh().await.unwrap();
     assert_eq!(ui.get("actions").await.as_array().unwrap().len(), 2);
     assert_fields(&it.status().await, json!({"done": 8, "dead": 2}));
@@ -89,17 +90,20 @@ async fn a_batchs_dead_jobs_are_tried_mended_and_deleted() {
     tab.until_shows("The queue drill.dlq is empty").await;
     assert!(it.site.dead(|_| ()).await.is_empty());
 
+    until("the purge is on record", async || ui.get("actions").await[0]["phase"] == "ended").await;
     let record = "SELECT action || ': ' || detail FROM federation.activity WHERE subject = 'drill' ORDER BY id";
     let record: Vec<String> =
         sqlx::query_scalar(record).fetch_all(&mut it.database.connect().await).await.unwrap();
     assert_eq!(
         record,
         [
-            "replay-dlq: 5 jobs",
+            &format!("replay-dlq: began with 8 jobs, group {large}"),
             "replay-dlq: replayed 5 of 8 jobs: 5 died again",
-            "replay-dlq: 5 jobs, set reject_until_flag",
-            "replay-dlq: 3 jobs, set reject_until_flag",
+            &format!(
+                "replay-dlq: began with 8 jobs, group {large}, batch b, set reject_until_flag"
+            ),
             "replay-dlq: replayed 8 jobs: 8 succeeded",
+            &format!("dlq purge: began with 2 jobs, group {small}"),
             "dlq purge: deleted 2 jobs",
         ]
     );

@@ -58,6 +58,9 @@ async fn an_action_covers_only_the_deaths_that_were_shown() {
         (json!({"snapshot": shown}), "look at it again"),
         (json!({}), "`snapshot` is missing"),
         (json!({"snapshot": now, "grop": "x"}), "no field `grop`"),
+        (json!({"snapshot": now, "id": ""}), "`id` is empty"),
+        (json!({"snapshot": now, "group": null}), "`group` is empty"),
+        (json!({"snapshot": now, "batch": ""}), "`batch` is empty"),
         (json!({"snapshot": now, "rate": 0}), "the pace"),
         (json!({"snapshot": now, "payload": {}}), "is for one job"),
     ] {
@@ -70,6 +73,29 @@ async fn an_action_covers_only_the_deaths_that_were_shown() {
     assert_fields(&kept, json!({"sent": 0, "kept": 2}));
     assert_has(kept["kept_causes"][0]["cause"].as_str().unwrap(), "is not an object");
     assert_eq!(ui.try_get("dead/absent").await.0, StatusCode::NOT_FOUND);
+}
+
+#[tokio::test]
+async fn a_trial_tries_each_cause_and_passes_over_one_that_has_gone() {
+    let (site, _database) = site_with_ledger(&[QUEUE]).await;
+    let (jobs, _worker) =
+        (federation_sdk::Jobs::new(&site.config()).unwrap(), site.work(site.drill()));
+    for act in [awaiting("a", 6), awaiting("b", 8), awaiting("c", 1)].concat() {
+        jobs.wait(jobs.enqueue(&act).await.unwrap()).await.unwrap();
+    }
+    until("all are dead", async || site.dead(|_| ()).await.len() == 15).await;
+    let ui = Ui::start(&site, "").await;
+    let dead = ui.get("dead/drill").await;
+    let order = json!({"snapshot": dead["snapshot"], "trial": true});
+    let smallest = dead["causes"][2]["group"].as_str().unwrap();
+    site.fedctl(&format!("dlq purge drill --group {smallest} --yes")).await.exits(0);
+    site.journal.raise("a");
+    let trial = ended(&ui, &start(&ui, "replay", order).await).await;
+    assert_fields(&trial, json!({"succeeded": 2, "died_again": 3, "sent": 5}));
+    assert_eq!(trial["halt"]["reason"], "trial_failed");
+    for action in ["dead/drill/read", "schedules/any/pause", "resume"] {
+        assert_eq!(ui.post(action, json!({"for": "1h"})).await.0, StatusCode::BAD_REQUEST);
+    }
 }
 
 #[tokio::test]
@@ -113,7 +139,7 @@ async fn a_stopping_dashboard_settles_its_replay_and_records_it() {
     let details = sqlx::query_scalar("SELECT detail FROM federation.activity ORDER BY id");
     let details: Vec<String> = details.fetch_all(&mut database.connect().await).await.unwrap();
     let outcome = format!("replayed {sent} of 150 jobs: {sent} with no known outcome");
-    assert_eq!(details[1..], [outcome, format!("deleted {left} jobs")]);
+    assert_eq!(details, ["began with 150 jobs", &outcome, &format!("deleted {left} jobs")]);
 }
 
 #[tokio::test]

@@ -43,7 +43,7 @@ pub enum Task {
         assignments: Vec<Assignment>,
         /// At most this many jobs a second.
         rate: NonZeroU32,
-        /// Sends five jobs, and the rest only once those have succeeded.
+        /// Sends five jobs, spread over the causes, and the rest only once those have succeeded.
         has_trial: bool,
     },
     Purge,
@@ -172,22 +172,21 @@ impl Action {
             let mut state = self.state.lock();
             (state.halt, state.phase) = (halt, Phase::Watching);
         };
-        tokio::join!(taking, self.dismiss.run_until_cancelled(self.watch()));
+        // The beginning is on record too, in case this process is killed.
+        let beginning = self.record(self.status().beginning());
+        tokio::join!(beginning, taking, self.dismiss.run_until_cancelled(self.watch()));
         self.state.lock().targets.close();
-        let status = self.status();
-        if status.counts.sent > 0 {
-            self.record("replay-dlq", &status.outcome()).await;
-        }
+        self.record(self.status().outcome()).await;
         let mut state = self.state.lock();
         (state.phase, state.ended_at) = (Phase::Ended, Some(Utc::now()));
     }
 
     async fn take_jobs(&self) -> Result<(), Halt> {
         if self.has_trial() {
-            self.take(TRIAL_JOBS).await?;
+            self.take(Some(TRIAL_JOBS)).await?;
             self.await_trial().await?;
         }
-        self.take(usize::MAX).await
+        self.take(None).await
     }
 
     fn has_trial(&self) -> bool {
@@ -213,9 +212,10 @@ impl Action {
     }
 
     /// An action needs no database, so one that is down does not fail it.
-    async fn record(&self, action: &'static str, detail: &str) {
+    async fn record(&self, detail: String) {
+        let action = if self.order.task == Task::Purge { "dlq purge" } else { "replay-dlq" };
         let subject = self.order.domain.as_str();
-        let done = NewActivity { action, subject, reason: None, detail: Some(detail) };
+        let done = NewActivity { action, subject, reason: None, detail: Some(&detail) };
         if let Err(error) = activity::record(&self.config, &self.actor, done).await {
             self.state.lock().record_error = Some(format!("{error:#}"));
         }

@@ -19,10 +19,7 @@ use super::{
     status::{Halt, Phase},
     targets::{Counts, Fate},
 };
-use crate::{
-    ops::dlq::{Assignment, edit::edit, replay::why_kept, snapshot::Death},
-    text::counted,
-};
+use crate::ops::dlq::{Assignment, edit::edit, replay::why_kept, snapshot::Death};
 
 /// How long a pass goes on after it has found its first job. Other clients wait 30 s.
 const PASS_TIME: Duration = Duration::from_secs(15);
@@ -44,30 +41,15 @@ fn failed(error: impl Display) -> Halt {
 }
 
 impl Action {
-    /// Takes up to `limit` jobs, puts that on record, and has the queue read again.
-    pub(super) async fn take(&self, limit: usize) -> Result<(), Halt> {
-        let before = self.counts();
-        if before.left == 0 {
+    /// Takes a sample of that many jobs, or else all, and has the queue read again.
+    pub(super) async fn take(&self, sample: Option<usize>) -> Result<(), Halt> {
+        if self.counts().left == 0 {
             return Ok(());
         }
-        let result = self.make_passes(limit.min(before.left)).await;
+        let result = self.make_passes(sample).await;
         // A dashboard that shuts down dismisses its actions, and must not begin another pass.
         if !self.dismiss.is_cancelled() {
             self.snapshots.read_soon(&self.order.domain);
-        }
-        let after = self.counts();
-        match &self.order.task {
-            Task::Replay { assignments, .. } if after.sent > before.sent => {
-                let fields = assignments.iter().map(|it| format!(", set {}", it.target()));
-                let jobs = counted(after.sent - before.sent, "job");
-                self.record("replay-dlq", &(jobs + &fields.collect::<String>())).await;
-            }
-            Task::Purge if after.purged > 0 => {
-                let doubt = if matches!(result, Err(Halt::Failed(_))) { "up to " } else { "" };
-                let detail = format!("deleted {doubt}{}", counted(after.purged, "job"));
-                self.record("dlq purge", &detail).await;
-            }
-            _ => {}
         }
         result
     }
@@ -76,10 +58,11 @@ impl Action {
         self.state.lock().targets.counts()
     }
 
-    async fn make_passes(&self, limit: usize) -> Result<(), Halt> {
-        let (goal, mut last_turn) = (self.counts().left - limit, Instant::now());
+    async fn make_passes(&self, sample: Option<usize>) -> Result<(), Halt> {
+        let mut last_turn = Instant::now();
         self.state.lock().phase = Phase::Waiting;
-        while let wanted @ 1.. = self.counts().left - goal {
+        let plan = || self.state.lock().targets.plan_pass(sample);
+        while let wanted @ 1.. = plan() {
             let opening = async {
                 let turn = self.snapshots.turn(&self.order.domain).await?;
                 anyhow::Ok((DeadLetters::open(&self.config, &self.order.domain).await?, turn))
@@ -99,11 +82,7 @@ impl Action {
             let ended = self.make_pass(pass, wanted).await;
             self.state.lock().targets.set_all(Fate::Taken, Fate::Left);
             match ended.map_err(failed)? {
-                PassEnd::Finished if self.counts().left > goal => {
-                    self.state.lock().targets.set_all(Fate::Left, Fate::Gone);
-                    break;
-                }
-                PassEnd::Finished => break,
+                PassEnd::Finished => self.state.lock().targets.give_up_on_missing(),
                 PassEnd::Interrupted => _ = self.stop.run_until_cancelled(sleep(GAP)).await,
             }
             drop(turn);
@@ -126,7 +105,7 @@ impl Action {
         };
         let pass = pass.with_limit(limit).with_filter(|job| {
             let targets = &mut self.state.lock().targets;
-            let Some(at) = targets.find(Death::of(job), Fate::Left) else { return false };
+            let Some(at) = targets.pick(Death::of(job)) else { return false };
             let is_purge = self.order.task == Task::Purge;
             // A purge acks each job that passes the filter, and reports only at its end.
             targets.set(at, if is_purge { Fate::Purged } else { Fate::Taken });

@@ -28,7 +28,7 @@ pub enum Phase {
 
 /// Why an action left some of its jobs in the dead-letter queue.
 #[derive(Debug, Clone, Serialize)]
-#[serde(rename_all = "snake_case", tag = "why", content = "message")]
+#[serde(rename_all = "snake_case", tag = "reason", content = "message")]
 pub enum Halt {
     Stopped,
     TrialFailed,
@@ -85,7 +85,9 @@ pub struct ActionStatus {
     pub filter: Filter,
     /// The fields that it sets.
     pub set: Vec<String>,
+    pub replaces_payload: bool,
     pub rate: Option<u32>,
+    #[serde(rename = "trial")]
     pub has_trial: bool,
     pub actor: String,
     pub started_at: DateTime<Utc>,
@@ -112,11 +114,27 @@ impl ActionStatus {
         self.phase != Phase::Ended
     }
 
+    /// Such as `began with 40 jobs, group 1f2e3d4c, set language`. A value would be part of a payload.
+    pub(super) fn beginning(&self) -> String {
+        let Filter { group, batch, id } = &self.filter;
+        let mut parts = vec![format!("began with {}", counted(self.counts.total, "job"))];
+        parts.extend(id.map(|id| format!("id {id}")));
+        parts.extend(group.iter().map(|group| format!("group {group}")));
+        parts.extend(batch.iter().map(|batch| format!("batch {batch}")));
+        parts.extend(self.replaces_payload.then(|| "a new payload".to_owned()));
+        parts.extend(self.set.iter().map(|field| format!("set {field}")));
+        parts.join(", ")
+    }
+
     /// Such as `replayed 5 of 40 jobs: 4 succeeded, 1 died again`.
     pub(super) fn outcome(&self) -> String {
         let counts = &self.counts;
         let (verb, taken) = match self.kind {
             Kind::Replay => ("replayed", counts.sent),
+            // The broker may have missed the last acks of a pass that failed.
+            Kind::Purge if counts.purged > 0 && matches!(self.halt, Some(Halt::Failed(_))) => {
+                ("deleted up to", counts.purged)
+            }
             Kind::Purge => ("deleted", counts.purged),
         };
         let share = if taken == counts.total { String::new() } else { format!("{taken} of ") };
@@ -140,12 +158,11 @@ impl ActionStatus {
 impl Action {
     pub(super) fn status(&self) -> ActionStatus {
         let has_trial = self.has_trial();
-        let (kind, set, rate) = match &self.order.task {
+        let (kind, assignments, rate) = match &self.order.task {
             Task::Replay { assignments, rate, .. } => {
-                let fields = assignments.iter().map(|it| it.target().to_owned());
-                (Kind::Replay, fields.collect(), Some(rate.get()))
+                (Kind::Replay, &assignments[..], Some(rate.get()))
             }
-            Task::Purge => (Kind::Purge, Vec::new(), None),
+            Task::Purge => (Kind::Purge, &[][..], None),
         };
         let state = self.state.lock();
         let kept =
@@ -155,7 +172,8 @@ impl Action {
             kind,
             domain: self.order.domain.clone(),
             filter: self.order.filter.clone(),
-            set,
+            set: assignments.iter().filter_map(|it| Some(it.field()?.to_owned())).collect(),
+            replaces_payload: assignments.iter().any(|it| it.field().is_none()),
             rate,
             has_trial,
             actor: self.actor.as_str().to_owned(),

@@ -1,6 +1,11 @@
 //! The jobs of one action, and what has become of each.
 
-use std::{collections::BTreeSet, sync::Arc, time::Instant};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Instant,
+};
 
 use federation_sdk::JobId;
 use serde::Serialize;
@@ -64,6 +69,7 @@ pub(super) struct Target {
     pub batch: Option<Arc<String>>,
     /// A moment before it was sent.
     pub taken_at: Instant,
+    cause: Option<u16>,
     fate: Fate,
 }
 
@@ -72,6 +78,8 @@ pub(super) struct Targets {
     jobs: Vec<Target>,
     /// How many jobs have each fate.
     tally: [usize; Fate::Unknown as usize + 1],
+    /// How many more jobs of each cause the pass under way may take.
+    quotas: BTreeMap<Option<u16>, usize>,
     /// Where jobs were sent.
     pub queues: BTreeSet<String>,
     pub died_again: Vec<JobId>,
@@ -80,12 +88,23 @@ pub(super) struct Targets {
 impl Targets {
     pub(super) fn new<'a>(entries: impl Iterator<Item = &'a Entry>) -> Self {
         let (taken_at, fate) = (Instant::now(), Fate::Left);
-        let target =
-            |it: &Entry| Target { death: it.death, batch: it.batch.clone(), taken_at, fate };
+        let target = |it: &Entry| Target {
+            death: it.death,
+            batch: it.batch.clone(),
+            taken_at,
+            cause: it.cause,
+            fate,
+        };
         let mut jobs: Vec<_> = entries.map(target).collect();
         jobs.shrink_to_fit();
         let tally = std::array::from_fn(|at| if at == fate as usize { jobs.len() } else { 0 });
-        Self { jobs, tally, queues: BTreeSet::new(), died_again: Vec::new() }
+        Self {
+            jobs,
+            tally,
+            quotas: BTreeMap::new(),
+            queues: BTreeSet::new(),
+            died_again: Vec::new(),
+        }
     }
 
     pub(super) fn count(&self, fate: Fate) -> usize {
@@ -125,6 +144,44 @@ impl Targets {
         let first = self.jobs.partition_point(|job| job.death < death);
         let mut copies = self.jobs[first..].iter().take_while(|job| job.death == death);
         copies.position(|job| job.fate == fate).map(|at| first + at)
+    }
+
+    /// Sets the next pass's quotas, and returns their sum. A sample takes from each cause in
+    /// turn, the largest first, so that one mended cause does not vouch for the others.
+    pub(super) fn plan_pass(&mut self, sample: Option<usize>) -> usize {
+        self.quotas.clear();
+        for job in self.jobs.iter().filter(|job| job.fate == Fate::Left) {
+            *self.quotas.entry(job.cause).or_default() += 1;
+        }
+        if let Some(size) = sample {
+            let Counts { sent, kept, .. } = self.counts();
+            let turns = std::mem::take(&mut self.quotas).into_iter().flat_map(|(cause, jobs)| {
+                (0..jobs.min(size)).map(move |turn| (turn, Reverse(jobs), cause))
+            });
+            for (.., cause) in
+                BTreeSet::from_iter(turns).iter().take(size.saturating_sub(sent + kept))
+            {
+                *self.quotas.entry(*cause).or_default() += 1;
+            }
+        }
+        self.quotas.values().sum()
+    }
+
+    /// The job with this death, if it is left and within its cause's quota.
+    pub(super) fn pick(&mut self, death: Death) -> Option<usize> {
+        let at = self.find(death, Fate::Left)?;
+        let quota = self.quotas.get_mut(&self.jobs[at].cause)?;
+        *quota = quota.checked_sub(1)?;
+        Some(at)
+    }
+
+    /// After a whole pass, a cause whose quota is not filled has no more jobs in the queue.
+    pub(super) fn give_up_on_missing(&mut self) {
+        for at in self.with(Fate::Left) {
+            if self.quotas.get(&self.jobs[at].cause) > Some(&0) {
+                self.set(at, Fate::Gone);
+            }
+        }
     }
 
     pub(super) fn set(&mut self, at: usize, fate: Fate) {

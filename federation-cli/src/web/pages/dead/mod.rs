@@ -4,7 +4,7 @@ mod orders;
 mod scope;
 mod shown;
 
-use std::{num::NonZeroUsize, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Router,
@@ -31,7 +31,7 @@ use crate::{
     web::{
         app::App,
         failure::{Failure, Server},
-        fields::Fields,
+        fields::{Fields, NoFields},
         filters::counted,
         links::path,
         page::{Page, Section},
@@ -124,7 +124,7 @@ fn summary(domain: &Domain, dlq: &dlq::View) -> Value {
     let Some(snapshot) = &dlq.snapshot else { return json!({"domain": domain, "dead": null}) };
     let causes = snapshot.causes(&Filter::default());
     json!({
-        "domain": domain, "dead": snapshot.total, "causes": causes.len(), "largest": causes.first(),
+        "domain": domain, "dead": snapshot.total, "cause_count": causes.len(), "largest": causes.first(),
         "last": causes.iter().filter_map(|cause| cause.last).max().map(|at| time(at.into())),
     })
 }
@@ -139,7 +139,7 @@ struct Answer {
 
 async fn show(view: View, Path(domain): Path<String>, fields: Fields) -> Result<Response, Failure> {
     let scope = Scope::parse(&domain, &fields)?;
-    let number = fields.parse("page")?.map_or(1, NonZeroUsize::get);
+    let number = fields.page()?;
     let dlq = look(&view, &scope.domain).await;
     if dlq.is_missing {
         return Err(trouble(&dlq).unwrap_or_else(|| Failure::not_found("no such queue")));
@@ -210,7 +210,7 @@ fn listing(scope: &Scope, dlq: &dlq::View, snapshot: &Snapshot, number: usize) -
     data
 }
 
-async fn read(view: View, Path(domain): Path<String>) -> Response {
+async fn read(view: View, Path(domain): Path<String>, _: NoFields) -> Response {
     view.act(&path(&["dead", &domain]), async {
         let domain: Domain = domain.parse()?;
         match timeout(patience(&view), view.app().snapshots.read_all(&domain)).await {

@@ -2,11 +2,7 @@
 
 use std::num::NonZeroU32;
 
-use axum::{
-    extract::Path,
-    http::StatusCode,
-    response::{IntoResponse, Response},
-};
+use axum::{extract::Path, http::StatusCode, response::Response};
 use serde_json::json;
 
 use super::{Scope, look, payload_text, required, shown_job};
@@ -65,7 +61,7 @@ async fn replay_form(
         .section(Section::Dead)
         .still()
         .status(if mistake.is_some() { StatusCode::BAD_REQUEST } else { StatusCode::OK })
-        .command(scope.command(&format!("replay-dlq --set FIELD=VALUE --rate {RATE}")))
+        .command(scope.command(&format!("replay-dlq --set <field>=<value> --rate {RATE}")))
         .render(view, data)
 }
 
@@ -122,8 +118,9 @@ pub async fn ask_purge(
     let snapshot = required(&dlq)?;
     let version = fields.parse("snapshot")?.unwrap_or(snapshot.version);
     let count = snapshot.count(&scope.filter, version) as u64;
-    if count == 0 && !view.is_api() {
-        return Ok(view.redirect(&scope.page()).into_response());
+    if count == 0 {
+        let text = "that list of dead jobs is out of date: look at it again";
+        return Err(Failure::new(StatusCode::CONFLICT, text));
     }
     view.confirm(Confirmation {
         question: format!("Delete {} from {}?", counted(count, "dead job"), scope.domain.dlq()),

@@ -19,8 +19,8 @@ pub struct Scope {
 
 impl Scope {
     pub fn parse(domain: &str, fields: &Fields) -> Result<Self, Failure> {
-        let (group, batch, id) =
-            (fields.parse("group")?, fields.parse("batch")?, fields.parse("id")?);
+        let (group, batch) = (fields.filter("group")?, fields.filter("batch")?);
+        let id = fields.filter("id")?.map(|id| id.parse()).transpose()?;
         Ok(Self { domain: domain.parse()?, filter: Filter { group, batch, id } })
     }
 
