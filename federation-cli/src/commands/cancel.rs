@@ -22,13 +22,16 @@ pub struct Cancel {
     /// The jobs' ids
     #[arg(required = true, value_name = "ID")]
     ids: Vec<JobId>,
+    /// Their batch, which is needed if several batches were given their keys
+    #[arg(long, value_name = "NAME")]
+    batch: Option<String>,
 }
 
 impl Cancel {
     pub async fn run(self, form: Form) -> Result<ExitCode> {
         let (config, actor, mut is_fine) = (Config::from_env()?, actor::current(), true);
         for id in self.ids {
-            let cancelled = ops::jobs::cancel(&config, &actor, id).await?;
+            let cancelled = ops::jobs::cancel(&config, &actor, id, self.batch.as_deref()).await?;
             let is_stopped =
                 matches!(cancelled.state, Some(JobState::Cancelled | JobState::Running));
             is_fine &= is_stopped || cancelled.jobs > 0;

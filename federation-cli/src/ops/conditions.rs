@@ -17,7 +17,6 @@ pub(super) const OPTIONAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The condition of each of `queues`. With the broker away, one that the reports do not
 /// explain is `Unknown`.
-#[allow(dead_code)]
 pub async fn read(config: &Config, queues: &[QueueName]) -> Result<BTreeMap<QueueName, Condition>> {
     let names: Vec<_> = queues.iter().map(QueueName::as_str).collect();
     let fleet = match FleetRecords::optional(config)? {

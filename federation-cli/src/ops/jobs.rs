@@ -101,11 +101,29 @@ pub struct Cancelled {
     pub may_have_run: bool,
 }
 
-pub async fn cancel(config: &Config, actor: &Actor, id: JobId) -> Result<Cancelled> {
-    let histories = job_histories(config, id).await?;
+/// An id that several batches have needs its `batch`.
+pub async fn cancel(
+    config: &Config,
+    actor: &Actor,
+    id: JobId,
+    batch: Option<&str>,
+) -> Result<Cancelled> {
+    let mut histories = job_histories(config, id).await?;
+    histories.retain(|it| batch.is_none() || it.batch.as_deref() == batch);
+    let names: Vec<_> = histories.iter().filter_map(|it| it.batch.as_deref()).collect();
+    ensure!(
+        names.len() < 2,
+        "job {id} is in several batches, so name one of: {}",
+        names.join(", ")
+    );
     let may_have_run =
         histories.iter().any(|it| matches!(it.waiting_for, Some(WaitingFor::Report)));
-    let (state, jobs) = match Jobs::new(config)?.cancel(id).await {
+    let ledger = Jobs::new(config)?;
+    let cancelled = match batch {
+        Some(batch) => ledger.cancel_in(batch, id).await,
+        None => ledger.cancel(id).await,
+    };
+    let (state, jobs) = match cancelled {
         Ok(cancellation) => (Some(cancellation.state), cancellation.jobs),
         Err(error) if error.kind() == ErrorKind::NotFound => (None, 0),
         Err(error) => return Err(error.into()),

@@ -4,7 +4,7 @@ use std::{collections::HashSet, fmt, time::UNIX_EPOCH};
 
 use federation_core::{
     Job, JobError, JobId,
-    internal::{id_from_uuid, uuid_of},
+    internal::{TRACKED_BATCH, id_from_uuid, uuid_of},
 };
 use serde_json::value::{RawValue, to_raw_value};
 use uuid::Uuid;
@@ -78,7 +78,7 @@ impl<'a> FanOut<'a> {
     /// Records the children and `last_step` in one transaction, and returns the last step's id.
     ///
     /// If this job runs again it makes no second join, and the first run's children
-    /// stand. An outage is waited out, as in [`Context::publish`].
+    /// stand. If its payload was edited and it now gives other jobs, this fails it. An outage is waited out, as in [`Context::publish`].
     pub fn then<J: Job>(
         self,
         last_step: &J,
@@ -106,10 +106,14 @@ impl<'a> FanOut<'a> {
     /// Every id derives from the parent's, so that a second run finds the same join.
     fn encode(self, last_step: &Planned) -> Result<NewJoin, JobError> {
         let Self { ctx, children, rule } = self;
-        // A job that is published again under its key has its old id, but is a new parent.
         let made = ctx.envelope().created_at().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let origin = match ctx.joined_batch() {
+            Some(batch) if batch != TRACKED_BATCH => format!("batch/{batch}"),
+            // A job that is published again under its key has its old id, but is a new parent.
+            _ => made.as_millis().to_string(),
+        };
         let name = last_step.name(ctx.next_join_to(last_step.queue()));
-        let id = derived_id(ctx.id(), &format!("join/{}/{name}", made.as_millis()));
+        let id = derived_id(ctx.id(), &format!("join/{origin}/{name}"));
         let mut seen = HashSet::new();
         let children = children?.into_iter().enumerate().filter_map(|(position, child)| {
             let id = derived_id(id, &child.name(position));

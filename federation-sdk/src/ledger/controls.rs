@@ -58,14 +58,18 @@ pub(super) struct Limits {
 }
 
 impl Limits {
-    /// Locks the batch's row, so it comes last in a long transaction.
+    /// Lifts a pause at a limit that is raised, so [`enforce_limits`] must follow. It locks
+    /// the batch's row, so it comes last in a long transaction.
     pub(super) async fn store(self, database: &impl Statements, id: BatchId) -> Result<(), Error> {
         if self.budget.is_some_and(|budget| !(budget.is_finite() && budget > 0.0)) {
             return Err(Error::config("a budget is a number above 0"));
         }
         let store = query(
             "UPDATE federation.batches
-             SET budget = coalesce($2::numeric, budget), max_dead = coalesce($3, max_dead) WHERE id = $1",
+             SET budget = coalesce($2::numeric, budget), max_dead = coalesce($3, max_dead),
+                 paused = CASE WHEN paused = 'budget' AND $2::numeric > budget OR paused = 'max_dead' AND $3 > max_dead
+                               THEN NULL ELSE paused END
+             WHERE id = $1",
         );
         let max_dead = self.max_dead.map(|it| i64::try_from(it.get()).unwrap_or(i64::MAX));
         database.execute(store.bind(id.0).bind(self.budget).bind(max_dead)).await

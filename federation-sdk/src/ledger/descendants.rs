@@ -2,6 +2,7 @@
 
 use federation_core::internal::uuid_of;
 use sqlx::query;
+use uuid::Uuid;
 
 use super::{
     BatchId, Lease,
@@ -77,7 +78,7 @@ pub(super) async fn add_join(
         None => Placement::under_plain_job(join.parent),
     };
     let is_large = join.children.len() > NewJobs::MAX_ROWS;
-    let _turn = if is_large { Some(database.long_transaction_turn().await?) } else { None };
+    let turn = if is_large { Some(database.long_transaction_turn().await?) } else { None };
     let transaction = database.begin().await?;
     let insert = async |rows: NewJobs, placement| {
         accepted(rows.insert(&transaction, &placement).await?, lease)?.ok_or_else(|| {
@@ -87,7 +88,9 @@ pub(super) async fn add_join(
     };
     let last_step = Placement { rule: Some(join.rule), ..placement };
     if insert(NewJobs::of(join.last_step.clone()), last_step).await?.is_empty() {
-        return transaction.commit().await;
+        transaction.commit().await?;
+        drop(turn);
+        return expect_unchanged(database, placement.batch, join).await;
     }
     let children = Placement { join: Some(uuid_of(join.last_step.id)), ..placement };
     let mut rows = NewJobs::default();
@@ -104,8 +107,37 @@ pub(super) async fn add_join(
     transaction.commit().await
 }
 
+/// A join that was made before its parent's edit stands too. So the edit must not change it,
+/// or the parent would be done although the jobs that it now asks for never ran.
+async fn expect_unchanged(
+    database: &Database,
+    batch: BatchId,
+    join: &NewJoin,
+) -> Result<(), Error> {
+    let stored = query(
+        "SELECT ARRAY(SELECT id FROM federation.jobs WHERE batch = $1 AND parent = $2 AND join_id = $3 ORDER BY seq)
+         FROM federation.job_bodies step WHERE batch = $1 AND id = $3 AND EXISTS (
+             SELECT FROM federation.events WHERE batch = $1 AND id = $2 AND what = 'edited' AND at > step.created_at
+         )",
+    );
+    let stored = stored.bind(batch.0).bind(uuid_of(join.parent)).bind(uuid_of(join.last_step.id));
+    let Some((stored,)) = database.optional::<(Vec<Uuid>,)>(stored).await? else { return Ok(()) };
+    let mut is_same = join.children.iter().map(|child| uuid_of(child.id)).eq(stored);
+    let mut jobs = join.children.iter().chain([&join.last_step]).peekable();
+    while is_same && jobs.peek().is_some() {
+        let mut rows = NewJobs::default();
+        while let Some(job) = jobs.next_if(|_| !rows.is_full()) {
+            rows.push(job.clone());
+        }
+        is_same = rows.differing(database, batch, &[]).await?.is_empty();
+    }
+    let text = "this job made its join before it was edited, and now asks for other jobs: \
+                undo the edit, or cancel the job and submit it under another key";
+    is_same.then_some(()).ok_or_else(|| Error::config(text).refused(Refusal::Permanent))
+}
+
 /// The ids that were new, or `None` if the batch is gone. A run that may add nothing is told to end.
-fn accepted(inserted: Inserted, lease: Option<&Lease>) -> Result<Option<Vec<uuid::Uuid>>, Error> {
+fn accepted(inserted: Inserted, lease: Option<&Lease>) -> Result<Option<Vec<Uuid>>, Error> {
     let cause = match inserted {
         Inserted::Added(ids) => return Ok(Some(ids)),
         Inserted::Forgotten => return Ok(None),

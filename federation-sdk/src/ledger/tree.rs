@@ -134,7 +134,7 @@ const OPEN_JOBS: &str = "
     WITH RECURSIVE tree AS (
         SELECT j.* FROM federation.batches b, LATERAL (
             SELECT batch, id, seq, state, cancelled_at FROM federation.jobs WHERE batch = b.id AND id = $1 LIMIT 1
-        ) AS j
+        ) AS j WHERE $2::text IS NULL OR b.name = $2
         UNION ALL
         SELECT child.* FROM tree, LATERAL (
             SELECT batch, id, seq, state, cancelled_at FROM federation.jobs
@@ -144,9 +144,13 @@ const OPEN_JOBS: &str = "
     SELECT count(*) FROM tree WHERE state NOT IN ('done', 'dead', 'cancelled') AND cancelled_at IS NULL";
 
 /// How many jobs a cancel of this one would stop now, itself and its descendants included.
-pub async fn cancellable_jobs(config: &Config, id: JobId) -> Result<u64, Error> {
+pub async fn cancellable_jobs(
+    config: &Config,
+    id: JobId,
+    batch: Option<&str>,
+) -> Result<u64, Error> {
     let (count,): (i64,) =
-        Database::required(config)?.one(query(OPEN_JOBS).bind(uuid_of(id))).await?;
+        Database::required(config)?.one(query(OPEN_JOBS).bind(uuid_of(id)).bind(batch)).await?;
     Ok(count.unsigned_abs())
 }
 

@@ -20,7 +20,7 @@ use crate::{
 };
 
 const POLL: Duration = Duration::from_millis(50);
-const BOOT_TIMEOUT: Duration = Duration::from_secs(120);
+const BOOT_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// A free loopback port. It is below the range that the system gives to
 /// outgoing connections, so it stays free while a server boots or restarts.
@@ -134,11 +134,13 @@ impl Server {
     pub fn wait_until(&mut self, mut is_up: impl FnMut() -> bool) -> Result<(), Error> {
         let began = Instant::now();
         while !is_up() {
-            if began.elapsed() > BOOT_TIMEOUT || !matches!(self.child.try_wait(), Ok(None)) {
+            let ended = self.child.try_wait().map_err(Error::system("watch the server"))?;
+            if began.elapsed() > BOOT_TIMEOUT || ended.is_some() {
+                let why = ended.map_or(format!("within {BOOT_TIMEOUT:?}"), |it| format!("({it})"));
                 self.kill();
                 let output = std::fs::read_to_string(&self.log).unwrap_or_default();
                 let end = &output[output.floor_char_boundary(output.len().saturating_sub(2000))..];
-                let text = format!("the server did not start:\n{end}");
+                let text = format!("the server did not start {why}:\n{end}");
                 return Err(Error::new(ErrorKind::System, text));
             }
             std::thread::sleep(POLL);

@@ -163,3 +163,32 @@ async fn urgent_records_pass_those_that_the_batch_holds() {
     it.until("the urgent job has run", |status| status.dead == 1).await;
     assert_eq!(it.runs(), 2);
 }
+
+#[tokio::test]
+async fn a_submit_that_raises_the_budget_resumes_the_batch() {
+    let (it, jobs) = (BatchSite::new().await, vec![Act::AddCost(1.0); 4]);
+    it.submit(jobs.clone(), "--budget 2").await;
+    let _worker = it.work(1);
+    it.until("it has stopped", |it| it.paused.is_some()).await;
+    it.submit(jobs.clone(), "--budget 2").await;
+    assert_eq!(it.status().await["paused"], "budget");
+    it.submit(jobs, "--budget 5").await;
+    assert_fields(&it.wait(0).await, json!({"cost": 4.0, "paused": null}));
+}
+
+#[tokio::test]
+async fn a_job_whose_key_two_batches_have_is_cancelled_in_one_of_them() {
+    let it = BatchSite::new().await;
+    it.site.write("job.jsonl", r#"{"sleep": 1}"#);
+    for name in ["b", "c"] {
+        it.site
+            .fedctl(&format!("batch submit {name} {QUEUE} job.jsonl --key sleep"))
+            .await
+            .exits(0);
+    }
+    let id = federation_sdk::JobId::for_key(&QUEUE.parse().unwrap(), "1");
+    assert_has(&it.site.fedctl(&format!("cancel {id}")).await.exits(1).stderr, "one of: b, c");
+    let cancelled = it.site.fedctl(&format!("cancel {id} --batch c --json")).await.exits(0).json();
+    assert_fields(&cancelled, json!({"state": "cancelled", "jobs": 1}));
+    assert_fields(&it.status().await, json!({"pending": 1, "cancelled": 0}));
+}

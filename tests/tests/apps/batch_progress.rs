@@ -67,3 +67,21 @@ async fn the_time_left_is_at_least_that_of_a_delay_or_a_retry() {
         assert!(status["seconds_left"].as_u64() > Some(3000), "{status}");
     }
 }
+
+#[tokio::test]
+async fn status_and_wait_name_a_queue_that_has_no_worker_is_paused_or_holds() {
+    let it = BatchSite::new().await;
+    it.submit(vec![Act::UnavailableUntilFlag("up".into()); 30], "").await;
+    let stall = json!({"reason": "queue", "queue": QUEUE, "condition": {"state": "no_worker"}});
+    until("it says so", async || it.status().await["stalled"] == json!([stall])).await;
+    let waiting = it.site.start("fedctl batch wait b");
+    waiting.until_logged("Stalled: drill.jobs has no worker").await;
+    it.site.fedctl(&format!("pause {QUEUE}")).await.exits(0);
+    waiting.until_logged("`fedctl resume drill.jobs` goes on").await;
+    assert_has(&it.site.fedctl("batch list").await.stdout, "stalled");
+    let _worker = it.work(1);
+    it.site.fedctl(&format!("resume {QUEUE}")).await.exits(0);
+    waiting.until_logged("Stalled: drill.jobs is holding").await;
+    it.site.journal.raise("up");
+    waiting.ended().await.exits(0);
+}

@@ -123,3 +123,26 @@ async fn a_last_step_for_a_missing_queue_refuses_the_submit() {
     assert_has(&it.site.fedctl(&submit).await.exits(1).stderr, "drill.nowhere");
     it.site.fedctl("batch status b").await.exits(1);
 }
+
+#[tokio::test]
+async fn an_edited_parent_keeps_its_join_and_is_dead_if_it_asks_for_another() {
+    let it = BatchSite::new().await;
+    let _worker = it.work(2);
+    let submit = async |children: &[u32], ending: Act| {
+        let join = Act::join(children.iter().copied().map(result));
+        let mut manifest = it.batch.manifest().await.unwrap().updating();
+        let key = federation_sdk::PublishOptions::new().with_key("k");
+        manifest.add_with(&Act::All(vec![join, ending]), key).await.unwrap();
+        manifest.submit().await.unwrap();
+    };
+    submit(&[1, 2], Act::Reject("too late".into())).await;
+    assert_fields(&it.wait(1).await, json!({"done": 3, "dead": 1}));
+    for other in [&[1, 2, 3][..], &[1, 7]] {
+        submit(other, Act::Succeed).await;
+        let status = it.wait(1).await;
+        assert_has(&status["causes"].to_string(), "made its join before it was edited");
+        assert_eq!(status["total"], 4);
+    }
+    submit(&[1, 2], Act::Succeed).await;
+    assert_fields(&it.wait(0).await, json!({"total": 4, "records": 1}));
+}

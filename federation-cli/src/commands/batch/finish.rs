@@ -22,7 +22,8 @@ pub(super) async fn finish(
     let finished = match canaries {
         Some(count) => {
             tell(format!(
-                "Running {count} dead jobs of each cause to their end. This needs a worker."
+                "Trying {} of each cause first. This needs a worker.",
+                counted(count.get(), "dead job")
             ));
             batch.finish_with_canaries(count).await?
         }

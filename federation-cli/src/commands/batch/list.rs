@@ -16,11 +16,12 @@ pub(super) async fn list(config: &Config, form: Form) -> Result<()> {
     }
     let rows = batches.iter().map(|batch| {
         let BatchReport { name, status, .. } = &batch.report;
-        let [total, done, dead, pending] =
-            [status.total, status.done, status.dead, status.pending].map(|jobs| jobs.to_string());
+        let [total, done, dead, pending, cancelled] =
+            [status.total, status.done, status.dead, status.pending, status.cancelled]
+                .map(|jobs| jobs.to_string());
         let state = batch.report.state().name().to_owned();
-        [name.clone(), time(batch.created_at), total, done, dead, pending, state]
+        [name.clone(), time(batch.created_at), total, done, dead, pending, cancelled, state]
     });
-    let header = ["BATCH", "SUBMITTED", "TOTAL", "DONE", "DEAD", "PENDING", "STATE"];
+    let header = ["BATCH", "SUBMITTED", "TOTAL", "DONE", "DEAD", "PENDING", "CANCELLED", "STATE"];
     Ok(output::line(output::table(header, rows))?)
 }

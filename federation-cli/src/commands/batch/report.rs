@@ -4,7 +4,10 @@ use anyhow::Result;
 use federation_sdk::{BatchStatus, Cause, QueueCounts};
 
 use crate::{
-    ops::batches::{BatchReport, Stall},
+    ops::{
+        batches::{BatchReport, Stall},
+        conditions::Condition,
+    },
     output::{self, Form},
     text::{amount, counted, known, plain, rate, shell_word, short, span},
 };
@@ -71,6 +74,12 @@ pub(super) fn stall_lines(report: &BatchReport) -> Vec<String> {
                 "Mend them and run `fedctl batch finish {name}`, then `fedctl batch resume {name}`, \
                  or resume with a higher --max-dead"
             ),
+            Stall::Queue { queue, condition } => match condition {
+                Condition::Paused { by: Some(_), .. } => format!("`fedctl resume {queue}` goes on"),
+                Condition::NoWorker => "Start one".to_owned(),
+                Condition::Missing => "`fedctl topology apply` makes it".to_owned(),
+                _ => format!("`fedctl workers {queue}` shows its workers"),
+            },
             Stall::BlockedJoins { .. } => {
                 format!("Mend them, then run `fedctl batch finish {name}`")
             }

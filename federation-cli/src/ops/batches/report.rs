@@ -1,19 +1,27 @@
 //! A batch's status, with what keeps it from going on.
 
 use std::{
+    collections::BTreeMap,
     fmt,
     time::{Duration, SystemTime},
 };
 
 use anyhow::Result;
 use federation_sdk::{
-    Batch, BatchStatus, Cause, Config, PauseReason,
+    Batch, BatchStatus, Cause, Config, PauseReason, QueueCounts, QueueName,
     internal::{Tally, batch_names, batch_timeline},
 };
+use parking_lot::Mutex;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use crate::text::{amount, counted};
+use crate::{
+    ops::conditions::{self, Condition},
+    text::{amount, counted},
+};
+
+/// How often a wait looks at the conditions of its batch's queues.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct BatchReport {
@@ -56,9 +64,21 @@ impl BatchState {
 #[serde(tag = "reason", rename_all = "snake_case")]
 pub enum Stall {
     Paused,
-    Budget { cost: f64, budget: f64 },
-    MaxDead { max_dead: u64 },
-    BlockedJoins { joins: u64 },
+    Budget {
+        cost: f64,
+        budget: f64,
+    },
+    MaxDead {
+        max_dead: u64,
+    },
+    BlockedJoins {
+        joins: u64,
+    },
+    /// A queue for which it has jobs starts none.
+    Queue {
+        queue: QueueName,
+        condition: Condition,
+    },
 }
 
 impl fmt::Display for Stall {
@@ -77,6 +97,9 @@ impl fmt::Display for Stall {
                 )
             }
             Self::BlockedJoins { joins } => write!(f, "dead jobs block {}", counted(joins, "join")),
+            Self::Queue { queue, condition } => {
+                write!(f, "{queue} {}", condition.obstacle().unwrap_or_default())
+            }
         }
     }
 }
@@ -100,6 +123,24 @@ impl BatchReport {
                 .extend(status.is_blocked.then_some(Stall::BlockedJoins { joins: status.blocked }));
         }
         Self { name: name.to_owned(), status, stalls }
+    }
+
+    /// The queues for which it has jobs that could start, unless it has stopped as a whole.
+    pub fn needed_queues(&self) -> Vec<QueueName> {
+        let is_going = self.stalls.iter().all(|it| matches!(it, Stall::Queue { .. }));
+        let is_needed = |it: &&QueueCounts| it.pending > it.waiting + it.delayed + it.running;
+        let stages = self.status.queues.iter().filter(|_| is_going && !self.status.is_cancelled);
+        stages.filter(is_needed).flat_map(|it| it.queue.parse()).collect()
+    }
+
+    /// Adds a stall for each needed queue that starts no jobs.
+    pub fn with_conditions<'a>(mut self, of: impl Fn(&QueueName) -> Option<&'a Condition>) -> Self {
+        for queue in self.needed_queues() {
+            if let Some(condition) = of(&queue).filter(|it| it.obstacle().is_some()) {
+                self.stalls.push(Stall::Queue { queue, condition: condition.clone() });
+            }
+        }
+        self
     }
 
     /// Unknown while the batch is stalled. It is rounded up, so it is 0 only at the end.
@@ -146,7 +187,17 @@ pub fn causes_json(causes: &[Cause]) -> Value {
 
 pub async fn report(config: &Config, name: &str) -> Result<BatchReport> {
     let status = Batch::new(config, name)?.status().await?;
-    Ok(BatchReport::new(name, status))
+    let report = BatchReport::new(name, status);
+    let known = read_conditions(config, &report.needed_queues()).await;
+    Ok(report.with_conditions(|queue| known.get(queue)))
+}
+
+/// A batch's counts are of use without them, so a failure gives none.
+async fn read_conditions(config: &Config, queues: &[QueueName]) -> BTreeMap<QueueName, Condition> {
+    match queues {
+        [] => BTreeMap::new(),
+        _ => conditions::read(config, queues).await.unwrap_or_default(),
+    }
 }
 
 /// How many of its jobs had ended at each of about a hundred times.
@@ -173,11 +224,13 @@ pub async fn list(config: &Config) -> Result<Vec<BatchSummary>> {
     let mut batches = Vec::new();
     for (name, created_at) in batch_names(config).await? {
         let status = Batch::new(config, &name)?.status().await?;
-        batches.push((name, created_at.into(), status));
+        batches.push((created_at.into(), BatchReport::new(&name, status)));
     }
-    let summary = |(name, created_at, status): (String, _, _)| BatchSummary {
+    let needed: Vec<_> = batches.iter().flat_map(|(_, report)| report.needed_queues()).collect();
+    let known = read_conditions(config, &needed).await;
+    let summary = |(created_at, report): (_, BatchReport)| BatchSummary {
         created_at,
-        report: BatchReport::new(&name, status),
+        report: report.with_conditions(|queue| known.get(queue)),
     };
     Ok(batches.into_iter().map(summary).collect())
 }
@@ -189,6 +242,22 @@ pub async fn wait(
     mut progress: impl FnMut(&BatchReport),
 ) -> Result<BatchReport> {
     let batch = Batch::new(config, name)?;
-    let status = batch.wait(|status| progress(&BatchReport::new(name, status.clone()))).await?;
-    Ok(BatchReport::new(name, status))
+    let (needed, known) = (Mutex::new(Vec::new()), Mutex::new(BTreeMap::new()));
+    let waiting = batch.wait(|status| {
+        let (report, known) = (BatchReport::new(name, status.clone()), known.lock());
+        *needed.lock() = report.needed_queues();
+        progress(&report.with_conditions(|queue| known.get(queue)));
+    });
+    let reviewing = async {
+        loop {
+            tokio::time::sleep(REVIEW_INTERVAL).await;
+            let queues = needed.lock().clone();
+            let conditions = read_conditions(config, &queues).await;
+            *known.lock() = conditions;
+        }
+    };
+    tokio::select! {
+        status = waiting => Ok(BatchReport::new(name, status?)),
+        never = reviewing => never,
+    }
 }

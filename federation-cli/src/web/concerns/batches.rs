@@ -15,13 +15,9 @@ use crate::{
 
 /// The queues that start no jobs, while the batch has jobs for them that could run.
 pub fn stopped_stages<'a>(report: &BatchReport, fleet: &'a Fleet) -> Vec<&'a QueueRow> {
-    let is_needed = |row: &QueueRow| {
-        let mut stages = report.status.queues.iter().filter(|it| it.queue == row.queue.as_str());
-        stages.any(|it| it.pending > it.waiting + it.delayed + it.running)
-    };
-    let is_going = report.stalls.is_empty() && !report.status.is_cancelled;
-    let is_stopped = |row: &&QueueRow| row.condition.obstacle().is_some() && is_needed(row);
-    fleet.queues.iter().filter(|_| is_going).filter(is_stopped).collect()
+    let needed = report.needed_queues();
+    let is_stopped = |row: &&QueueRow| row.condition.obstacle().is_some();
+    fleet.queues.iter().filter(|row| needed.contains(&row.queue)).filter(is_stopped).collect()
 }
 
 /// What the batch itself has in its way. What its queues have is in [`of_queues`](super::of_queues).
@@ -39,31 +35,34 @@ pub fn of_batch(report: &BatchReport) -> Vec<Concern> {
         }
         None => concern,
     };
-    let of_stall = |stall: &Stall| match *stall {
-        Stall::Paused => concern(Level::Warning, format!("is paused, with {pending} pending"))
-            .advice("None of them starts until you resume it.")
-            .step(Way::Act, "Resume", format!("{page}/resume")),
-        Stall::Budget { cost, budget } => {
-            concern(Level::Problem, format!("has stopped at its budget of {}", amount(budget)))
-                .advice(format!(
-                    "It has cost {}, with {pending} pending. A higher budget lets it go on.",
-                    amount(cost)
-                ))
-                .step(Way::Look, "Raise the budget", format!("{page}#limits"))
-        }
-        Stall::MaxDead { max_dead } => {
-            let limit = counted(max_dead, "dead job");
-            mend(concern(Level::Problem, format!("has stopped at its limit of {limit}"))).advice(
+    let of_stall = |stall: &Stall| {
+        Some(match *stall {
+            Stall::Queue { .. } => return None,
+            Stall::Paused => concern(Level::Warning, format!("is paused, with {pending} pending"))
+                .advice("None of them starts until you resume it.")
+                .step(Way::Act, "Resume", format!("{page}/resume")),
+            Stall::Budget { cost, budget } => {
+                concern(Level::Problem, format!("has stopped at its budget of {}", amount(budget)))
+                    .advice(format!(
+                        "It has cost {}, with {pending} pending. A higher budget lets it go on.",
+                        amount(cost)
+                    ))
+                    .step(Way::Look, "Raise the budget", format!("{page}#limits"))
+            }
+            Stall::MaxDead { max_dead } => {
+                let limit = counted(max_dead, "dead job");
+                mend(concern(Level::Problem, format!("has stopped at its limit of {limit}"))).advice(
                 format!("It has {pending} pending. Mend the dead jobs and resume it, or raise the limit."),
             )
-        }
-        Stall::BlockedJoins { joins } => {
-            let joins = counted(joins, "join");
-            mend(concern(Level::Problem, format!("cannot finish: dead jobs block {joins}")))
-                .advice("It goes on by itself once they have been replayed and have succeeded.")
-        }
+            }
+            Stall::BlockedJoins { joins } => {
+                let joins = counted(joins, "join");
+                mend(concern(Level::Problem, format!("cannot finish: dead jobs block {joins}")))
+                    .advice("It goes on by itself once they have been replayed and have succeeded.")
+            }
+        })
     };
-    let mut concerns: Vec<_> = stalls.iter().map(of_stall).collect();
+    let mut concerns: Vec<_> = stalls.iter().filter_map(of_stall).collect();
     if let Some((budget, total)) = status.budget.zip(status.projected_cost)
         && total > budget
         && report.state().is_running()

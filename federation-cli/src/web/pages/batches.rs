@@ -47,32 +47,37 @@ pub fn routes() -> Router<Arc<App>> {
         .route("/batches/{name}/cancel", get(ask_cancel).post(cancel))
 }
 
-/// The batch's state, which is also `stalled` if one of its queues starts no jobs.
-fn state(report: &BatchReport, fleet: Option<&Fleet>) -> BatchState {
-    let is_held_up = fleet.is_some_and(|it| !concerns::stopped_stages(report, it).is_empty());
-    if is_held_up { BatchState::Stalled } else { report.state() }
+/// The report with the stalls of its queues, from the reading of the fleet that all pages share.
+fn explained(report: &BatchReport, fleet: Option<&Fleet>) -> BatchReport {
+    report.clone().with_conditions(|queue| {
+        fleet?.queues.iter().find(|row| row.queue == *queue).map(|row| &row.condition)
+    })
 }
 
 /// A line of a table of batches.
 pub(super) fn row(batch: &BatchSummary, fleet: Option<&Fleet>) -> Value {
-    let BatchReport { name, status, .. } = &batch.report;
+    let report = explained(&batch.report, fleet);
+    let BatchReport { name, status, .. } = &report;
     json!({
-        "name": name, "state": state(&batch.report, fleet).name(),
+        "name": name, "state": report.state().name(),
         "created_at": DateTime::<Utc>::from(batch.created_at),
         "total": status.total, "done": status.done, "dead": status.dead,
         "cancelled": status.cancelled, "cost": status.cost, "budget": status.budget,
-        "seconds_left": batch.report.time_left().map(|left| left.as_secs()),
+        "seconds_left": report.time_left().map(|left| left.as_secs()),
     })
 }
 
 async fn list(view: View, fields: Fields) -> Result<Response, Failure> {
     if !view.has_database() {
         return view.needs_database(Section::Batches, "Batches");
-    } else if view.is_api() {
-        return view.json(view.readings().batches(view.wait()).await.current()?);
     }
     let (batches, fleet) =
         tokio::join!(view.readings().batches(view.wait()), view.readings().fleet(view.wait()));
+    if view.is_api() {
+        let summary =
+            |it: &BatchSummary| BatchSummary { report: explained(&it.report, fleet.get()), ..*it };
+        return view.json(&Vec::from_iter(batches.current()?.iter().map(summary)));
+    }
     let mut all: Vec<_> = batches.get().into_iter().flatten().rev().collect();
     all.sort_by_key(|it| it.report.status.pending == 0);
     let (shown, paging) = Paging::of(&all, BATCHES_A_PAGE, &fields)?;
@@ -89,7 +94,8 @@ async fn show(view: View, Path(name): Path<String>, fields: Fields) -> Result<Re
     if !view.has_database() {
         return view.needs_database(Section::Batches, "Batches");
     } else if view.is_api() {
-        return view.json(readings.batch(name, wait).await.current()?);
+        let (batch, fleet) = tokio::join!(readings.batch(name, wait), readings.fleet(wait));
+        return view.json(&explained(batch.current()?, fleet.get()));
     }
     let (batch, tallies, fleet) = tokio::join!(
         readings.batch(name, wait),
@@ -98,8 +104,8 @@ async fn show(view: View, Path(name): Path<String>, fields: Fields) -> Result<Re
     );
     batch.unless_refused()?;
     let mut values = json!({"name": name});
-    if let Some(report) = batch.get() {
-        let (state, mut found) = (state(report, fleet.get()), concerns::of_batch(report));
+    if let Some(report) = &batch.get().map(|it| explained(it, fleet.get())) {
+        let (state, mut found) = (report.state(), concerns::of_batch(report));
         if let Some(fleet) = fleet.get() {
             let stages = concerns::stopped_stages(report, fleet);
             found.extend(concerns::of_queues(stages, fleet, &[]));

@@ -14,11 +14,12 @@ use crate::{
         jobs::{self, JobHistory},
         workers::{RunningJob, Workers},
     },
+    text::shell_word,
     web::{
         app::App,
         cache::Reading,
         failure::Failure,
-        fields::{Fields, NoFields},
+        fields::Fields,
         filters::counted,
         json_text::indented,
         links::path,
@@ -189,9 +190,15 @@ fn readable(found: &Found<'_>) -> Result<Value, Failure> {
     Ok(job)
 }
 
-async fn ask_cancel(view: View, Path(id): Path<String>) -> Result<Response, Failure> {
+async fn ask_cancel(
+    view: View,
+    Path(id): Path<String>,
+    fields: Fields,
+) -> Result<Response, Failure> {
     let id: JobId = id.parse()?;
-    let jobs = counted(jobs::cancellable_jobs(view.config(), id).await?, "job");
+    let batch = fields.filter("batch")?;
+    let jobs = counted(jobs::cancellable_jobs(view.config(), id, batch.as_deref()).await?, "job");
+    let flag = batch.as_ref().map(|it| format!(" --batch={}", shell_word(it))).unwrap_or_default();
     view.confirm(Confirmation {
         question: format!("Cancel {jobs}?"),
         consequence: "This covers the job and all under it that have not ended. One that has \
@@ -199,14 +206,16 @@ async fn ask_cancel(view: View, Path(id): Path<String>) -> Result<Response, Fail
             .into(),
         button: format!("Cancel {jobs}"),
         back: path(&["jobs", &id.to_string()]),
-        fields: Vec::new(),
-        command: format!("fedctl cancel {id}"),
+        fields: batch.map(|it| ("batch", it)).into_iter().collect(),
+        command: format!("fedctl cancel {id}{flag}"),
     })
 }
 
-async fn cancel(view: View, Path(id): Path<String>, _: NoFields) -> Response {
+async fn cancel(view: View, Path(id): Path<String>, fields: Fields) -> Response {
     view.act(&path(&["jobs", &id]), async {
-        let cancelled = jobs::cancel(view.config(), view.actor(), id.parse()?).await?;
+        fields.only(&["batch"])?;
+        let (id, batch) = (id.parse()?, fields.filter("batch")?);
+        let cancelled = jobs::cancel(view.config(), view.actor(), id, batch.as_deref()).await?;
         let jobs = counted(cancelled.jobs, "job");
         match (cancelled.state, cancelled.jobs) {
             (None, _) => Err(Failure::not_found("only a job of the ledger can be cancelled")),

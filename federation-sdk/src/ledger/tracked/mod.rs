@@ -112,7 +112,7 @@ impl Jobs {
     /// A tracked job or a batch job. `None` if there is none, or it has been pruned.
     /// If several batches have the id, it is the latest one's job.
     pub async fn get(&self, id: JobId) -> Result<Option<JobStatus>, Error> {
-        status::by_id(&self.database, id).await
+        status::by_id(&self.database, id, None).await
     }
 
     /// The latest job that was enqueued to `queue` with `key`.
@@ -143,9 +143,19 @@ impl Jobs {
     /// that is running is [told to stop](crate::Context::cancelled). One that is done stays
     /// done. Fails as [`ErrorKind::NotFound`] if the ledger has no such job.
     pub async fn cancel(&self, id: JobId) -> Result<Cancellation, Error> {
-        let cancel = query("SELECT federation.cancel($1)").bind(uuid_of(id));
+        self.cancel_where(id, None).await
+    }
+
+    /// As [`cancel`](Self::cancel), in one batch alone. Batches that were given one key have jobs of one id.
+    pub async fn cancel_in(&self, batch: &str, id: JobId) -> Result<Cancellation, Error> {
+        self.cancel_where(id, Some(batch)).await
+    }
+
+    async fn cancel_where(&self, id: JobId, batch: Option<&str>) -> Result<Cancellation, Error> {
+        let cancel = query("SELECT federation.cancel($1, $2)").bind(uuid_of(id)).bind(batch);
         let (jobs,): (Option<i64>,) = self.database.one(cancel).await?;
-        let (jobs, status) = jobs.zip(self.get(id).await?).ok_or_else(|| not_found(id))?;
+        let status = status::by_id(&self.database, id, batch).await?;
+        let (jobs, status) = jobs.zip(status).ok_or_else(|| not_found(id))?;
         Ok(Cancellation { state: status.state, jobs: jobs.unsigned_abs() })
     }
 }

@@ -90,8 +90,13 @@ macro_rules! select {
     };
 }
 
-pub(super) async fn by_id(database: &Database, id: JobId) -> Result<Option<JobStatus>, Error> {
-    latest(database, select!("id = $1").bind(uuid_of(id))).await
+pub(super) async fn by_id(
+    database: &Database,
+    id: JobId,
+    batch: Option<&str>,
+) -> Result<Option<JobStatus>, Error> {
+    let select = select!("id = $1 AND ($2::text IS NULL OR batch = $2)");
+    latest(database, select.bind(uuid_of(id)).bind(batch)).await
 }
 
 pub(super) async fn by_key(

@@ -220,7 +220,7 @@ BEGIN
 END $$;
 
 -- Returns how many jobs it cancelled or asked to stop, or NULL if the ledger has no such job.
-CREATE FUNCTION federation.cancel(id uuid) RETURNS bigint
+CREATE FUNCTION federation.cancel(id uuid, batch text DEFAULT NULL) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_column
 DECLARE
@@ -231,7 +231,7 @@ BEGIN
     FOR batch_id IN
         SELECT b.id FROM federation.batches b, LATERAL (
             SELECT FROM federation.jobs WHERE batch = b.id AND id = cancel.id LIMIT 1
-        ) AS j ORDER BY b.id
+        ) AS j WHERE cancel.batch IS NULL OR b.name = cancel.batch ORDER BY b.id
     LOOP
         generation := ARRAY[id];
         -- One generation at a time: once a parent is locked and marked, it can add no child.
