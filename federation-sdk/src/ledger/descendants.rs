@@ -123,14 +123,15 @@ async fn expect_unchanged(
     let stored = stored.bind(batch.0).bind(uuid_of(join.parent)).bind(uuid_of(join.last_step.id));
     let Some((stored,)) = database.optional::<(Vec<Uuid>,)>(stored).await? else { return Ok(()) };
     let mut is_same = join.children.iter().map(|child| uuid_of(child.id)).eq(stored);
-    let mut jobs = join.children.iter().chain([&join.last_step]).peekable();
-    while is_same && jobs.peek().is_some() {
-        let mut rows = NewJobs::default();
-        while let Some(job) = jobs.next_if(|_| !rows.is_full()) {
-            rows.push(job.clone());
+    let mut rows = NewJobs::of(join.last_step.clone());
+    for child in &join.children {
+        if rows.is_full() {
+            is_same = is_same && rows.differing(database, batch, &[]).await?.is_empty();
+            rows = NewJobs::default();
         }
-        is_same = rows.differing(database, batch, &[]).await?.is_empty();
+        rows.push(child.clone());
     }
+    is_same = is_same && rows.differing(database, batch, &[]).await?.is_empty();
     let text = "this job made its join before it was edited, and now asks for other jobs: \
                 undo the edit, or cancel the job and submit it under another key";
     is_same.then_some(()).ok_or_else(|| Error::config(text).refused(Refusal::Permanent))

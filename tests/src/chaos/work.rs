@@ -104,7 +104,8 @@ impl Slice {
     /// Turns one of its jobs into one that kills its process.
     pub(super) fn add_crash(&mut self, random: &mut fastrand::Rng) {
         let kinds = [&mut self.plain, &mut self.tracked.simple, &mut self.batch.simple];
-        *random.choice(random.choice(kinds).unwrap().iter_mut()).unwrap() = Act::Abort;
+        let acts = random.choice(kinds).unwrap();
+        *random.choice(acts.iter_mut()).unwrap() = Act::Abort;
     }
 }
 
@@ -206,17 +207,16 @@ async fn persist<T>(
     kept: &mut Option<PgConnection>,
     request: impl AsyncFn(&mut PgConnection) -> sqlx::Result<T>,
 ) -> T {
-    let mut answer = None;
-    until("Postgres answers", async || {
+    loop {
         if kept.is_none() {
             *kept = PgConnection::connect(url).await.ok();
         }
-        if let Some(connection) = kept {
-            answer = request(connection).await.ok();
+        if let Some(connection) = kept
+            && let Ok(answer) = request(connection).await
+        {
+            return answer;
         }
-        kept.take_if(|_| answer.is_none());
-        answer.is_some()
-    })
-    .await;
-    answer.unwrap()
+        *kept = None;
+        sleep(RETRY).await;
+    }
 }

@@ -103,7 +103,7 @@ async fn a_running_job_is_replaced_by_a_cancel_and_an_enqueue_in_one_transaction
     let mut transaction = connection.begin().await.unwrap();
     let cancel = sqlx::query("SELECT federation.cancel($1::uuid)").bind(old.to_string());
     cancel.execute(&mut *transaction).await.unwrap();
-    let new = Application::enqueue_on(&mut transaction, &Act::Succeed, KEY).await.unwrap();
+    let new = Application::enqueue_on(&mut *transaction, &Act::Succeed, KEY).await.unwrap();
     transaction.commit().await.unwrap();
     assert_ne!(new, old);
     app.until_state(new, "done").await;
