@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod api;
+mod api_pipelines;
 mod architecture;
 mod authoring;
 mod batch_controls;
