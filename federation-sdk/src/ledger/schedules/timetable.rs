@@ -103,6 +103,7 @@ fn parse(expression: &str) -> Result<Cron, String> {
     // By croner's default rule, `30 2,14 * * *` would lose its run in a skipped hour.
     let parser = CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard).build();
     let cron = parser.parse(expression).map_err(|error| error.to_string())?;
+    check_steps(expression)?;
     // The search gives up only at croner's last year, so start one cycle before it.
     let start = NaiveDate::from_yo_opt(YEAR_UPPER_LIMIT - CALENDAR_CYCLE_YEARS - 1, 1);
     let start = start.unwrap_or_default().and_time(<_>::default()).and_utc();
@@ -110,6 +111,21 @@ fn parse(expression: &str) -> Result<Cron, String> {
         Ok(_) => Ok(cron),
         Err(_) => Err("no date matches it, so it would never fire".into()),
     }
+}
+
+/// A step starts again in each larger unit, so `*/90` minutes would fire every hour.
+fn check_steps(expression: &str) -> Result<(), String> {
+    let sizes =
+        [(7, "weekday"), (12, "month"), (31, "day"), (24, "hour"), (60, "minute"), (60, "second")];
+    for (field, (size, name)) in expression.rsplit(' ').zip(sizes) {
+        let mut steps = field.split(',').filter_map(|part| part.split_once('/')?.1.parse().ok());
+        if let Some(step) = steps.find(|step: &u32| *step > size) {
+            return Err(format!(
+                "a step of {step} does not fit in the {name} field, which has {size} values"
+            ));
+        }
+    }
+    Ok(())
 }
 
 fn find_zone(name: &str) -> Result<Tz, Error> {

@@ -69,6 +69,8 @@ fn a_bad_expression_or_zone_is_refused_with_the_reason() {
         ("0 0 3 * * * 2030", "UTC", "and has 7"),
         ("61 * * * *", "UTC", "not a valid cron expression"),
         ("*/0 * * * *", "UTC", "not a valid cron expression"),
+        ("*/90 * * * *", "UTC", "a step of 90 does not fit in the minute field"),
+        ("0 0 1,*/36 * * *", "UTC", "a step of 36 does not fit in the hour field"),
         ("@reboot", "UTC", "not a time"),
         ("0 0 30 2 *", "UTC", "would never fire"),
         ("* * * 31 4,6 *", "UTC", "would never fire"),
