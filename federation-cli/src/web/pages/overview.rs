@@ -66,7 +66,7 @@ pub async fn show(view: View) -> Result<Response, Failure> {
         "is_complete": is_complete,
         "batches": rows.collect::<Vec<_>>(),
         "batches_going": going.count(),
-        "queues": fleet.get().map(queues::rows),
+        "queues": fleet.get().map(queues::rows_in_use_first),
         "totals": fleet.get().map(queues::totals),
         "workers": workers.get().map(|it| it.workers.iter().map(|it| it.state).filter(is_present).count()),
     });

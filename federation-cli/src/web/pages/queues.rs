@@ -56,6 +56,13 @@ pub(super) fn rows(fleet: &Fleet) -> Vec<Value> {
     fleet.queues.iter().map(row).collect()
 }
 
+/// As `rows`, with the queues that have neither jobs nor workers last.
+pub(super) fn rows_in_use_first(fleet: &Fleet) -> Vec<Value> {
+    let mut queues: Vec<_> = fleet.queues.iter().collect();
+    queues.sort_by_key(|it| (it.ready, it.held.unwrap_or(0), it.workers) == (Some(0), 0, Some(0)));
+    queues.into_iter().map(row).collect()
+}
+
 /// Sums over the fleet. A new queue has no rate or running count yet, and adds nothing to those.
 pub(super) fn totals(fleet: &Fleet) -> Value {
     let (queues, domains) = (fleet.queues.iter(), fleet.domains.iter());
