@@ -93,6 +93,8 @@ struct Entry<V> {
     due: Instant,
     /// When the reading that is under way began.
     reading_since: Option<Instant>,
+    /// How long the last reading took, if it succeeded.
+    cost: Duration,
 }
 
 impl<V> Entry<V> {
@@ -143,13 +145,15 @@ impl<K: Hash + Eq + Clone, V: Send + Sync + 'static> Cache<K, V> {
                 let generation = self.generation.get();
                 tokio::spawn(refresh(entry.clone(), generation, self.interval, read()));
             }
-            let (since, is_trusted) = {
+            let (since, is_trusted, is_slow) = {
                 let it = changes.borrow_and_update();
-                (it.reading_since, it.generation >= Some(wanted))
+                (it.reading_since, it.generation >= Some(wanted), it.cost > BRIEF_WAIT)
             };
             // Counted from the reading's start, so that a server that hangs delays few pages.
             let deadline = since.and_then(|since| match wait {
                 Wait::Never => None,
+                // A slow reading would not end within the wait anyway.
+                Wait::Briefly if is_trusted && is_slow => None,
                 Wait::Briefly if is_trusted => Some(since + BRIEF_WAIT),
                 Wait::Briefly => Some(since.min(asked) + FIRST_WAIT),
                 Wait::UntilRead => Some(since + READ_TIMEOUT * 2),
@@ -177,6 +181,7 @@ impl<K: Hash + Eq + Clone, V: Send + Sync + 'static> Cache<K, V> {
             generation: None,
             due: now,
             reading_since: None,
+            cost: Duration::ZERO,
         };
         let (entry, used) =
             entries.entry(key).or_insert_with(|| (watch::Sender::new(unread()).into(), now));
@@ -207,7 +212,7 @@ async fn refresh<V: Send + 'static>(
         let rest = (cost * (DUTY - 1)).min(LONGEST_REST).max(interval / 3);
         // Counted from when it was due, so that the pace does not depend on how often tabs ask.
         it.due = (it.due.min(began) + interval).max(now + rest);
-        (it.generation, it.reading_since) = (Some(generation), None);
+        (it.generation, it.reading_since, it.cost) = (Some(generation), None, cost);
         match outcome {
             Ok(value) => (it.value, it.failure) = (Some((value.into(), now)), None),
             Err(failure) => {
@@ -223,7 +228,7 @@ async fn refresh<V: Send + 'static>(
 mod tests {
     use std::future::{pending, ready};
 
-    use futures_util::future::join_all;
+    use futures_util::{FutureExt, future::join_all};
     use tokio::task::yield_now;
 
     use super::*;
@@ -267,6 +272,15 @@ mod tests {
         cache.get((), Wait::UntilRead, || ready(Ok(7))).await;
         cache.entry(()).send_modify(|it| it.due = Instant::now());
         assert_eq!(cache.get((), Wait::Briefly, pending).await.get(), Some(&7));
+    }
+
+    #[tokio::test]
+    async fn a_page_does_not_wait_for_a_reading_that_is_known_to_be_slow() {
+        let cache = Cache::new(&Generation::default());
+        cache.get((), Wait::UntilRead, || ready(Ok(7))).await;
+        cache.entry(()).send_modify(|it| (it.due, it.cost) = (Instant::now(), HOUR));
+        let at_once = cache.get((), Wait::Briefly, pending).now_or_never();
+        assert_eq!(at_once.unwrap().get(), Some(&7));
     }
 
     #[tokio::test]

@@ -178,8 +178,8 @@ pub async fn run(shrink: usize) {
     let (action, began) = (format!("actions/{}", text(&started["id"])), Instant::now());
     let has_sent = async || ui.api(&action).await["phase"] == "watching";
     until_within(Duration::from_secs(900), "the replay has sent its jobs", has_sent).await;
-    let sent = format!("a replay that sent {} jobs, seconds", ui.api(&action).await["sent"]);
-    println!("  {sent:46} {:6.1}", began.elapsed().as_secs_f64());
+    let summary = text(&ui.api(&action).await["summary"]);
+    println!("  after {:.1?}: {summary}", began.elapsed());
     time_page(&ui, &format!("/{action}")).await;
     ui.print_peak("with that replay");
 }
