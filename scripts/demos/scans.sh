@@ -23,12 +23,12 @@ long_job() {
 
 # Starts the dashboard, and sets `link` to its sign-in link.
 start_dashboard() {
-    touch link
-    fedctl ui --listen 127.0.0.1:0 >link 2>>programs.log &
+    touch link.txt
+    fedctl ui --listen 127.0.0.1:0 >link.txt 2>>programs.log &
     started+=($!)
-    await grep -q token link
+    await grep -q token link.txt
     # shellcheck disable=SC2034
-    link=$(<link)
+    link=$(<link.txt)
 }
 
 start_batch() {

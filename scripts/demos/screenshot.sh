@@ -13,7 +13,7 @@ prepare ocr-worker --postgres
 step "Reading part of a batch"
 start_dashboard
 start_batch
-is_under_way() { (($(figure done) >= 24)); }
+is_under_way() { (($(figure 'done') >= 24)); }
 await is_under_way
 
 flags=(--headless --disable-gpu --disable-background-networking --no-proxy-server --hide-scrollbars)
