@@ -5,6 +5,7 @@ Usage: smtp.py PORT [starttls] [tls] [smtputf8]. TLS uses cert.pem and key.pem.
 The recipient chooses the server's answer:
 - reject@ gets a 550.
 - later@, drop@ and hang@ get a 451, a closed connection or silence the first time.
+  The file smtp-hanging appears when the silence begins.
 - slow@ is taken at once, but acknowledged only when the file smtp-go exists.
 
 A login is accepted if its password is the text of the file smtp-password. While a
@@ -56,7 +57,9 @@ class Handler:
         if is_first and name in ("later", "drop", "hang"):
             if name == "drop":
                 server.transport.abort()
-            await asyncio.sleep(3600 if name == "hang" else 0)
+            if name == "hang":
+                Path("smtp-hanging").touch()
+                await asyncio.sleep(3600)
             return "451 try again"
         taken = {
             "from": envelope.mail_from,

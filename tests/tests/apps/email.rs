@@ -92,6 +92,8 @@ async fn a_claim_left_by_a_crashed_process_expires() {
     let app = EmailApp::new(Broker::shared()).await;
     let mut server = app.serve_with(json!({"email.reconcile_poll_interval": 1})).await;
     let id = app.send("hang").await;
+    // The SMTP server hangs once. An earlier kill would leave that hang for the next process.
+    until("the SMTP server hangs", async || app.site.path("smtp-hanging").exists()).await;
     app.until_status(&id, "sending").await;
     server.kill();
     let _server = app.serve().await;
