@@ -40,7 +40,7 @@ impl Monitor {
         Self { config: config.clone(), handles: <_>::default(), ended: <_>::default() }
     }
 
-    /// As [`report`](super::report).
+    /// As [`report`](super::report()).
     pub async fn report(&self, name: &str) -> Result<BatchReport> {
         let kept = self.handles.lock().remove(name);
         let batch = kept.map_or_else(|| Batch::new(&self.config, name).map(Arc::new), Ok)?;
