@@ -77,9 +77,9 @@ mod wait;
 
 use std::sync::Arc;
 
-pub(crate) use store::{
-    BatchId, BatchMessage, BatchQueue, Claim, JobStore, Lease, Recorded, Renewal,
-};
+#[cfg(feature = "postgres")]
+pub(crate) use store::BatchId;
+pub(crate) use store::{BatchMessage, BatchQueue, Claim, JobStore, Lease, Recorded, Renewal};
 #[cfg(feature = "postgres")]
 pub use {
     batch::Batch,

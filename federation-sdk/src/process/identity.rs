@@ -17,7 +17,7 @@ pub(crate) static PROCESS: LazyLock<String> =
 /// An id that no other process has.
 pub(crate) static PROCESS_ID: LazyLock<Uuid> = LazyLock::new(Uuid::new_v4);
 
-/// The client property that carries [`PROCESS_ID`] on every connection to the broker.
+/// The client property that carries the id of this process on every connection to the broker.
 pub const PROCESS_ID_PROPERTY: &str = "federation_process";
 
 /// This machine's name.

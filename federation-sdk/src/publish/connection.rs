@@ -76,6 +76,7 @@ impl PublishConnection {
     }
 
     /// Fails unless the queue exists, for a job that will be sent only later.
+    #[cfg(feature = "postgres")]
     pub(crate) async fn expect_queue(&self, queue: &QueueName) -> Result<(), Error> {
         let attempt = Mutex::new(Attempt::default());
         let asking = async { self.usable_for(&attempt).await.has_queue(queue).await };
