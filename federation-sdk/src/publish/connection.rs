@@ -2,7 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use federation_core::{JobId, QueueName, internal::Backoff};
+#[cfg(feature = "postgres")]
+use federation_core::QueueName;
+use federation_core::{JobId, internal::Backoff};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
