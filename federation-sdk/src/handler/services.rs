@@ -41,7 +41,7 @@ pub(crate) enum JoinRule {
     AllEnded,
 }
 
-#[cfg_attr(not(any(feature = "postgres", feature = "testing")), allow(dead_code))]
+#[cfg_attr(not(feature = "postgres"), allow(dead_code))]
 pub(crate) struct NewJoin {
     pub parent: JobId,
     pub last_step: Outgoing,
