@@ -1,6 +1,6 @@
 //! A TCP proxy that can cut or silence connections, to simulate network faults.
 
-use std::{io, net::Ipv4Addr};
+use std::{io, net::Ipv4Addr, sync::mpsc};
 
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -48,8 +48,12 @@ impl Proxy {
     }
 
     /// Ends or silences the connections that are open, and treats new ones as `flow` says.
+    /// Nothing that happens on them after this returns is passed on, not even a close.
     pub fn set(&self, flow: Flow) {
-        self.flow.send_replace(flow);
+        // The change is made on the proxy's one thread, so that no relay is in mid-step.
+        let (flows, (done, changed)) = (self.flow.clone(), mpsc::channel());
+        self.runtime.as_ref().unwrap().spawn(async move { done.send(flows.send_replace(flow)) });
+        changed.recv().unwrap();
     }
 
     pub fn cut(&self) {
@@ -77,8 +81,9 @@ async fn relay(
         let server = server.insert(TcpStream::connect((Ipv4Addr::LOCALHOST, target)).await.ok()?);
         client.set_nodelay(true).and(server.set_nodelay(true)).ok()?;
         tokio::select! {
-            _ = copy_both_ways(&mut client, server, &sent) => return None,
+            biased;
             _ = flow.changed() => {}
+            _ = copy_both_ways(&mut client, server, &sent) => return None,
         }
     }
     flow.wait_for(|flow| !matches!(flow, Flow::Silent | Flow::OnlyNew)).await.ok().map(drop)
