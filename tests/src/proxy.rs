@@ -1,6 +1,6 @@
 //! A TCP proxy that can cut or silence connections, to simulate network faults.
 
-use std::{io, net::Ipv4Addr, sync::mpsc};
+use std::{io, net::Ipv4Addr, sync::mpsc, time::Duration};
 
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -50,10 +50,11 @@ impl Proxy {
     /// Ends or silences the connections that are open, and treats new ones as `flow` says.
     /// Nothing that happens on them after this returns is passed on, not even a close.
     pub fn set(&self, flow: Flow) {
-        // The change is made on the proxy's one thread, so that no relay is in mid-step.
-        let (flows, (done, changed)) = (self.flow.clone(), mpsc::channel());
+        // The proxy has one thread, so no relay is copying while this task runs on it.
+        let flows = self.flow.clone();
+        let (done, changed) = mpsc::channel();
         self.runtime.as_ref().unwrap().spawn(async move { done.send(flows.send_replace(flow)) });
-        changed.recv().unwrap();
+        changed.recv_timeout(Duration::from_secs(120)).expect("the proxy's thread is stuck");
     }
 
     pub fn cut(&self) {
@@ -81,6 +82,7 @@ async fn relay(
         let server = server.insert(TcpStream::connect((Ipv4Addr::LOCALHOST, target)).await.ok()?);
         client.set_nodelay(true).and(server.set_nodelay(true)).ok()?;
         tokio::select! {
+            // A change of flow comes first, or a close that followed it could still pass.
             biased;
             _ = flow.changed() => {}
             _ = copy_both_ways(&mut client, server, &sent) => return None,
