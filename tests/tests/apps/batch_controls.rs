@@ -161,7 +161,9 @@ async fn urgent_records_pass_those_that_the_batch_holds() {
     it.submit([Act::Reject("urgent".into())], "--priority high --max-dead 1").await;
     let _worker = it.work(1);
     it.until("the urgent job has run", |status| status.dead == 1).await;
-    assert_eq!(it.runs(), 2);
+    // From 4.0 on, it also passes the one job that is already in the broker.
+    let runs = if Broker::shared().version().await >= [4, 0] { 1 } else { 2 };
+    assert_eq!(it.runs(), runs);
 }
 
 #[tokio::test]
