@@ -1,7 +1,12 @@
 //! A client that sees each message that the queue gets, and can send any again.
 
 use federation_tests::*;
-use lapin::{BasicProperties, Channel, Connection, message::Delivery, options::*};
+use lapin::{
+    BasicProperties, Channel, Connection, Consumer,
+    message::Delivery,
+    options::*,
+    types::{AMQPValue, FieldTable},
+};
 
 const SPY: &str = "spy";
 /// Where a retry and a message that found its job leased wait.
@@ -55,6 +60,18 @@ impl Spy {
             properties,
         );
         assert!(sent.await.unwrap().await.unwrap().is_ack());
+    }
+
+    /// A consumer that gets the queue's messages ahead of any worker, until `stop_intercepting`.
+    pub async fn intercept(&self) -> Consumer {
+        let mut arguments = FieldTable::default();
+        arguments.insert("x-priority".into(), AMQPValue::LongInt(10));
+        let options = BasicConsumeOptions { no_ack: true, ..<_>::default() };
+        self.channel.basic_consume(QUEUE.into(), "".into(), options, arguments).await.unwrap()
+    }
+
+    pub async fn stop_intercepting(&self, consumer: Consumer) {
+        self.channel.basic_cancel(consumer.tag(), <_>::default()).await.unwrap();
     }
 
     pub async fn purge(&self) {

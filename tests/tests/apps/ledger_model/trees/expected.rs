@@ -14,6 +14,7 @@ pub enum Violation {
     StartedAfterACancelOrInAPause(usize),
     StartedBeforeItsTime(usize),
     StartedAfterItWasDone(usize),
+    UnclaimedJobWasResent(usize),
     KeyGaveTheWrongJob { holder: Option<usize> },
     NothingMoves(Vec<Row>),
 }
@@ -40,6 +41,8 @@ pub struct Job {
     pub is_cancelled: bool,
     /// A duplicate of its message may be claiming it at the very moment of a pause.
     pub was_duplicated: bool,
+    /// Another client took its message, and the test has not delivered it again.
+    pub is_intercepted: bool,
     /// The runs that the test has seen begin, and the most that may, while it is stopped.
     pub runs: usize,
     pub allowed_runs: Option<usize>,
@@ -69,6 +72,7 @@ impl Expected {
             has_died: false,
             is_cancelled: false,
             was_duplicated: false,
+            is_intercepted: false,
             runs: 0,
             allowed_runs: is_stopped.then_some(0),
             state: String::new(),
@@ -109,6 +113,7 @@ impl Expected {
         };
         match &*row.state {
             "done" | "dead" | "cancelled" => false,
+            state if job.is_intercepted => state != "unclaimed" || job.is_cancelled,
             _ if row.is_leased => job.is_cancelled,
             "waiting" => self.members(row.job).all(lets_it_go),
             _ => has_free_slot && !job.is_early && !(job.is_in_batch && self.is_paused),
@@ -128,6 +133,8 @@ impl Expected {
             Err(Violation::StartedAfterACancelOrInAPause(at))
         } else if job.is_early {
             Err(Violation::StartedBeforeItsTime(at))
+        } else if job.is_intercepted {
+            Err(Violation::UnclaimedJobWasResent(at))
         } else if job.has_succeeded {
             Err(Violation::StartedAfterItWasDone(at))
         } else {

@@ -13,6 +13,8 @@ const STEPS: usize = 40;
 enum Operation {
     /// Enqueues under one of a few keys.
     Enqueue,
+    /// Enqueues a job whose message another client takes, so that it becomes unclaimed.
+    Intercept,
     /// Enqueues a job whose time is far off.
     Schedule,
     /// Brings the time of every such job.
@@ -47,6 +49,7 @@ async fn play(seed: u64) -> Result<(), String> {
         &[Duplicate],
         &[Cancel],
         &[Pause, Resume],
+        &[Intercept],
     ];
     operations.extend(optional.into_iter().filter(|_| random.u8(..4) > 0).flatten());
     let mut steps: Vec<_> = (0..STEPS).map(|_| *random.choice(&operations).unwrap()).collect();
@@ -56,7 +59,7 @@ async fn play(seed: u64) -> Result<(), String> {
 
     let mut play = Play::start(random).await;
     let played = async {
-        for operation in [Submit, Enqueue].into_iter().chain(steps) {
+        for operation in [Intercept, Submit, Enqueue].into_iter().chain(steps) {
             play.step(operation).await?;
         }
         play.finish_everything().await

@@ -2,12 +2,15 @@
 
 use std::{
     collections::HashMap,
+    future::ready,
     num::NonZeroU16,
     time::{Duration, Instant},
 };
 
 use federation_sdk::{Batch, EnqueueOptions, Jobs};
 use federation_tests::Act;
+use futures_util::StreamExt;
+use tokio::time::timeout;
 
 use super::{
     Operation,
@@ -44,6 +47,12 @@ impl Play {
 
     /// Whatever happened, willing workers and replays end every job.
     pub async fn finish_everything(&mut self) -> Result<(), Violation> {
+        let intercepted = |job: &usize| self.expected.jobs[*job].is_intercepted;
+        for job in (0..self.expected.jobs.len()).filter(intercepted).collect::<Vec<_>>() {
+            let messages = &self.system.spy.messages;
+            self.deliver_again(messages.iter().position(|it| job_of(&it.data) == job).unwrap())
+                .await;
+        }
         for operation in [Operation::Resume, Operation::MakeDue] {
             self.step(operation).await?;
         }
@@ -64,6 +73,7 @@ impl Play {
         let is_batch_open = !self.expected.is_batch_cancelled;
         match operation {
             Operation::Enqueue => self.enqueue().await?,
+            Operation::Intercept if !self.has_backlog() => self.intercept().await?,
             Operation::Schedule => {
                 let later = EnqueueOptions::new().with_delay(Duration::from_secs(86_400));
                 self.jobs.enqueue_with(&self.next_payload(0), later).await.unwrap();
@@ -79,7 +89,10 @@ impl Play {
                 self.system.restart_worker().await;
                 self.runs.clear();
             }
-            Operation::Duplicate => self.duplicate().await,
+            Operation::Duplicate if !self.system.spy.messages.is_empty() => {
+                let message = self.random.usize(..self.system.spy.messages.len());
+                self.deliver_again(message).await;
+            }
             Operation::Replay => _ = self.system.site.fedctl("replay-dlq drill").await,
             Operation::Cancel => {
                 let Row { job, id, .. } = *self.random.choice(&self.rows).unwrap();
@@ -133,7 +146,8 @@ impl Play {
         let holder = self.key_holders.get(&key).copied();
         let holder = holder.filter(|job| match &*self.expected.jobs[*job].state {
             "dead" | "cancelled" => false,
-            state => state != "done" || key == 0,
+            "done" | "unclaimed" => key == 0,
+            _ => true,
         });
         let given = self.rows.iter().find(|row| row.id == id).map(|row| row.job);
         // A duplicate can revive a dead job at any moment, which then holds its key again.
@@ -143,6 +157,26 @@ impl Play {
             self.key_holders.insert(key, self.expected.jobs.len());
             self.expected.add(Kind::Job, false, None);
         }
+        Ok(())
+    }
+
+    /// Whether a job waits for a slot, so that its message must not be taken.
+    fn has_backlog(&self) -> bool {
+        let is_sent = |row: &Row| row.state == "queued" && !row.is_leased;
+        self.rows.iter().any(|row| is_sent(row) || self.expected.must_move(row, true))
+    }
+
+    async fn intercept(&mut self) -> Result<(), Violation> {
+        let at = self.expected.jobs.len();
+        let mut consumer = self.system.spy.intercept().await;
+        self.enqueue().await?;
+        // No job is made if its key is taken.
+        if let Some(job) = self.expected.jobs.get_mut(at) {
+            job.is_intercepted = true;
+            let taken = consumer.by_ref().any(|it| ready(job_of(&it.unwrap().data) == at));
+            assert!(timeout(PATIENCE, taken).await.expect("the job was not sent"));
+        }
+        self.system.spy.stop_intercepting(consumer).await;
         Ok(())
     }
 
@@ -159,9 +193,10 @@ impl Play {
         self.expected.add(Kind::Job, true, None);
     }
 
-    async fn duplicate(&mut self) {
-        let Some(message) = self.random.choice(&self.system.spy.messages) else { return };
+    async fn deliver_again(&mut self, message: usize) {
+        let message = &self.system.spy.messages[message];
         let job = &mut self.expected.jobs[job_of(&message.data)];
+        job.is_intercepted = false;
         // A job that is stopped already meets no race, so it stays under the check.
         job.was_duplicated |= job.allowed_runs.is_none();
         self.system.spy.publish("", &message.data, message.properties.clone()).await;
