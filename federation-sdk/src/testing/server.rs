@@ -3,7 +3,7 @@
 use std::{
     fs::{File, TryLockError},
     io,
-    net::{Ipv4Addr, TcpListener, TcpStream},
+    net::{Ipv4Addr, TcpStream},
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
@@ -12,6 +12,7 @@ use std::{
 };
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use tokio::net::TcpSocket;
 use uuid::Uuid;
 
 use crate::{
@@ -29,9 +30,16 @@ pub fn free_port() -> Result<u16, Error> {
     let start = std::process::id().wrapping_mul(7919);
     let candidates = (0..1000)
         .map(|_| 16_000 + (start.wrapping_add(GIVEN.fetch_add(1, Relaxed)) % 16_000) as u16);
-    let mut free =
-        candidates.filter(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok());
+    let mut free = candidates.filter(|port| try_bind(*port).is_ok());
     free.next().ok_or(Error::new(ErrorKind::System, "no free port on 127.0.0.1"))
+}
+
+/// Binds without listening. A child that another thread is starting holds a copy of the
+/// socket for a moment, and a listening copy would make the port look taken.
+fn try_bind(port: u16) -> io::Result<()> {
+    let socket = TcpSocket::new_v4()?;
+    socket.set_reuseaddr(true)?;
+    socket.bind((Ipv4Addr::LOCALHOST, port).into())
 }
 
 pub(super) fn secret() -> String {
