@@ -22,7 +22,7 @@ const PAGE_BYTES: i64 = 16 * 1024 * 1024;
 /// One statement, so that a job that changes its state meanwhile cannot be missed. Each
 /// probe stops at its first row, and the latest children are the likeliest to be pending,
 /// so the cost does not grow with the join. A last step with no parent waits for its whole
-/// batch. A submit that adds to that raises its epoch, which voids a decision made before.
+/// batch, except for its cancelled predecessors. A submit that adds to that raises its epoch, which voids a decision made before.
 const DECIDE: &str = "
     WITH decided AS MATERIALIZED (
         SELECT batch, id, epoch, CASE WHEN parent IS NOT NULL THEN CASE
@@ -42,7 +42,8 @@ const DECIDE: &str = "
               OR (SELECT queue FROM federation.jobs WHERE batch = j.batch AND state = 'waiting' AND id <> j.id ORDER BY queue LIMIT 1) IS NOT NULL
               OR (SELECT queue FROM federation.jobs WHERE batch = j.batch AND state = 'scheduled' ORDER BY queue LIMIT 1) IS NOT NULL
                 THEN NULL
-            WHEN EXISTS (SELECT FROM federation.jobs WHERE batch = j.batch AND state = 'cancelled' AND join_rule IS NULL) THEN 'cancelled'
+            WHEN EXISTS (SELECT FROM federation.jobs WHERE batch = j.batch AND state = 'cancelled'
+                         AND (join_rule IS NULL OR parent IS NOT NULL)) THEN 'cancelled'
             ELSE 'held'
         END END AS next
         FROM unnest($1::bigint[], $2::uuid[]) AS step (in_batch, step_id), LATERAL (

@@ -116,6 +116,18 @@ async fn the_last_step_of_a_batch_runs_once_after_every_other_job() {
 }
 
 #[tokio::test]
+async fn cancelling_the_last_step_of_a_join_cancels_that_of_its_batch() {
+    let it = BatchSite::new().await;
+    it.submit([Act::join([Act::AwaitFlag("go".into())])], &format!("--then {NEXT}")).await;
+    let (_worker, _last) = (it.work(2), it.site.start(&format!("fedctl work {NEXT} -- true")));
+    it.site.journal.until(Mark::Started, 2).await;
+    let inner = "federation.jobs WHERE join_rule IS NOT NULL AND parent IS NOT NULL";
+    it.database.execute(&format!("SELECT federation.cancel(id) FROM {inner}")).await;
+    it.site.journal.raise("go");
+    assert_fields(&it.wait(1).await, json!({"done": 2, "cancelled": 2, "pending": 0}));
+}
+
+#[tokio::test]
 async fn a_last_step_for_a_missing_queue_refuses_the_submit() {
     let it = BatchSite::new().await;
     it.site.write("jobs.jsonl", "{}");

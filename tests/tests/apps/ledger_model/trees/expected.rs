@@ -91,6 +91,8 @@ impl Expected {
         self.jobs.iter().enumerate().filter(move |(at, job)| match self.jobs[step].kind {
             Kind::Job => false,
             Kind::LastStep { .. } => job.join == Some(step),
+            // A successor takes the place of one that was cancelled.
+            Kind::LastOfBatch if job.kind == Kind::LastOfBatch && job.state == "cancelled" => false,
             Kind::LastOfBatch => job.is_in_batch && *at < end && !self.descends_from(*at, step),
         })
     }
