@@ -4,7 +4,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     BatchId, Submitted,
-    insert::{Inserted, NewJobs, Placement},
+    insert::{Conflicts, Inserted, NewJobs, Placement},
     update::replace_bodies,
 };
 use crate::{
@@ -39,13 +39,17 @@ impl ChunkWriter {
     }
 
     /// Waits for the chunk before, and starts this one.
-    pub(super) async fn write(&mut self, rows: NewJobs, known: KnownJobs) -> Result<(), Error> {
+    pub(super) async fn write(
+        &mut self,
+        rows: NewJobs,
+        conflicts: Conflicts,
+        known: KnownJobs,
+    ) -> Result<(), Error> {
         let (transaction, mut counts) = self.written().await?;
         let (batch, if_cancelled) = (self.batch, self.if_cancelled.clone());
         self.latest = Ok(runtime::spawn(async move {
-            let Inserted::Added(added) =
-                rows.insert(&transaction, &Placement::record(batch)).await?
-            else {
+            let placement = Placement { conflicts, ..Placement::record(batch) };
+            let Inserted::Added(added) = rows.insert(&transaction, &placement).await? else {
                 return Err(if_cancelled);
             };
             counts.added += added.len() as u64;

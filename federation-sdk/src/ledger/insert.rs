@@ -27,6 +27,14 @@ pub(super) fn milliseconds(delay: Duration) -> i64 {
     delay.as_nanos().div_ceil(1_000_000).min(LONGEST_DELAY_MS) as i64
 }
 
+/// Whether the batch may have rows with the ids of the new ones.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Conflicts {
+    Possible,
+    /// Postgres then need not look for them, which saves much of its work.
+    Impossible,
+}
+
 /// Where new rows stand in their batch.
 #[derive(Clone, Copy)]
 pub(super) struct Placement {
@@ -39,12 +47,14 @@ pub(super) struct Placement {
     pub rule: Option<JoinRule>,
     /// The run and epoch that must still have the parent's row.
     pub claim: Option<(Uuid, i32)>,
+    pub conflicts: Conflicts,
 }
 
 impl Placement {
     /// For submitted records.
     pub(super) fn record(batch: BatchId) -> Self {
-        Self { batch, parent: None, root: None, join: None, rule: None, claim: None }
+        let conflicts = Conflicts::Possible;
+        Self { batch, parent: None, root: None, join: None, rule: None, claim: None, conflicts }
     }
 
     /// For what a run publishes. Whatever waits for its job waits for these too.
@@ -77,31 +87,36 @@ pub(super) enum Inserted {
 /// The lock on the parent makes a cancel or another run's claim wait, so neither misses a child.
 /// A tracked job's delay is spent in the ledger. A batch job's is spent in a wait queue, which
 /// needs no upkeep, so that it works with the first release's workers too.
-const INSERT: &str = "
-    WITH b AS (
-        SELECT id, cancelled_at FROM federation.batches WHERE id = $1 FOR KEY SHARE
-    ), parent AS (
-        SELECT cancelled_at, state NOT IN ('queued', 'unclaimed') OR run IS DISTINCT FROM $13
-                   AND (epoch <> $14 OR coalesce(lease_until > now(), false)) AS is_lost
-        FROM federation.jobs WHERE $13::uuid IS NOT NULL AND batch = (SELECT id FROM b) AND id = $9 FOR KEY SHARE
-    ), checked AS (
-        SELECT coalesce(b.cancelled_at, parent.cancelled_at) IS NOT NULL AS is_cancelled, is_lost IS TRUE AS is_lost
-        FROM b LEFT JOIN parent ON true
-    ), given AS (
-        SELECT * FROM unnest($2, $3, $4, $5, $6, $7, $8) AS t (id, queue, body, delay_ms, traceparent, tracestate, is_urgent)
-        WHERE (SELECT NOT is_cancelled AND NOT is_lost FROM checked)
-    ), bodies AS (
-        INSERT INTO federation.job_bodies (batch, id, body, not_before, traceparent, tracestate)
-        SELECT $1, id, body, clock_timestamp() + nullif(delay_ms, 0) * interval '1 ms', traceparent, tracestate
-        FROM given ON CONFLICT DO NOTHING
-    ), added AS (
-        INSERT INTO federation.jobs (batch, id, queue, is_urgent, parent, root, join_id, join_rule, state, not_before)
-        SELECT $1, id, queue, is_urgent, $9, $10, $11, $12,
-               CASE WHEN $12::text IS NOT NULL THEN 'waiting' WHEN $1 = 0 AND delay_ms > 0 THEN 'scheduled' ELSE 'held' END,
-               CASE WHEN $1 = 0 THEN clock_timestamp() + nullif(delay_ms, 0) * interval '1 ms' END
-        FROM given ON CONFLICT DO NOTHING RETURNING id
-    )
-    SELECT is_cancelled, is_lost, ARRAY(SELECT id FROM added) FROM checked";
+macro_rules! insert {
+    ($on_conflict:literal) => {
+        concat!(
+            "WITH b AS (
+                 SELECT id, cancelled_at FROM federation.batches WHERE id = $1 FOR KEY SHARE
+             ), parent AS (
+                 SELECT cancelled_at, state NOT IN ('queued', 'unclaimed') OR run IS DISTINCT FROM $13
+                            AND (epoch <> $14 OR coalesce(lease_until > now(), false)) AS is_lost
+                 FROM federation.jobs WHERE $13::uuid IS NOT NULL AND batch = (SELECT id FROM b) AND id = $9 FOR KEY SHARE
+             ), checked AS (
+                 SELECT coalesce(b.cancelled_at, parent.cancelled_at) IS NOT NULL AS is_cancelled, is_lost IS TRUE AS is_lost
+                 FROM b LEFT JOIN parent ON true
+             ), given AS (
+                 SELECT * FROM unnest($2, $3, $4, $5, $6, $7, $8) AS t (id, queue, body, delay_ms, traceparent, tracestate, is_urgent)
+                 WHERE (SELECT NOT is_cancelled AND NOT is_lost FROM checked)
+             ), bodies AS (
+                 INSERT INTO federation.job_bodies (batch, id, body, not_before, traceparent, tracestate)
+                 SELECT $1, id, body, clock_timestamp() + nullif(delay_ms, 0) * interval '1 ms', traceparent, tracestate
+                 FROM given ", $on_conflict, "
+             ), added AS (
+                 INSERT INTO federation.jobs (batch, id, queue, is_urgent, parent, root, join_id, join_rule, state, not_before)
+                 SELECT $1, id, queue, is_urgent, $9, $10, $11, $12,
+                        CASE WHEN $12::text IS NOT NULL THEN 'waiting' WHEN $1 = 0 AND delay_ms > 0 THEN 'scheduled' ELSE 'held' END,
+                        CASE WHEN $1 = 0 THEN clock_timestamp() + nullif(delay_ms, 0) * interval '1 ms' END
+                 FROM given ", $on_conflict, " RETURNING id
+             )
+             SELECT is_cancelled, is_lost, ARRAY(SELECT id FROM added) FROM checked"
+        )
+    };
+}
 
 /// Jobs to insert with one statement, as one array for each column.
 #[derive(Default)]
@@ -154,7 +169,11 @@ impl NewJobs {
             JoinRule::AllEnded => "all_ended",
         });
         let (run, epoch) = placement.claim.unzip();
-        let insert = query(INSERT).bind(placement.batch.0).bind(&self.ids).bind(&self.queues);
+        let insert = query(match placement.conflicts {
+            Conflicts::Possible => insert!("ON CONFLICT DO NOTHING"),
+            Conflicts::Impossible => insert!(""),
+        });
+        let insert = insert.bind(placement.batch.0).bind(&self.ids).bind(&self.queues);
         let insert = insert.bind(&self.bodies).bind(&self.delays).bind(&self.traceparents);
         let insert = insert.bind(&self.tracestates).bind(&self.urgencies).bind(placement.parent);
         let insert = insert.bind(placement.root).bind(placement.join).bind(rule);

@@ -14,7 +14,7 @@ use super::{
     chunks::{ChunkWriter, KnownJobs},
     controls::enforce_limits,
     dead_letters,
-    insert::NewJobs,
+    insert::{Conflicts, NewJobs},
     joins, last_step,
 };
 use crate::{
@@ -41,6 +41,8 @@ pub struct Manifest<'a> {
     keyed: HashMap<JobId, Uuid>,
     last_step: Option<Outgoing>,
     known_jobs: KnownJobs,
+    /// None are possible in a batch that this transaction made, until a key may have come twice.
+    conflicts: Conflicts,
 }
 
 /// What a submit did.
@@ -60,10 +62,10 @@ pub struct Submitted {
 impl<'a> Manifest<'a> {
     pub(super) async fn begin(batch: &'a Batch) -> Result<Self, Error> {
         let deadline = Instant::now() + TURN_TIMEOUT;
-        let (transaction, id) = loop {
+        let (transaction, (id, conflicts)) = loop {
             let transaction = batch.database.begin().await?;
             match open_batch(&transaction, batch).await {
-                Ok(id) => break (transaction, id),
+                Ok(opened) => break (transaction, opened),
                 Err(error) if error.refusal() != Some(Refusal::Locked) => return Err(error),
                 Err(_) if Instant::now() < deadline => {
                     tracing::warn!(batch = batch.name, "waiting for another submit to this batch");
@@ -89,6 +91,7 @@ impl<'a> Manifest<'a> {
             keyed,
             last_step,
             known_jobs,
+            conflicts,
         })
     }
 
@@ -150,11 +153,15 @@ impl<'a> Manifest<'a> {
         let lineage = Lineage { parent_id: None, batch: Some(&self.batch.name) };
         let job = Outgoing::within(lineage, J::QUEUE, &payload, &options)
             .map_err(PublishError::into_error)?;
-        match own_key.filter(|_| *self.keyed.entry(job.id).or_insert(digest) != digest) {
-            Some(key) => {
-                Err(Error::config(format!("key {key:?} is given to two different payloads")))
-            }
-            None => Ok(job),
+        let Some(key) = own_key else { return Ok(job) };
+        let is_repeated = self.keyed.contains_key(&job.id);
+        // The keys that are made above start with the batch's name and a slash.
+        if is_repeated || key.strip_prefix(&self.batch.name).is_some_and(|it| it.starts_with('/')) {
+            self.conflicts = Conflicts::Possible;
+        }
+        match *self.keyed.entry(job.id).or_insert(digest) == digest {
+            true => Ok(job),
+            false => Err(Error::config(format!("key {key:?} is given to two different payloads"))),
         }
     }
 
@@ -177,7 +184,7 @@ impl<'a> Manifest<'a> {
     }
 
     async fn flush(&mut self) -> Result<(), Error> {
-        self.writer.write(std::mem::take(&mut self.rows), self.known_jobs).await
+        self.writer.write(std::mem::take(&mut self.rows), self.conflicts, self.known_jobs).await
     }
 
     /// Writes all but the commit, and returns the id of any last step that waits too. The batch's
@@ -236,19 +243,24 @@ impl<'a> Manifest<'a> {
 }
 
 /// Makes the batch if it is new. Two submits to one batch take turns.
-async fn open_batch(transaction: &Transaction, batch: &Batch) -> Result<BatchId, Error> {
+async fn open_batch(
+    transaction: &Transaction,
+    batch: &Batch,
+) -> Result<(BatchId, Conflicts), Error> {
     let turn =
         query("SELECT pg_advisory_xact_lock(hashtextextended('federation:submit:' || $1, 0))");
     transaction.execute(turn.bind(&batch.name)).await?;
     let known = query("SELECT id FROM federation.batches WHERE name = $1 FOR KEY SHARE");
     if let Some((id,)) = transaction.optional(known.bind(&batch.name)).await? {
-        return Ok(BatchId(id));
+        return Ok((BatchId(id), Conflicts::Possible));
     }
+    // `federation.enqueue` may make it meanwhile. Only an inserted row has no `xmax`.
     let make = query(
         "INSERT INTO federation.batches AS b (name, feed_window) VALUES ($1, 200)
-         ON CONFLICT (name) DO UPDATE SET feed_window = b.feed_window RETURNING id",
+         ON CONFLICT (name) DO UPDATE SET feed_window = b.feed_window RETURNING id, xmax = 0",
     );
-    transaction.one(make.bind(&batch.name)).await.map(|(id,)| BatchId(id))
+    let (id, is_new) = transaction.one(make.bind(&batch.name)).await?;
+    Ok((BatchId(id), if is_new { Conflicts::Impossible } else { Conflicts::Possible }))
 }
 
 impl fmt::Debug for Manifest<'_> {
