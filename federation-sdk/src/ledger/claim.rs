@@ -17,45 +17,99 @@ use uuid::Uuid;
 use super::{
     BatchId, BatchMessage, BatchQueue, Claim, Lease,
     canonical::same_payload,
+    grouping::{Grouper, LockedRow, Request, column},
     insert::{Inserted, NewJobs, Placement},
     leases::LEASE,
 };
 use crate::{
     amqp::DeliveryState,
     error::{Error, Refusal},
-    postgres::{Database, Statements, ascii_only},
+    postgres::{Database, Query, Statements, ascii_only},
     process::identity,
     publish::Outgoing,
 };
 
-/// A claim that is lost in a crash of Postgres is made again by the lease's renewal,
-/// so it does not wait for the disk.
-const CLAIM: &str = "
-    WITH b AS (
-        SELECT id, last_step, paused IS NOT NULL OR cancelled_at IS NOT NULL AS is_stopped,
-               set_config('synchronous_commit', 'off', true)
-        FROM federation.batches WHERE name = $1
-    ), found AS (
-        SELECT batch, id, queue, epoch, coalesce(root, id) AS root, join_id, CASE
-            WHEN state IN ('done', 'cancelled', 'waiting', 'scheduled') OR $3 < epoch THEN 'superseded'
-            WHEN (SELECT sha256(body) <> $4 FROM federation.job_bodies WHERE batch = j.batch AND id = j.id) THEN 'differs'
-            WHEN lease_until > now() THEN 'leased'
-            WHEN cancelled_at IS NOT NULL OR (SELECT is_stopped FROM b) THEN 'stopped'
-            ELSE 'granted'
-        END AS answer
-        FROM federation.jobs j WHERE batch = (SELECT id FROM b) AND id = $2 FOR UPDATE
-    ), claimed AS (
-        UPDATE federation.jobs
-        SET state = 'queued', lease_until = now() + make_interval(secs => $5), run = $6,
-            attempt = $7, crashes = greatest(crashes, $8), not_before = NULL, progress = NULL,
-            finished_at = NULL, reason = NULL, error = NULL, cause = NULL
-        WHERE batch = (SELECT id FROM b) AND id = $2 AND (SELECT answer = 'granted' FROM found)
-        RETURNING batch, id
-    ), noted AS (
-        INSERT INTO federation.events (batch, id, what, attempt, worker)
-        SELECT batch, id, 'started', $7, $9 FROM claimed
-    )
-    SELECT answer, batch, queue, epoch, root, join_id, (SELECT last_step FROM b) FROM found";
+/// A claim that is lost in a crash of Postgres is made again by the lease's renewal, so it
+/// does not wait for the disk. Each array is in a subquery, which hides its length. Otherwise
+/// Postgres would plan the statement anew for every call.
+macro_rules! claim {
+    ($lock:literal) => {
+        concat!(
+            "WITH given AS (
+                 SELECT *, set_config('synchronous_commit', 'off', true) FROM unnest(
+                     (SELECT $1::text[]), (SELECT $2::uuid[]), (SELECT $3::bigint[]), (SELECT $4::bytea[]),
+                     (SELECT $5::uuid[]), (SELECT $6::bigint[]), (SELECT $7::bigint[])
+                 ) AS t (name, id, epoch, digest, run, attempt, crashes)
+             ), found AS (
+                 SELECT given.id, given.run, given.attempt, given.crashes, b.last_step, locked.*
+                 FROM given, LATERAL (
+                     SELECT id, last_step, paused IS NOT NULL OR cancelled_at IS NOT NULL AS is_stopped
+                     FROM federation.batches WHERE name = given.name LIMIT 1
+                 ) AS b, LATERAL (
+                     SELECT batch, queue, epoch, coalesce(root, id) AS root, join_id, CASE
+                         WHEN state IN ('done', 'cancelled', 'waiting', 'scheduled') OR given.epoch < epoch THEN 'superseded'
+                         WHEN (SELECT sha256(body) <> digest FROM federation.job_bodies WHERE batch = j.batch AND id = j.id) THEN 'differs'
+                         WHEN lease_until > now() THEN 'leased'
+                         WHEN cancelled_at IS NOT NULL OR is_stopped THEN 'stopped'
+                         ELSE 'granted'
+                     END AS answer
+                     FROM federation.jobs j WHERE batch = b.id AND id = given.id ", $lock, "
+                 ) AS locked
+             ), claimed AS (
+                 UPDATE federation.jobs j
+                 SET state = 'queued', lease_until = now() + make_interval(secs => $8), run = found.run,
+                     attempt = found.attempt, crashes = greatest(j.crashes, found.crashes), not_before = NULL,
+                     progress = NULL, finished_at = NULL, reason = NULL, error = NULL, cause = NULL
+                 FROM found WHERE (j.batch, j.id) = (found.batch, found.id) AND answer = 'granted'
+                 RETURNING j.batch, j.id, j.attempt
+             ), noted AS (
+                 INSERT INTO federation.events (batch, id, what, attempt, worker)
+                 SELECT batch, id, 'started', attempt, $9 FROM claimed
+             )
+             SELECT id, answer, batch, queue, epoch, root, join_id, last_step FROM found"
+        )
+    };
+}
+
+/// A message's request for its row.
+pub(super) struct ClaimRequest {
+    batch: String,
+    job: Uuid,
+    epoch: u32,
+    digest: Vec<u8>,
+    run: Uuid,
+    attempt: u32,
+    crashes: u32,
+}
+
+impl Request for ClaimRequest {
+    /// Id, answer, batch, queue, epoch, root, the join's last step and the batch's.
+    type Answer = (Uuid, String, i64, String, i32, Uuid, Option<Uuid>, Option<Uuid>);
+
+    fn job(&self) -> Uuid {
+        self.job
+    }
+
+    fn job_of(answer: &Self::Answer) -> Uuid {
+        answer.0
+    }
+
+    fn statement(requests: &[&Self], locked: LockedRow, _: fn(&str) -> String) -> Query {
+        query(match locked {
+            LockedRow::Skip => claim!("FOR UPDATE SKIP LOCKED"),
+            LockedRow::Await => claim!("FOR UPDATE"),
+        })
+        .bind(column(requests, |it| it.batch.as_str()))
+        .bind(column(requests, |it| it.job))
+        .bind(column(requests, |it| i64::from(it.epoch)))
+        .bind(column(requests, |it| it.digest.as_slice()))
+        .bind(column(requests, |it| it.run))
+        .bind(column(requests, |it| i64::from(it.attempt)))
+        .bind(column(requests, |it| i64::from(it.crashes)))
+        .bind(LEASE.as_secs_f64())
+        .bind(ascii_only(&identity::PROCESS))
+    }
+}
 
 /// Takes a job of a paused batch back into the ledger, or ends a cancelled one. The row keeps
 /// what the message says, so the job goes on from there.
@@ -82,13 +136,14 @@ pub(super) fn digest(envelope: &Envelope) -> Vec<u8> {
 
 pub(super) async fn claim(
     database: &Database,
+    claims: &Grouper<ClaimRequest>,
     message: &BatchMessage,
     queue: &QueueName,
     state: &DeliveryState,
 ) -> Result<Claim, Error> {
     let claim = match message.epoch {
         Some(BatchMessage::NO_EPOCH) if message.batch == TRACKED_BATCH => Ok(Claim::Outside),
-        Some(epoch) => claim_row(database, message, epoch, queue, state).await,
+        Some(epoch) => claim_row(database, claims, message, epoch, queue, state).await,
         None => store_message(database, message, queue).await,
     };
     match claim {
@@ -102,25 +157,24 @@ pub(super) async fn claim(
 
 async fn claim_row(
     database: &Database,
+    claims: &Grouper<ClaimRequest>,
     message: &BatchMessage,
     epoch: u32,
     queue: &QueueName,
     state: &DeliveryState,
 ) -> Result<Claim, Error> {
     let (job, run) = (message.envelope.id(), Uuid::now_v7());
-    let claim = query(CLAIM)
-        .bind(&message.batch)
-        .bind(uuid_of(job))
-        .bind(i64::from(epoch))
-        .bind(digest(&message.envelope))
-        .bind(LEASE.as_secs_f64())
-        .bind(run)
-        .bind(i64::from(state.attempt))
-        .bind(i64::from(state.crashes))
-        .bind(ascii_only(&identity::PROCESS));
-    type Found = (String, i64, String, i32, Uuid, Option<Uuid>, Option<Uuid>);
-    let Some((answer, batch, own_queue, epoch, root, join, last_of_batch)): Option<Found> =
-        database.optional(claim).await?
+    let request = ClaimRequest {
+        batch: message.batch.clone(),
+        job: uuid_of(job),
+        epoch,
+        digest: digest(&message.envelope),
+        run,
+        attempt: state.attempt,
+        crashes: state.crashes,
+    };
+    let Some((_, answer, batch, own_queue, epoch, root, join, last_of_batch)) =
+        claims.run(request).await?
     else {
         return claim_without_row(database, message, queue).await;
     };

@@ -33,6 +33,8 @@ mod finish;
 #[cfg(feature = "postgres")]
 mod forget;
 #[cfg(feature = "postgres")]
+mod grouping;
+#[cfg(feature = "postgres")]
 mod history;
 #[cfg(feature = "postgres")]
 mod insert;
@@ -58,6 +60,8 @@ mod results;
 pub(crate) mod schedules;
 #[cfg(feature = "postgres")]
 mod schema;
+#[cfg(feature = "postgres")]
+mod shared_check;
 #[cfg(feature = "postgres")]
 pub(crate) mod standings;
 #[cfg(feature = "postgres")]

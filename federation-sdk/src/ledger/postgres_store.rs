@@ -18,11 +18,14 @@ use uuid::Uuid;
 
 use super::{
     BatchId, BatchMessage, BatchQueue, Claim, JobStore, Lease, Recorded, Renewal, checkpoints,
-    claim, descendants,
+    claim::{self, ClaimRequest},
+    descendants,
     feed::{Refill, feed},
+    grouping::Grouper,
     joins,
     leases::Leases,
-    record,
+    record::{self, RecordRequest},
+    shared_check::SharedCheck,
     upkeep::Upkeep,
 };
 use crate::{
@@ -43,6 +46,10 @@ pub(super) struct PostgresStore {
     config: Config,
     database: Database,
     leases: Leases,
+    claims: Grouper<ClaimRequest>,
+    records: Grouper<RecordRequest>,
+    refills: SharedCheck<BatchQueue>,
+    releases: SharedCheck<(BatchId, Uuid)>,
     tracked_jobs: AtomicUsize,
     publishing: Arc<PublishConnection>,
     /// Allows one background deletion at a time.
@@ -57,10 +64,20 @@ impl PostgresStore {
         url: &SecretString,
         publishing: Arc<PublishConnection>,
     ) -> Result<Self, Error> {
-        let (database, clearing) = (Database::shared(url)?, Semaphore::new(1).into());
-        let (config, leases) = (config.clone(), Leases::new(database.clone()));
-        let (tracked_jobs, unknown) = <_>::default();
-        Ok(Self { config, database, leases, tracked_jobs, publishing, clearing, unknown })
+        let database = Database::shared(url)?;
+        Ok(Self {
+            config: config.clone(),
+            leases: Leases::new(database.clone()),
+            claims: Grouper::new(database.clone()),
+            records: Grouper::new(database.clone()),
+            database,
+            refills: <_>::default(),
+            releases: <_>::default(),
+            tracked_jobs: <_>::default(),
+            publishing,
+            clearing: Semaphore::new(1).into(),
+            unknown: <_>::default(),
+        })
     }
 
     async fn feed(&self, place: &BatchQueue) -> Result<(), Error> {
@@ -87,7 +104,7 @@ impl PostgresStore {
             }
             Ok::<_, Error>(())
         };
-        if let Err(error) = releasing.await {
+        if let Some(Err(error)) = self.releases.run(&(batch, last_step), releasing).await {
             tracing::warn!(%error, %last_step, "leaving a join to the upkeep of its last step's queue");
         }
     }
@@ -117,7 +134,7 @@ impl JobStore for PostgresStore {
         state: &'a DeliveryState,
     ) -> Reply<'a, Claim> {
         Box::pin(async move {
-            let claim = claim::claim(&self.database, message, queue, state).await?;
+            let claim = claim::claim(&self.database, &self.claims, message, queue, state).await?;
             if matches!(claim, Claim::Outside) {
                 self.warn_if_sent_by_a_ledger(message);
             }
@@ -131,7 +148,7 @@ impl JobStore for PostgresStore {
 
     fn record<'a>(&'a self, lease: &'a Lease, outcome: &'a Outcome) -> Reply<'a, Recorded> {
         Box::pin(async move {
-            let recorded = record::outcome(&self.database, lease, outcome).await?;
+            let recorded = record::outcome(&self.database, &self.records, lease, outcome).await?;
             let has_ended = matches!(outcome, Outcome::Done | Outcome::Dead { .. });
             if let Some(last_step) = lease.join.or(lease.last_of_batch)
                 && (has_ended || recorded == Recorded::Cancelled)
@@ -184,7 +201,12 @@ impl JobStore for PostgresStore {
         let is_due = place.batch != BatchId::TRACKED
             || self.tracked_jobs.fetch_add(1, Relaxed) % TRACKED_JOBS_PER_REFILL
                 == TRACKED_JOBS_PER_REFILL - 1;
-        Box::pin(async move { if is_due { self.feed(place).await } else { Ok(()) } })
+        Box::pin(async move {
+            match is_due {
+                true => self.refills.run(place, self.feed(place)).await.unwrap_or(Ok(())),
+                false => Ok(()),
+            }
+        })
     }
 
     fn start_upkeep(&self, queues: Vec<QueueName>) -> AbortOnDropHandle<()> {

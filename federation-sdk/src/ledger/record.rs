@@ -8,55 +8,136 @@ use federation_core::{
 };
 use sqlx::query;
 use tokio::time::Instant;
+use uuid::Uuid;
 
 use super::{
-    BatchId, BatchMessage, Lease, Recorded,
+    BatchId, BatchMessage, Lease, Recorded, checkpoints,
     claim::{digest, store_message},
     controls::enforce_limits,
     costs,
+    grouping::{Grouper, LockedRow, Request, column},
     insert::milliseconds,
     leases::progress_json,
 };
 use crate::{
     error::Error,
-    postgres::{Database, Statements, ascii_only},
+    postgres::{Database, Query, Statements, ascii_only},
     process::identity,
 };
+
+/// A larger result gets a statement of its own, which bounds the size of a group.
+const LARGE_RESULT: usize = 32 * 1024;
 
 /// Done is final, and counts from any run of the payload that the row holds. It overrides a
 /// cancel only from the run that was under way. Another outcome counts only from the run that
 /// holds the lease, or in the row's epoch if none does, and after a cancel it ends the job.
-const RECORD: &str = "
-    WITH settled AS (
-        UPDATE federation.jobs
-        SET state = CASE WHEN $5 IN ('done', 'cancelled') THEN $5 WHEN cancelled_at IS NOT NULL THEN 'cancelled'
-                         WHEN $5 = 'dead' THEN $5 ELSE 'queued' END,
-            finished_at = CASE WHEN $5 IN ('done', 'dead', 'cancelled') OR cancelled_at IS NOT NULL THEN now() END,
-            attempt = CASE $5 WHEN 'retry' THEN $6 + 1 WHEN 'dead' THEN 1 ELSE $6 END,
-            crashes = CASE WHEN $5 IN ('dead', 'retry', 'snoozed') THEN 0 ELSE crashes END,
-            epoch = epoch + ($5 = 'cancelled')::int, not_before = now() + $11::bigint * interval '1 ms',
-            lease_until = NULL, progress = $13::json,
-            reason = $9, cause = $10, error = CASE $5 WHEN 'dead' THEN $8 END
-        WHERE batch = $1 AND id = $2 AND state <> 'done' AND CASE $5
-            WHEN 'done' THEN $3 >= payload_epoch AND (state <> 'cancelled' OR run = $4)
-            ELSE state IN ('queued', 'unclaimed') AND (run = $4 AND lease_until IS NOT NULL
-                OR $3 = epoch AND NOT coalesce(lease_until > now(), false))
-        END
-        RETURNING batch, id, state
-    ), cleared AS (
-        DELETE FROM federation.checkpoints WHERE id = $2 AND $5 IN ('done', 'cancelled')
-    ), stored AS (
-        INSERT INTO federation.job_results SELECT batch, id, $12::json FROM settled WHERE $12 IS NOT NULL
-        ON CONFLICT DO NOTHING
-    ), noted AS (
-        INSERT INTO federation.events (batch, id, what, attempt, worker, error)
-        SELECT batch, id, CASE state WHEN 'cancelled' THEN state ELSE $5 END, $6, $7, $8 FROM settled
-    )
-    SELECT coalesce((SELECT state FROM settled), (SELECT state FROM federation.jobs WHERE batch = $1 AND id = $2))
-        IS NOT DISTINCT FROM 'cancelled'";
+/// The arrays are in subqueries for the same reason as a claim's.
+macro_rules! record {
+    ($lock:literal) => {
+        concat!(
+            "WITH found AS (
+                 SELECT given.*, locked.* FROM unnest(
+                     (SELECT $1::bigint[]), (SELECT $2::uuid[]), (SELECT $3::int[]), (SELECT $4::uuid[]),
+                     (SELECT $5::text[]), (SELECT $6::bigint[]), (SELECT $7::text[]), (SELECT $8::text[]),
+                     (SELECT $9::text[]), (SELECT $10::bigint[]), (SELECT $11::text[]), (SELECT $12::text[])
+                 ) AS given (batch, id, epoch, run, outcome, attempt, error, reason, cause, wait_ms, result, progress),
+                 LATERAL (
+                     SELECT state AS old_state, CASE
+                         WHEN state = 'done' OR NOT coalesce(CASE outcome
+                             WHEN 'done' THEN given.epoch >= payload_epoch AND (state <> 'cancelled' OR run = given.run)
+                             ELSE state IN ('queued', 'unclaimed') AND (run = given.run AND lease_until IS NOT NULL
+                                 OR given.epoch = epoch AND NOT coalesce(lease_until > now(), false))
+                         END, false) THEN NULL
+                         WHEN outcome IN ('done', 'cancelled') THEN outcome
+                         WHEN cancelled_at IS NOT NULL THEN 'cancelled'
+                         WHEN outcome = 'dead' THEN outcome
+                         ELSE 'queued'
+                     END AS new_state
+                     FROM federation.jobs WHERE batch = given.batch AND id = given.id ", $lock, "
+                 ) AS locked
+             ), settled AS (
+                 UPDATE federation.jobs j
+                 SET state = new_state, finished_at = CASE WHEN new_state <> 'queued' THEN now() END,
+                     attempt = CASE outcome WHEN 'retry' THEN found.attempt + 1 WHEN 'dead' THEN 1 ELSE found.attempt END,
+                     crashes = CASE WHEN outcome IN ('dead', 'retry', 'snoozed') THEN 0 ELSE crashes END,
+                     epoch = j.epoch + (outcome = 'cancelled')::int, not_before = now() + wait_ms * interval '1 ms',
+                     lease_until = NULL, progress = found.progress::json, reason = found.reason, cause = found.cause,
+                     error = CASE outcome WHEN 'dead' THEN found.error END
+                 FROM found WHERE (j.batch, j.id) = (found.batch, found.id) AND new_state IN ('queued', 'done', 'dead', 'cancelled')
+             ), cleared AS (
+                 DELETE FROM federation.checkpoints c USING found
+                 WHERE c.id = found.id AND outcome IN ('done', 'cancelled')
+             ), stored AS (
+                 INSERT INTO federation.job_results
+                 SELECT batch, id, result::json FROM found WHERE new_state IS NOT NULL AND result IS NOT NULL
+                 ON CONFLICT DO NOTHING
+             ), noted AS (
+                 INSERT INTO federation.events (batch, id, what, attempt, worker, error)
+                 SELECT batch, id, CASE new_state WHEN 'cancelled' THEN new_state ELSE outcome END, attempt, $13, error
+                 FROM found WHERE new_state IS NOT NULL
+             )
+             SELECT id, coalesce(new_state, old_state) = 'cancelled' FROM found"
+        )
+    };
+}
+
+/// How a run ended.
+pub(super) struct RecordRequest {
+    lease: Lease,
+    outcome: Outcome,
+    result: Option<String>,
+}
+
+impl RecordRequest {
+    fn cause(&self) -> Option<String> {
+        let shape = || error_shape(self.outcome.error().unwrap_or_default());
+        Some(group_id(self.lease.delivered_by.as_str(), self.outcome.reason()?, &shape()))
+    }
+
+    fn wait(&self) -> Option<Duration> {
+        match self.outcome {
+            Outcome::Retry { wait, .. } | Outcome::Snoozed { wait, .. } => Some(wait),
+            _ => None,
+        }
+    }
+}
+
+impl Request for RecordRequest {
+    /// The id, and whether the job is cancelled.
+    type Answer = (Uuid, bool);
+
+    fn job(&self) -> Uuid {
+        uuid_of(self.lease.job)
+    }
+
+    fn job_of(answer: &Self::Answer) -> Uuid {
+        answer.0
+    }
+
+    fn statement(requests: &[&Self], locked: LockedRow, text: fn(&str) -> String) -> Query {
+        query(match locked {
+            LockedRow::Skip => record!("FOR NO KEY UPDATE SKIP LOCKED"),
+            LockedRow::Await => record!("FOR NO KEY UPDATE"),
+        })
+        .bind(column(requests, |it| it.lease.place.batch.0))
+        .bind(column(requests, Self::job))
+        .bind(column(requests, |it| it.lease.epoch))
+        .bind(column(requests, |it| it.lease.run))
+        .bind(column(requests, |it| it.outcome.name()))
+        .bind(column(requests, |it| i64::from(it.lease.attempt)))
+        .bind(column(requests, |it| it.outcome.error().map(text)))
+        .bind(column(requests, |it| it.outcome.reason().map(|reason| reason.name())))
+        .bind(column(requests, Self::cause))
+        .bind(column(requests, |it| it.wait().map(milliseconds)))
+        .bind(column(requests, |it| it.result.as_deref().map(text)))
+        .bind(column(requests, |it| progress_json(&it.lease)))
+        .bind(ascii_only(&identity::PROCESS))
+    }
+}
 
 pub(super) async fn outcome(
     database: &Database,
+    records: &Grouper<RecordRequest>,
     lease: &Lease,
     outcome: &Outcome,
 ) -> Result<Recorded, Error> {
@@ -65,35 +146,19 @@ pub(super) async fn outcome(
         costs::store(database, lease, lease.report.cost()).await?;
     }
     let result = lease.report.result().filter(|_| *outcome == Outcome::Done);
-    let cause = outcome.reason().map(|reason| {
-        let shape = error_shape(outcome.error().unwrap_or_default());
-        group_id(lease.delivered_by.as_str(), reason, &shape)
-    });
-    let wait: Option<Duration> = match outcome {
-        Outcome::Retry { wait, .. } | Outcome::Snoozed { wait, .. } => Some(*wait),
-        _ => None,
+    let request = RecordRequest { lease: lease.clone(), outcome: outcome.clone(), result };
+    let answer = match request.result.as_ref().map_or(0, String::len) {
+        ..=LARGE_RESULT => records.run(request).await?,
+        _ => records.run_alone(&request).await?,
     };
-    let record = |text: fn(&str) -> String| {
-        query(RECORD)
-            .bind(lease.place.batch.0)
-            .bind(uuid_of(lease.job))
-            .bind(lease.epoch)
-            .bind(lease.run)
-            .bind(outcome.name())
-            .bind(i64::from(lease.attempt))
-            .bind(ascii_only(&identity::PROCESS))
-            .bind(outcome.error().map(text))
-            .bind(outcome.reason().map(|reason| reason.name()))
-            .bind(&cause)
-            .bind(wait.map(milliseconds))
-            .bind(result.as_deref().map(text))
-            .bind(progress_json(lease))
-    };
-    let is_cancelled = database.all_with_text::<(bool,)>(record).await? == [(true,)];
+    if answer.is_none() && matches!(outcome, Outcome::Done | Outcome::Cancelled) {
+        // The batch has been forgotten under the run.
+        checkpoints::clear(database, lease.job).await?;
+    }
     if outcome.reason().is_some() && lease.place.batch != BatchId::TRACKED {
         enforce_limits(database, lease.place.batch).await?;
     }
-    Ok(if is_cancelled { Recorded::Cancelled } else { Recorded::AsGiven })
+    Ok(if matches!(answer, Some((_, true))) { Recorded::Cancelled } else { Recorded::AsGiven })
 }
 
 /// A job stays dead if it has died again since `began`, or if the replayed
