@@ -28,7 +28,8 @@ impl Handler for Idler {
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let _telemetry = Telemetry::init()?;
-    let time = std::env::args().nth(1).map(|ms| ms.parse()).transpose()?.map(Duration::from_millis);
+    let time = std::env::args().nth(1).map(|ms| ms.parse()).transpose()?;
+    let time = time.filter(|ms| *ms > 0).map(Duration::from_millis);
     let slots = std::env::args().nth(2).map_or(Ok(1), |slots| slots.parse())?;
     Ok(Worker::new(Config::from_env()?, Idler(time)).with_slots(slots).run().await?)
 }

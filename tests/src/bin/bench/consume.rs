@@ -2,42 +2,91 @@
 
 use std::time::Duration;
 
-use federation_tests::{Process, QUEUE, Queues, until};
+use federation_tests::{Process, QUEUE, Queues, Site, until};
 
-use crate::measure::{Results, clear, drain_rate, fill, peer, site};
+use crate::measure::{
+    Results, clear, drain_rate, drain_rate_of, fill, interleaved, peer, rust_peer, site,
+};
 
-pub async fn against_peers(rounds: u8) {
-    for (kind, name, jobs) in
-        [(Queues::Classic, "classic", 10_000), (Queues::Quorum, "quorum", 4000)]
+#[derive(Debug, Clone, Copy)]
+enum Consumer {
+    Federation,
+    Lapin,
+    Amqplib,
+    Shove,
+    Queuey,
+    Dramatiq,
+    Celery,
+}
+
+impl Consumer {
+    /// Jobs a second, with `slots` jobs in hand at a time.
+    async fn rate(self, site: &Site, kind: &str, slots: u16, jobs: usize) -> f64 {
+        let slots = &slots.to_string();
+        // Dramatiq and Celery read only their own format and publish slowly, so they get fewer jobs.
+        let python = async |script| {
+            peer(site, script, &["publish", kind, "2500"]).ended().await.exits(0);
+            (peer(site, script, &["work", kind]), 2500)
+        };
+        let (consumer, jobs) = match self {
+            Self::Dramatiq => python("dramatiq_peer.py").await,
+            Self::Celery => python("celery_peer.py").await,
+            Self::Queuey => {
+                rust_peer(site, "queuey", &["publish", slots, &jobs.to_string()])
+                    .ended()
+                    .await
+                    .exits(0);
+                let queue = format!("queuey.prefetch_{slots}");
+                let _consumer = rust_peer(site, "queuey", &["work", slots]);
+                return drain_rate_of(site, &queue, jobs).await;
+            }
+            _ => {
+                fill(site, jobs).await;
+                let consumer = match self {
+                    Self::Lapin => site
+                        .with("AMQP_URL", &site.full_url())
+                        .start(&format!("bench-lapin {slots}")),
+                    Self::Amqplib => peer(site, "amqplib_peer.js", &[]),
+                    Self::Shove => rust_peer(site, "shove", &[slots]),
+                    _ => site.start(&format!("bench-worker 0 {slots}")),
+                };
+                (consumer, jobs)
+            }
+        };
+        let rate = drain_rate(site, jobs).await;
+        drop(consumer);
+        clear(site).await;
+        rate
+    }
+}
+
+/// `sizes` are the jobs of one measurement, on a classic and on a quorum queue.
+async fn compare(rounds: u8, slots: u16, sizes: [usize; 2], consumers: &[Consumer]) {
+    for ((kind, name), jobs) in
+        [(Queues::Classic, "classic"), (Queues::Quorum, "quorum")].into_iter().zip(sizes)
     {
         let (site, mut results) = (site(kind).await, Results::default());
-        let mut order = ["federation", "lapin", "amqplib", "dramatiq", "celery"];
-        for _ in 0..rounds {
-            for contender in order {
-                let script = format!("{contender}_peer.py");
-                // Dramatiq and Celery read only their own format and publish slowly, so
-                // they get fewer jobs.
-                let jobs = if ["dramatiq", "celery"].contains(&contender) {
-                    peer(&site, &script, &["publish", name, "2500"]).ended().await.exits(0);
-                    2500
-                } else {
-                    fill(&site, jobs).await;
-                    jobs
-                };
-                let consumer = match contender {
-                    "federation" => site.start("bench-worker"),
-                    "lapin" => site.with("AMQP_URL", &site.full_url()).start("bench-lapin"),
-                    "amqplib" => peer(&site, "amqplib_peer.js", &[]),
-                    _ => peer(&site, &script, &["work", name]),
-                };
-                results.add(contender, drain_rate(&site, jobs).await);
-                drop(consumer);
-                clear(&site).await;
+        for consumer in interleaved(rounds, consumers) {
+            // queuey declares its own queue, which is always classic.
+            if !matches!((consumer, kind), (Consumer::Queuey, Queues::Quorum)) {
+                results
+                    .add(&format!("{consumer:?}"), consumer.rate(&site, name, slots, jobs).await);
             }
-            order.rotate_left(1);
         }
-        results.print(&format!("Jobs a second, no-op handler, {name} queue"), "federation");
+        let title = format!("Jobs a second, no-op handler, {slots} at a time, {name} queue");
+        results.print(&title, "Federation");
     }
+}
+
+pub async fn against_peers(rounds: u8) {
+    use Consumer::*;
+    let consumers = [Federation, Lapin, Amqplib, Shove, Queuey, Dramatiq, Celery];
+    compare(rounds, 1, [10_000, 4000], &consumers).await;
+}
+
+pub async fn concurrently(rounds: u8) {
+    use Consumer::*;
+    compare(rounds, 16, [30_000, 20_000], &[Federation, Lapin, Shove, Queuey]).await;
 }
 
 /// Nanoseconds that all of a process's threads have run.

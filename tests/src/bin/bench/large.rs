@@ -28,7 +28,7 @@ async fn timed(site: &Site, what: &str, arguments: &str) -> Ran {
     fedctl.ended().await.exits(0)
 }
 
-fn rows(count: usize) -> String {
+pub fn rows(count: usize) -> String {
     (0..count).fold("path,language\n".to_owned(), |text, number| {
         text + &format!("/scans/{number}.pdf,eng\n")
     })

@@ -4,6 +4,7 @@
 mod consume;
 mod dashboard;
 mod large;
+mod ledger;
 mod measure;
 mod pipelines;
 mod publish;
@@ -18,6 +19,8 @@ use federation_tests::Broker;
 enum Part {
     /// Jobs a second, against the peers
     Consume,
+    /// The same with 16 jobs at a time
+    Concurrent,
     /// Confirmed publishes a second, against the peers
     Publish,
     /// A worker's memory and idle CPU
@@ -28,6 +31,12 @@ enum Part {
     Slots,
     /// The ledger's cost, with 10,000 and 1,000,000 rows
     Ledger,
+    /// Plain, batch and tracked jobs a second on 16 slots, and River's
+    LedgerPace,
+    /// Submitting a million rows, against Postgres's COPY
+    Submit,
+    /// From enqueue to start, against River
+    River,
     /// A child's cost in a join of 100 and of 100,000
     Joins,
     /// Cancelling a batch of a million beside another
@@ -70,11 +79,15 @@ async fn main() {
     for part in if parts.is_empty() { Part::value_variants() } else { &parts } {
         match part {
             Part::Consume => consume::against_peers(rounds).await,
+            Part::Concurrent => consume::concurrently(rounds).await,
             Part::Publish => publish::against_peers(rounds).await,
             Part::Footprint => consume::footprint().await,
             Part::Replicas => consume::replicas(rounds).await,
             Part::Slots => consume::slots(rounds).await,
             Part::Ledger => large::ledger(rounds).await,
+            Part::LedgerPace => ledger::pace(rounds).await,
+            Part::Submit => ledger::submit(rounds).await,
+            Part::River => ledger::start_times(rounds).await,
             Part::Joins => pipelines::joins().await,
             Part::Cancel => pipelines::cancel().await,
             Part::JoinOrdeal => pipelines::ordeal().await,

@@ -1,6 +1,9 @@
 //! What the benchmarks share: their job, the peers' processes and the table of results.
 
-use std::time::{Duration, Instant};
+use std::{
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use federation_sdk::{Job, internal::Counter};
 use federation_tests::{Broker, Process, QUEUE, Queues, Site, project_file};
@@ -40,8 +43,7 @@ pub async fn clear(site: &Site) {
 
 /// Starts a script from `tests/peers`, with the packages that `scripts/bench` installed for it.
 pub fn peer(site: &Site, script: &str, arguments: &[&str]) -> Process {
-    let installed =
-        std::path::PathBuf::from(std::env::var_os("BENCH_PEERS").expect("run scripts/bench"));
+    let installed = installed_peers();
     let program =
         if script.ends_with(".js") { "node".into() } else { installed.join("bin/python") };
     let mut command = site.program(program);
@@ -50,15 +52,29 @@ pub fn peer(site: &Site, script: &str, arguments: &[&str]) -> Process {
     Process::start(command.env("AMQP_URL", site.full_url()).env("QUEUE", QUEUE))
 }
 
+/// Starts a program of `tests/peers/rust`, which `scripts/bench` has built.
+pub fn rust_peer(site: &Site, program: &str, arguments: &[&str]) -> Process {
+    let mut command = site.program(installed_peers().join("release").join(program));
+    Process::start(command.args(arguments).env("AMQP_URL", site.full_url()))
+}
+
+fn installed_peers() -> PathBuf {
+    std::env::var_os("BENCH_PEERS").expect("run scripts/bench").into()
+}
+
+pub async fn drain_rate(site: &Site, jobs: usize) -> f64 {
+    drain_rate_of(site, QUEUE, jobs).await
+}
+
 /// Jobs a second by which the queue shrinks, as the broker counts them. It
 /// leaves out the first tenth, and with it every consumer's start-up.
-pub async fn drain_rate(site: &Site, jobs: usize) -> f64 {
+pub async fn drain_rate_of(site: &Site, queue: &str, jobs: usize) -> f64 {
     let counter = Counter::connect(&site.config()).await.unwrap();
     let (began, mut samples) = (Instant::now(), Vec::new());
     loop {
         tokio::time::sleep(Duration::from_millis(100)).await;
         assert!(began.elapsed() < Duration::from_secs(300), "the queue does not drain");
-        match counter.count(QUEUE).await.unwrap().unwrap().0 {
+        match counter.count(queue).await.unwrap().unwrap().0 {
             0 => break,
             ready if ready as usize <= jobs * 9 / 10 => samples.push((Instant::now(), ready)),
             _ => {}
@@ -66,6 +82,12 @@ pub async fn drain_rate(site: &Site, jobs: usize) -> f64 {
     }
     let ((start, first), (end, last)) = (samples[0], samples[samples.len() - 1]);
     f64::from(first - last) / (end - start).as_secs_f64()
+}
+
+/// The contenders of each round. Each round starts with another, so that none is always first.
+pub fn interleaved<T: Copy>(rounds: u8, contenders: &[T]) -> impl Iterator<Item = T> {
+    let round = |first: u8| contenders.iter().cycle().skip(first.into()).take(contenders.len());
+    (0..rounds).flat_map(round).copied()
 }
 
 /// Repeated measurements by name, in the order in which the names first appeared.
