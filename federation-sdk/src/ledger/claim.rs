@@ -33,7 +33,7 @@ use crate::{
 /// does not wait for the disk. Each array is in a subquery, which hides its length. Otherwise
 /// Postgres would plan the statement anew for every call.
 macro_rules! claim {
-    ($lock:literal) => {
+    ($wait:literal) => {
         concat!(
             "WITH given AS (
                  SELECT *, set_config('synchronous_commit', 'off', true) FROM unnest(
@@ -53,7 +53,7 @@ macro_rules! claim {
                          WHEN cancelled_at IS NOT NULL OR is_stopped THEN 'stopped'
                          ELSE 'granted'
                      END AS answer
-                     FROM federation.jobs j WHERE batch = b.id AND id = given.id ", $lock, "
+                     FROM federation.jobs j WHERE batch = b.id AND id = given.id FOR UPDATE ", $wait, "
                  ) AS locked
              ), claimed AS (
                  UPDATE federation.jobs j
@@ -96,8 +96,8 @@ impl Request for ClaimRequest {
 
     fn statement(requests: &[&Self], locked: LockedRow, _: fn(&str) -> String) -> Query {
         query(match locked {
-            LockedRow::Skip => claim!("FOR UPDATE SKIP LOCKED"),
-            LockedRow::Await => claim!("FOR UPDATE"),
+            LockedRow::Skip => claim!("SKIP LOCKED"),
+            LockedRow::Await => claim!(""),
         })
         .bind(column(requests, |it| it.batch.as_str()))
         .bind(column(requests, |it| it.job))

@@ -80,7 +80,10 @@ pub(super) async fn feed(
     refill: Refill,
 ) -> Result<usize, Error> {
     let (batch, queue, mut total) = (place.batch.0, place.queue.as_str(), 0);
-    while room(database, place, refill).await?.is_some() {
+    // A worker sends only what had room at first. Its own job waits meanwhile, and the
+    // other slots could go on making room for as long as the batch lasts.
+    let mut most = usize::MAX;
+    while total < most && room(database, place, refill).await?.is_some() {
         let _turn = database.long_transaction_turn().await?;
         let transaction = database.begin().await?;
         // The feeders of all processes take turns too, or together they would overfill the window.
@@ -93,6 +96,9 @@ pub(super) async fn feed(
             Room::ForUrgent(room) => (next_held!("AND is_urgent"), room),
             Room::ForAny(room) => (next_held!(""), room),
         };
+        if total == 0 && matches!(refill, Refill::AtAQuarter) {
+            most = room.unsigned_abs() as usize;
+        }
         let next = query(next).bind(batch).bind(queue).bind(room.min(WINDOW as i64));
         let next = transaction.all(next.bind(ROUND_BYTES)).await?;
         let next: Vec<Uuid> = next.into_iter().map(|(id,)| id).collect();

@@ -202,9 +202,13 @@ impl JobStore for PostgresStore {
             || self.tracked_jobs.fetch_add(1, Relaxed) % TRACKED_JOBS_PER_REFILL
                 == TRACKED_JOBS_PER_REFILL - 1;
         Box::pin(async move {
-            match is_due {
-                true => self.refills.run(place, self.feed(place)).await.unwrap_or(Ok(())),
-                false => Ok(()),
+            if !is_due {
+                Ok(())
+            } else if self.publishing.is_blocked() {
+                // Another slot's refill may be waiting for the alarm to end.
+                self.feed(place).await
+            } else {
+                self.refills.run(place, self.feed(place)).await.unwrap_or(Ok(()))
             }
         })
     }

@@ -33,7 +33,7 @@ const LARGE_RESULT: usize = 32 * 1024;
 /// holds the lease, or in the row's epoch if none does, and after a cancel it ends the job.
 /// The arrays are in subqueries for the same reason as a claim's.
 macro_rules! record {
-    ($lock:literal) => {
+    ($wait:literal) => {
         concat!(
             "WITH found AS (
                  SELECT given.*, locked.* FROM unnest(
@@ -53,7 +53,7 @@ macro_rules! record {
                          WHEN outcome = 'dead' THEN outcome
                          ELSE 'queued'
                      END AS new_state
-                     FROM federation.jobs WHERE batch = given.batch AND id = given.id ", $lock, "
+                     FROM federation.jobs WHERE batch = given.batch AND id = given.id FOR NO KEY UPDATE ", $wait, "
                  ) AS locked
              ), settled AS (
                  UPDATE federation.jobs j
@@ -65,8 +65,11 @@ macro_rules! record {
                      error = CASE outcome WHEN 'dead' THEN found.error END
                  FROM found WHERE (j.batch, j.id) = (found.batch, found.id) AND new_state IN ('queued', 'done', 'dead', 'cancelled')
              ), cleared AS (
-                 DELETE FROM federation.checkpoints c USING found
-                 WHERE c.id = found.id AND outcome IN ('done', 'cancelled')
+                 DELETE FROM federation.checkpoints WHERE id = ANY(ARRAY(
+                     SELECT saved.id FROM found, LATERAL (
+                         SELECT id FROM federation.checkpoints WHERE id = found.id FOR UPDATE ", $wait, "
+                     ) AS saved WHERE outcome IN ('done', 'cancelled')
+                 ))
              ), stored AS (
                  INSERT INTO federation.job_results
                  SELECT batch, id, result::json FROM found WHERE new_state IS NOT NULL AND result IS NOT NULL
@@ -116,8 +119,8 @@ impl Request for RecordRequest {
 
     fn statement(requests: &[&Self], locked: LockedRow, text: fn(&str) -> String) -> Query {
         query(match locked {
-            LockedRow::Skip => record!("FOR NO KEY UPDATE SKIP LOCKED"),
-            LockedRow::Await => record!("FOR NO KEY UPDATE"),
+            LockedRow::Skip => record!("SKIP LOCKED"),
+            LockedRow::Await => record!(""),
         })
         .bind(column(requests, |it| it.lease.place.batch.0))
         .bind(column(requests, Self::job))
