@@ -28,7 +28,8 @@ pub fn json_schema<J: Job + schemars::JsonSchema>() -> String {
 pub struct JobId(Uuid);
 
 impl JobId {
-    /// The id that a job gets when it is published to `queue` with `key`.
+    /// The id that a job gets when it is published to `queue` with `key`. A tracked job and
+    /// the jobs of a join get other ids.
     pub fn for_key(queue: &QueueName, key: &str) -> Self {
         let name = format!("federation:{queue}/{key}");
         Self(Uuid::new_v5(&Uuid::NAMESPACE_URL, name.as_bytes()))

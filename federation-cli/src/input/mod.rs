@@ -50,7 +50,7 @@ pub struct Options {
     /// A JSON Schema that checks each payload and gives CSV cells their types
     #[arg(long, value_name = "F")]
     schema: Option<PathBuf>,
-    /// Derive each job's id from this field, so that a record always gets the same id
+    /// The field that identifies a record. It gives the job's id, or with --track its key
     #[arg(long, value_name = "FIELD")]
     key: Option<String>,
     /// The input's format [default: detected from the file's extension or content]

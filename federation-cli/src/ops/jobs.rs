@@ -97,7 +97,6 @@ pub struct Cancelled {
     /// The jobs that were cancelled or told to stop, descendants included.
     pub jobs: u64,
     /// It left its queue with no word to the ledger, so the cancel may have come too late.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub may_have_run: bool,
 }
 

@@ -48,15 +48,15 @@ impl<S: Sync> FromRequest<S> for Fields {
     }
 }
 
-/// A string gives its content, `null` nothing, and any other value its JSON.
+/// A string gives its content, `null` nothing, and any other value its JSON. A payload is
+/// always JSON, since it may be a string or `null` itself.
 fn from_json(body: &[u8]) -> Result<impl Iterator<Item = (String, String)>, Failure> {
-    let object: BTreeMap<String, Option<Box<RawValue>>> = serde_json::from_slice(body)
+    let object: BTreeMap<String, Box<RawValue>> = serde_json::from_slice(body)
         .map_err(|error| Failure::bad_request(format!("the body is not a JSON object: {error}")))?;
-    let text = |json: &str| serde_json::from_str(json).unwrap_or_else(|_| json.to_owned());
-    let field = move |(name, value): (_, Option<Box<RawValue>>)| {
-        (name, value.map(|it| text(it.get())).unwrap_or_default())
-    };
-    Ok(object.into_iter().map(field))
+    Ok(object.into_iter().map(|(name, value)| match serde_json::from_str(value.get()) {
+        Ok(text) if name != "payload" => (name, Option::unwrap_or_default(text)),
+        _ => (name, value.get().to_owned()),
+    }))
 }
 
 impl Fields {
@@ -108,5 +108,17 @@ impl Fields {
         let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
         let name = short(name, 40);
         Err(Failure::bad_request(format!("there is no field `{name}`; this action takes {known}")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_a_payload_keeps_the_json_of_a_string_or_null() {
+        for (value, as_other) in [(r#""123""#, "123"), ("null", ""), ("[1]", "[1]")] {
+            let body = format!(r#"{{"other": {value}, "payload": {value}}}"#);
+            let fields = super::from_json(body.as_bytes()).ok().unwrap();
+            assert!(fields.map(|(_, text)| text).eq([as_other, value]), "{value}");
+        }
     }
 }

@@ -26,6 +26,8 @@ pub(super) fn failed(error: sqlx::Error) -> Error {
     match &*code {
         "55P03" => failure(format!("another session holds a lock in Postgres: {cause}"))
             .refused(Refusal::Locked),
+        // `federation.cancel` was given an id that several batches have.
+        "21000" => Error::config(cause),
         // Class 22 is a value that cannot be stored, and class 54 one that is too large.
         code if code.starts_with("22") || code.starts_with("54") => {
             failure(format!("Postgres cannot store this: {cause}")).refused(Refusal::Permanent)

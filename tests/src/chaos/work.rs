@@ -174,9 +174,12 @@ async fn enqueue(
     receipts: &mut Receipts,
 ) {
     let key = |kind, number| EnqueueOptions::new().with_key(format!("{kind}/{slice}/{number}"));
-    let simple = simple.iter().zip(0..).map(|(it, at)| Jobs::argument(it, key("simple", at)));
-    let joins =
-        joins.into_iter().zip(0..).map(|(it, at)| Jobs::argument(&Split(it), key("join", at)));
+    let simple =
+        simple.iter().zip(0..).map(|(it, at)| Jobs::enqueue_argument(it, key("simple", at)));
+    let joins = joins
+        .into_iter()
+        .zip(0..)
+        .map(|(it, at)| Jobs::enqueue_argument(&Split(it), key("join", at)));
     let mut arguments: Vec<_> = simple.chain(joins).map(Result::unwrap).collect();
     random.shuffle(&mut arguments);
     let mut connection = None;
@@ -184,7 +187,7 @@ async fn enqueue(
         let ids = persist(url, &mut connection, async |connection| {
             let (mut transaction, mut ids) = (connection.begin().await?, Vec::new());
             for argument in arguments {
-                let call = sqlx::query_scalar(Jobs::SQL).bind(argument);
+                let call = sqlx::query_scalar(Jobs::ENQUEUE_SQL).bind(argument);
                 ids.push(call.fetch_one(&mut *transaction).await?);
             }
             transaction.commit().await.map(|()| ids)

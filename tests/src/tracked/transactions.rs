@@ -134,8 +134,8 @@ async fn place_from_rust(url: &str, numbers: RangeInclusive<i32>) -> anyhow::Res
     let mut connection = PgConnection::connect(url).await?;
     for number in numbers {
         let mut transaction = connection.begin().await?;
-        let enqueue = sqlx::query_scalar(Jobs::SQL)
-            .bind(Jobs::argument(&Act::Succeed, EnqueueOptions::new())?);
+        let enqueue = sqlx::query_scalar(Jobs::ENQUEUE_SQL)
+            .bind(Jobs::enqueue_argument(&Act::Succeed, EnqueueOptions::new())?);
         let job: String = enqueue.fetch_one(&mut *transaction).await?;
         let insert = sqlx::query("INSERT INTO orders VALUES ($1, $2::uuid)");
         insert.bind(number).bind(job).execute(&mut *transaction).await?;

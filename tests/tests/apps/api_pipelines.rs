@@ -56,7 +56,7 @@ async fn tracked_jobs(config: Config) -> Checked {
         .with_priority(Priority::High)
         .with_batch("")
         .with_queue("");
-    let _: (&str, String) = (Jobs::SQL, Jobs::argument(&Page, options.clone())?);
+    let _: (&str, String) = (Jobs::ENQUEUE_SQL, Jobs::enqueue_argument(&Page, options.clone())?);
     let jobs = Jobs::new(&config)?;
     let in_a_task = async move {
         let id: JobId = jobs.enqueue(&Page).await?;

@@ -190,6 +190,8 @@ async fn a_job_whose_key_two_batches_have_is_cancelled_in_one_of_them() {
     }
     let id = federation_sdk::JobId::for_key(&QUEUE.parse().unwrap(), "1");
     assert_has(&it.site.fedctl(&format!("cancel {id}")).await.exits(1).stderr, "one of: b, c");
+    let refused = federation_sdk::Jobs::new(&it.site.config()).unwrap().cancel(id).await;
+    assert_has(&refused.unwrap_err().to_string(), "is in several batches");
     let cancelled = it.site.fedctl(&format!("cancel {id} --batch c --json")).await.exits(0).json();
     assert_fields(&cancelled, json!({"state": "cancelled", "jobs": 1}));
     assert_fields(&it.status().await, json!({"pending": 1, "cancelled": 0}));

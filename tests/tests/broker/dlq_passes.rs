@@ -105,7 +105,7 @@ async fn publish_all_takes_no_more_large_jobs_than_its_window_has_bytes_for() {
 /// Asserts that every job is in exactly one place, and that the report says which.
 async fn assert_settled(site: &Site, ran: &Ran, total: usize) {
     let (report, left) = (ran.json(), site.dead(|job| job.id()).await.len());
-    assert!(left > 0 && report["complete"] == false, "{ran:?}");
+    assert!(left > 0 && report["is_complete"] == false, "{ran:?}");
     assert_eq!(report["replayed"], total - left);
     assert_eq!(site.count(QUEUE).await.0 as usize, total - left);
 }

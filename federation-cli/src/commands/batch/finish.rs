@@ -8,7 +8,6 @@ use serde_json::json;
 
 use super::report::causes_table;
 use crate::{
-    ops::batches::causes_json,
     output::{self, Form, tell},
     text::{counted, shell_word},
 };
@@ -42,6 +41,9 @@ pub(super) async fn finish(
             causes_table(failing)
         );
     }
-    form.print(&json!({"replayed": replayed, "republished": republished, "still_failing": causes_json(failing)}), text)?;
+    form.print(
+        &json!({"replayed": replayed, "republished": republished, "still_failing": failing}),
+        text,
+    )?;
     Ok(output::exit_status(failing.is_empty()))
 }

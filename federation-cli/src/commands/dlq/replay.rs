@@ -71,7 +71,7 @@ impl Replay {
         let value = json!({
             "dry_run": self.dry_run, "replayed": replayed, "queues": summary.by_queue,
             "kept": kept, "kept_causes": causes.collect::<Vec<_>>(), "set": summary.changes,
-            "complete": summary.error.is_none() && !interrupt.cut_short(),
+            "is_complete": summary.error.is_none() && !interrupt.cut_short(),
         });
         form.print(&value, text)?;
         // A replay needs no database, so one that is down does not fail it.

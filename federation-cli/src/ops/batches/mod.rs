@@ -9,8 +9,6 @@ mod submit;
 pub use controls::{Limits, cancel, forget, pause, resume};
 pub use federation_sdk::internal::Tally;
 pub use monitor::Monitor;
-pub use report::{
-    BatchReport, BatchState, BatchSummary, Stall, causes_json, list, report, timeline, wait,
-};
+pub use report::{BatchReport, BatchState, BatchSummary, Stall, list, report, timeline, wait};
 pub use results::{ResultTable, results};
 pub use submit::{Submission, submit};

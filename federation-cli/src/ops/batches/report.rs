@@ -8,12 +8,12 @@ use std::{
 
 use anyhow::Result;
 use federation_sdk::{
-    Batch, BatchStatus, Cause, Config, PauseReason, QueueCounts, QueueName,
+    Batch, BatchStatus, Config, PauseReason, QueueCounts, QueueName,
     internal::{Tally, batch_names, batch_timeline},
 };
 use parking_lot::Mutex;
 use serde::{Serialize, Serializer};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     ops::conditions::{self, Condition},
@@ -171,18 +171,9 @@ impl Serialize for BatchReport {
         let mut value = json!(self.status);
         value["name"] = json!(self.name);
         value["seconds_left"] = json!(self.time_left().map(|left| left.as_secs()));
-        value["causes"] = causes_json(&self.status.causes);
         value["stalled"] = json!(self.stalls);
         value.serialize(serializer)
     }
-}
-
-pub fn causes_json(causes: &[Cause]) -> Value {
-    let cause = |it: &Cause| {
-        json!({"group": it.group, "queue": it.queue, "reason": it.reason, "count": it.count,
-               "sample": {"id": it.sample, "error": it.error}})
-    };
-    causes.iter().map(cause).collect()
 }
 
 pub async fn report(config: &Config, name: &str) -> Result<BatchReport> {

@@ -1,6 +1,6 @@
 //! Batches that have stopped, or will stop at their budget.
 
-use super::{Concern, Kind, Level, Way};
+use super::{Concern, Kind, Severity, Way};
 use crate::{
     ops::{
         batches::{BatchReport, Stall},
@@ -23,8 +23,8 @@ pub fn stopped_stages<'a>(report: &BatchReport, fleet: &'a Fleet) -> Vec<&'a Que
 /// What the batch itself has in its way. What its queues have is in [`of_queues`](super::of_queues).
 pub fn of_batch(report: &BatchReport) -> Vec<Concern> {
     let BatchReport { name, status, stalls } = report;
-    let concern = |level, words: String| {
-        Concern::new(level, Kind::Batch, name, format!("Batch {name} {words}"))
+    let concern = |severity, words: String| {
+        Concern::new(severity, Kind::Batch, name, format!("Batch {name} {words}"))
     };
     let (page, pending) = (path(&["batches", name]), counted(status.pending, "job"));
     let mend = |concern: Concern| match status.causes.first() {
@@ -38,26 +38,29 @@ pub fn of_batch(report: &BatchReport) -> Vec<Concern> {
     let of_stall = |stall: &Stall| {
         Some(match *stall {
             Stall::Queue { .. } => return None,
-            Stall::Paused => concern(Level::Warning, format!("is paused, with {pending} pending"))
-                .advice("None of them starts until you resume it.")
-                .step(Way::Act, "Resume", format!("{page}/resume")),
-            Stall::Budget { cost, budget } => {
-                concern(Level::Problem, format!("has stopped at its budget of {}", amount(budget)))
-                    .advice(format!(
-                        "It has cost {}, with {pending} pending. A higher budget lets it go on.",
-                        amount(cost)
-                    ))
-                    .step(Way::Look, "Raise the budget", format!("{page}#limits"))
+            Stall::Paused => {
+                concern(Severity::Warning, format!("is paused, with {pending} pending"))
+                    .advice("None of them starts until you resume it.")
+                    .step(Way::Act, "Resume", format!("{page}/resume"))
             }
+            Stall::Budget { cost, budget } => concern(
+                Severity::Problem,
+                format!("has stopped at its budget of {}", amount(budget)),
+            )
+            .advice(format!(
+                "It has cost {}, with {pending} pending. A higher budget lets it go on.",
+                amount(cost)
+            ))
+            .step(Way::Look, "Raise the budget", format!("{page}#limits")),
             Stall::MaxDead { max_dead } => {
                 let limit = counted(max_dead, "dead job");
-                mend(concern(Level::Problem, format!("has stopped at its limit of {limit}"))).advice(
+                mend(concern(Severity::Problem, format!("has stopped at its limit of {limit}"))).advice(
                 format!("It has {pending} pending. Mend the dead jobs and resume it, or raise the limit."),
             )
             }
             Stall::BlockedJoins { joins } => {
                 let joins = counted(joins, "join");
-                mend(concern(Level::Problem, format!("cannot finish: dead jobs block {joins}")))
+                mend(concern(Severity::Problem, format!("cannot finish: dead jobs block {joins}")))
                     .advice("It goes on by itself once they have been replayed and have succeeded.")
             }
         })
@@ -69,7 +72,7 @@ pub fn of_batch(report: &BatchReport) -> Vec<Concern> {
     {
         let words = format!("will stop at its budget of {} before it ends", amount(budget));
         concerns.push(
-            concern(Level::Warning, words)
+            concern(Severity::Warning, words)
                 .advice(format!("At this pace the whole batch costs about {}.", amount(total)))
                 .step(Way::Look, "Raise the budget", format!("{page}#limits")),
         );

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use federation_sdk::Domain;
 
-use super::{Concern, Kind, Level, Way, listed};
+use super::{Concern, Kind, Severity, Way, listed};
 use crate::{
     doctor::{self, Finding},
     ops::{
@@ -30,7 +30,7 @@ pub fn of_server(outage: &Failure) -> Concern {
         Some(Server::Database) => ("database", "Postgres"),
         _ => ("broker", "The broker"),
     };
-    Concern::new(Level::Problem, Kind::Server, subject, format!("{name} is not answering"))
+    Concern::new(Severity::Problem, Kind::Server, subject, format!("{name} is not answering"))
         .advice(&outage.text)
 }
 
@@ -45,19 +45,20 @@ pub fn of_dead_jobs(
     let total = snapshot.map_or(counted_now, |it| counted_now.max(it.total as u64));
     let new = snapshot.map(|it| it.died_since(SystemTime::now() - NEW_FOR) as u64);
     let all = counted(total, "dead job");
-    let (level, title) = match new {
+    let (severity, title) = match new {
         _ if total == 0 => return None,
         Some(0) if snapshot.is_some_and(|it| it.len() as u64 == total) => {
-            (Level::Note, format!("{domain} has {all}, and none is from the last day"))
+            (Severity::Note, format!("{domain} has {all}, and none is from the last day"))
         }
         Some(new @ 1..) if new < total => (
-            Level::Problem,
+            Severity::Problem,
             format!("{} died in {domain} in the last day, of its {all}", counted(new, "job")),
         ),
-        Some(1..) => {
-            (Level::Problem, format!("{} died in {domain} in the last day", counted(total, "job")))
-        }
-        _ => (Level::Problem, format!("{domain} has {all}")),
+        Some(1..) => (
+            Severity::Problem,
+            format!("{} died in {domain} in the last day", counted(total, "job")),
+        ),
+        _ => (Severity::Problem, format!("{domain} has {all}")),
     };
     let causes = snapshot.map(|it| it.causes(&Filter::default())).unwrap_or_default();
     let advice = match &causes[..] {
@@ -68,7 +69,7 @@ pub fn of_dead_jobs(
             counted(largest.count as u64, "job")
         ),
     };
-    let concern = Concern::new(level, Kind::DeadJobs, domain.as_str(), title).advice(advice);
+    let concern = Concern::new(severity, Kind::DeadJobs, domain.as_str(), title).advice(advice);
     let concern = concern.error(causes.first().map(|it| &*it.cause.sample.error));
     Some(concern.step(Way::Look, "See the causes", path(&["dead", domain.as_str()])))
 }
@@ -76,9 +77,9 @@ pub fn of_dead_jobs(
 pub fn of_workers(workers: &[Worker]) -> Vec<Concern> {
     let silent: Vec<_> = workers.iter().filter(|it| it.state == State::Silent).collect();
     let concern = |subject: &str, title, jobs: usize| match jobs {
-        0 => Concern::new(Level::Warning, Kind::SilentWorker, subject, title)
+        0 => Concern::new(Severity::Warning, Kind::SilentWorker, subject, title)
             .advice("No job was running there. If the machine is gone, evicting clears the list."),
-        _ => Concern::new(Level::Problem, Kind::SilentWorker, subject, title).advice(format!(
+        _ => Concern::new(Severity::Problem, Kind::SilentWorker, subject, title).advice(format!(
             "The broker may still keep {} there. If the machine is gone, evict to free them.",
             counted(jobs as u64, "job")
         )),
@@ -99,15 +100,15 @@ pub fn of_workers(workers: &[Worker]) -> Vec<Concern> {
 
 pub fn of_schedule(schedule: &ScheduleStatus) -> Option<Concern> {
     let ScheduleStatus { name, queue, state, error, .. } = schedule;
-    let concern = |level, words| {
-        Concern::new(level, Kind::Schedule, name, format!("Schedule {name} {words}"))
+    let concern = |severity, words| {
+        Concern::new(severity, Kind::Schedule, name, format!("Schedule {name} {words}"))
     };
     let concern = match state {
         ScheduleState::Active | ScheduleState::Paused => return None,
-        ScheduleState::Failing => concern(Level::Problem, "cannot fire")
+        ScheduleState::Failing => concern(Severity::Problem, "cannot fire")
             .advice("Mend the cause, or replace it with `fedctl schedule add`.")
             .error(error.as_deref()),
-        ScheduleState::Overdue => concern(Level::Warning, "is overdue").advice(format!(
+        ScheduleState::Overdue => concern(Severity::Warning, "is overdue").advice(format!(
             "Start a worker of {queue} that has the database, or `fedctl relay {queue}`."
         )),
     };
@@ -119,7 +120,7 @@ pub fn of_findings(findings: &[Finding]) -> Vec<Concern> {
     let concern = |(finding, objects): (&Finding, Vec<&str>)| {
         let objects = listed(&objects);
         Concern::new(
-            Level::Problem,
+            Severity::Problem,
             Kind::Doctor,
             &objects,
             format!("{objects}: {}", finding.fault),

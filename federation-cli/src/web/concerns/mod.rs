@@ -16,14 +16,14 @@ pub use self::{
 /// The most urgent comes first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Level {
+pub enum Severity {
     Problem,
     Warning,
     /// It is worth knowing, and may be as somebody wants it.
     Note,
 }
 
-/// Within a level, concerns are listed in this order.
+/// Within a severity, concerns are listed in this order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
@@ -40,7 +40,7 @@ pub enum Kind {
 
 #[derive(Debug, Serialize)]
 pub struct Concern {
-    pub level: Level,
+    pub severity: Severity,
     pub kind: Kind,
     /// The batch, queues, domain, worker or schedule.
     subject: String,
@@ -72,9 +72,9 @@ enum Way {
 }
 
 impl Concern {
-    fn new(level: Level, kind: Kind, subject: &str, title: String) -> Self {
+    fn new(severity: Severity, kind: Kind, subject: &str, title: String) -> Self {
         let (subject, advice) = (subject.to_owned(), String::new());
-        Self { level, kind, subject, title, advice, error: None, step: None }
+        Self { severity, kind, subject, title, advice, error: None, step: None }
     }
 
     fn advice(self, advice: impl Into<String>) -> Self {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use chrono::Utc;
 
-use super::{Concern, Kind, Level, Way, listed, stopped_stages};
+use super::{Concern, Kind, Severity, Way, listed, stopped_stages};
 use crate::{
     ops::{
         batches::BatchReport,
@@ -43,7 +43,7 @@ pub fn of_queues<'a>(
                 if stalled.len() == 1 { ("Batch", "is") } else { ("Batches", "are") };
             concern.title =
                 format!("{noun} {} {verb} stalled: {}", listed(&stalled), concern.title);
-            concern.level = concern.level.min(Level::Warning);
+            concern.severity = concern.severity.min(Severity::Warning);
         }
         Some(concern)
     };
@@ -61,8 +61,8 @@ fn of_group(rows: &[&QueueRow]) -> Option<Concern> {
         _ => format!("{} are waiting.", counted(jobs, "job")),
     };
     let page = path(&["queues", first.queue.as_str()]);
-    let concern = |level, kind, words: &str, advice: &str| {
-        Concern::new(level, kind, &names, format!("{names} {words}"))
+    let concern = |severity, kind, words: &str, advice: &str| {
+        Concern::new(severity, kind, &names, format!("{names} {words}"))
             .advice(format!("{waiting} {advice}"))
             .step(Way::Look, "See the queue", page.clone())
     };
@@ -81,8 +81,8 @@ fn of_group(rows: &[&QueueRow]) -> Option<Concern> {
                 span(lasted),
                 reason.as_ref().map(|it| format!(": “{it}”")).unwrap_or_default()
             );
-            let level = if is_forgotten { Level::Warning } else { Level::Note };
-            let concern = concern(level, Kind::Pause, &words, &end);
+            let severity = if is_forgotten { Severity::Warning } else { Severity::Note };
+            let concern = concern(severity, Kind::Pause, &words, &end);
             match rows.len() {
                 1 => concern.step(Way::Act, "Resume", format!("{page}/resume")),
                 _ => concern.step(Way::Look, "See the queues", path(&["queues"])),
@@ -90,21 +90,21 @@ fn of_group(rows: &[&QueueRow]) -> Option<Concern> {
         }
         Condition::Holding { cause } => {
             let advice = "Mend the dependency. The workers go on by themselves, and no job loses an attempt.";
-            concern(Level::Problem, Kind::Outage, "waits for a dependency that is down", advice)
+            concern(Severity::Problem, Kind::Outage, "waits for a dependency that is down", advice)
                 .error(Some(cause))
         }
         _ if jobs == 0 => return None,
         condition @ Condition::Paused { by: None, .. } => {
             let advice = "Resume them in their own application.";
-            concern(Level::Warning, Kind::Pause, &condition.obstacle()?, advice)
+            concern(Severity::Warning, Kind::Pause, &condition.obstacle()?, advice)
         }
         condition @ Condition::PausedOrHolding => {
             let advice = "No report from a database says which, so read their logs.";
-            concern(Level::Warning, Kind::Outage, &condition.obstacle()?, advice)
+            concern(Severity::Warning, Kind::Outage, &condition.obstacle()?, advice)
         }
         Condition::NoWorker => {
             let advice = format!("Start its worker, or `fedctl work {names} -- PROGRAM`.");
-            concern(Level::Problem, Kind::NoWorker, "has no worker", &advice)
+            concern(Severity::Problem, Kind::NoWorker, "has no worker", &advice)
         }
         Condition::Working | Condition::Missing | Condition::Unknown => return None,
     })

@@ -111,7 +111,12 @@ async fn show(view: View, Path(id): Path<String>, fields: Fields) -> Result<Resp
     let (histories, workers) =
         tokio::join!(histories(&view, id), view.readings().workers(view.wait()));
     let all = histories.get().map_or(&[][..], Vec::as_slice);
-    let history = all.iter().find(|it| it.batch.as_deref() == fields.exact("batch")).or(all.last());
+    let named = fields.exact("batch");
+    let history = all.iter().find(|it| it.batch.as_deref() == named);
+    if let (None, Some(named), [_, ..]) = (history, named, all) {
+        return Err(Failure::not_found(format!("job {id} is not in batch {named}")));
+    }
+    let history = history.or(all.last());
     let dlqs = dlqs(&view, history).await;
     let batch = history.and_then(|it| it.batch.clone());
     let dead_letter = dead_letter(&dlqs, &Filter { id: Some(id), batch, group: None });

@@ -49,7 +49,7 @@ pub async fn show(view: View) -> Result<Response, Failure> {
     found.extend(workers.get().into_iter().flat_map(|it| concerns::of_workers(&it.workers)));
     found.extend(schedules.get().into_iter().flatten().filter_map(concerns::of_schedule));
     found.extend(findings.get().into_iter().flat_map(|it| concerns::of_findings(it)));
-    found.sort_by_key(|concern| (concern.level, concern.kind));
+    found.sort_by_key(|concern| (concern.severity, concern.kind));
 
     let page = Page::new("overview.html", "Overview").section(Section::Overview);
     let page = page.fleet(&fleet).workers(&workers).reading(&batches).reading(&schedules);

@@ -10,7 +10,8 @@ use federation_core::{
     JobId, Reason,
     internal::{id_from_uuid, reason_named},
 };
-use serde::Serialize;
+use serde::{Serialize, Serializer};
+use serde_json::json;
 use sqlx::query;
 use uuid::Uuid;
 
@@ -69,8 +70,12 @@ pub struct BatchStatus {
     pub budget: Option<f64>,
     /// The number of dead jobs at which it pauses itself.
     pub max_dead: Option<u64>,
-    #[serde(skip)]
+    #[serde(rename = "seconds_left", serialize_with = "whole_seconds")]
     time_left: Option<Duration>,
+}
+
+fn whole_seconds<S: Serializer>(time: &Option<Duration>, serializer: S) -> Result<S::Ok, S::Error> {
+    time.map(|time| time.as_secs()).serialize(serializer)
 }
 
 impl BatchStatus {
@@ -107,7 +112,7 @@ pub struct QueueCounts {
 }
 
 /// Dead jobs that failed alike.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Cause {
     /// The id that [`DeadJob::group`](crate::DeadJob::group) gives these jobs.
@@ -122,6 +127,16 @@ pub struct Cause {
     pub sample: JobId,
     /// That one's error.
     pub error: String,
+}
+
+/// The form that `fedctl` prints.
+impl Serialize for Cause {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self { group, queue, reason, count, sample, error } = self;
+        let sample = json!({"id": sample, "error": error});
+        json!({"group": group, "queue": queue, "reason": reason, "count": count, "sample": sample})
+            .serialize(serializer)
+    }
 }
 
 pub(super) async fn read(database: &Database, name: &str) -> Result<BatchStatus, Error> {

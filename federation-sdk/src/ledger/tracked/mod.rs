@@ -68,12 +68,12 @@ pub struct Cancellation {
 
 impl Jobs {
     /// A statement that enqueues one job in the caller's own transaction, with any driver.
-    /// Bind the text from [`argument`](Self::argument). It returns the job's id as text.
-    pub const SQL: &'static str =
+    /// Bind the text from [`enqueue_argument`](Self::enqueue_argument). It returns the job's id as text.
+    pub const ENQUEUE_SQL: &'static str =
         concat!("SELECT ", enqueue!(), "::text FROM CAST($1::text AS jsonb) AS a");
 
-    /// The one argument of [`SQL`](Self::SQL).
-    pub fn argument<J: Job>(job: &J, options: EnqueueOptions) -> Result<String, Error> {
+    /// The one argument of [`ENQUEUE_SQL`](Self::ENQUEUE_SQL).
+    pub fn enqueue_argument<J: Job>(job: &J, options: EnqueueOptions) -> Result<String, Error> {
         options.encode(job)
     }
 
@@ -141,7 +141,8 @@ impl Jobs {
 
     /// Cancels a job and its descendants. One that has not started never runs, and one
     /// that is running is [told to stop](crate::Context::cancelled). One that is done stays
-    /// done. Fails as [`ErrorKind::NotFound`] if the ledger has no such job.
+    /// done. Fails as [`ErrorKind::NotFound`] if the ledger has no such job, and as
+    /// [`ErrorKind::Config`] if several batches have it.
     pub async fn cancel(&self, id: JobId) -> Result<Cancellation, Error> {
         self.cancel_where(id, None).await
     }

@@ -33,7 +33,7 @@ enum Start {
     After(Duration),
 }
 
-/// What the statement in `Jobs::SQL` reads.
+/// What the statement in `Jobs::ENQUEUE_SQL` reads.
 #[derive(Serialize)]
 struct Arguments<'a> {
     queue: &'a str,

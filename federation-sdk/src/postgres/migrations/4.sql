@@ -228,6 +228,13 @@ DECLARE
     generation uuid[];
     total bigint;
 BEGIN
+    IF batch IS NULL AND 1 < (
+        SELECT count(*) FROM federation.batches b, LATERAL (
+            SELECT FROM federation.jobs WHERE batch = b.id AND id = cancel.id LIMIT 1
+        ) AS j WHERE b.id <> 0
+    ) THEN
+        RAISE cardinality_violation USING MESSAGE = format('job %s is in several batches, so name one', id);
+    END IF;
     FOR batch_id IN
         SELECT b.id FROM federation.batches b, LATERAL (
             SELECT FROM federation.jobs WHERE batch = b.id AND id = cancel.id LIMIT 1

@@ -178,7 +178,7 @@ impl Action {
         self.state.lock().targets.close();
         self.record(self.status().outcome()).await;
         let mut state = self.state.lock();
-        (state.phase, state.ended_at) = (Phase::Ended, Some(Utc::now()));
+        (state.phase, state.finished_at) = (Phase::Ended, Some(Utc::now()));
     }
 
     async fn take_jobs(&self) -> Result<(), Halt> {

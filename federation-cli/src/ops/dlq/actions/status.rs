@@ -44,7 +44,7 @@ pub(super) struct State {
     pub watch_error: Option<String>,
     pub record_error: Option<String>,
     started_at: DateTime<Utc>,
-    pub ended_at: Option<DateTime<Utc>>,
+    pub finished_at: Option<DateTime<Utc>>,
 }
 
 impl State {
@@ -57,7 +57,7 @@ impl State {
             watch_error: None,
             record_error: None,
             started_at: Utc::now(),
-            ended_at: None,
+            finished_at: None,
         }
     }
 }
@@ -91,7 +91,7 @@ pub struct ActionStatus {
     pub has_trial: bool,
     pub actor: String,
     pub started_at: DateTime<Utc>,
-    pub ended_at: Option<DateTime<Utc>>,
+    pub finished_at: Option<DateTime<Utc>>,
     pub phase: Phase,
     pub halt: Option<Halt>,
     #[serde(flatten)]
@@ -178,7 +178,7 @@ impl Action {
             has_trial,
             actor: self.actor.as_str().to_owned(),
             started_at: state.started_at,
-            ended_at: state.ended_at,
+            finished_at: state.finished_at,
             phase: state.phase,
             halt: state.halt.clone(),
             counts: state.targets.counts(),
