@@ -8,7 +8,7 @@ use futures_util::{StreamExt, stream};
 use sqlx::query;
 use uuid::Uuid;
 
-use super::BatchQueue;
+use super::{BatchQueue, full_windows::Fullness};
 use crate::{
     amqp::{DeliveryState, Properties, Route},
     error::Error,
@@ -37,6 +37,21 @@ pub(super) enum Refill {
 enum Room {
     ForUrgent(i64),
     ForAny(i64),
+}
+
+/// What a look at a window finds.
+enum Window {
+    Open(Room),
+    Full(Fullness),
+    /// The batch is stopped, or has no held job.
+    Idle,
+}
+
+/// What a feed did.
+pub(super) struct Fed {
+    pub sent: usize,
+    /// Set if it ended at a window that is too full.
+    pub fullness: Option<Fullness>,
 }
 
 /// Id, body, epoch, attempt, crashes, delay in milliseconds, traceparent, tracestate and urgency.
@@ -72,25 +87,30 @@ const READ_HELD: &str = "
          LATERAL (SELECT * FROM federation.job_bodies WHERE batch = $1 AND id = next.id LIMIT 1) AS b
     ORDER BY seq";
 
-/// Returns how many jobs it sent.
 pub(super) async fn feed(
     database: &Database,
     publishing: &PublishConnection,
     place: &BatchQueue,
     refill: Refill,
-) -> Result<usize, Error> {
+) -> Result<Fed, Error> {
     let (batch, queue, mut total) = (place.batch.0, place.queue.as_str(), 0);
     // A worker sends only what had room at first. Its own job waits meanwhile, and the
     // other slots could go on making room for as long as the batch lasts.
     let mut most = usize::MAX;
-    while total < most && room(database, place, refill).await?.is_some() {
+    while total < most {
+        match look(database, place, refill).await? {
+            Window::Open(_) => {}
+            Window::Full(fullness) => return Ok(Fed { sent: total, fullness: Some(fullness) }),
+            Window::Idle => break,
+        }
         let _turn = database.long_transaction_turn().await?;
         let transaction = database.begin().await?;
         // The feeders of all processes take turns too, or together they would overfill the window.
         let turn = query("SELECT pg_advisory_xact_lock(hashtextextended('federation:' || $2, $1))");
         transaction.execute(turn.bind(batch).bind(queue)).await?;
-        let Some(room) = room(&transaction, place, refill).await? else {
-            return transaction.commit().await.map(|()| total);
+        let Window::Open(room) = look(&transaction, place, refill).await? else {
+            transaction.commit().await?;
+            break;
         };
         let (next, room) = match room {
             Room::ForUrgent(room) => (next_held!("AND is_urgent"), room),
@@ -120,7 +140,7 @@ pub(super) async fn feed(
             break;
         }
     }
-    Ok(total)
+    Ok(Fed { sent: total, fullness: None })
 }
 
 /// The window, its queued jobs, and its urgent queued jobs if an urgent one is held. It has
@@ -140,27 +160,29 @@ const WINDOW_USE: &str = "
 
 /// What the queue may take now, if some jobs are held and `refill` says to send them.
 /// Urgent jobs have a window of their own, so they wait for no job of normal priority.
-async fn room(
+async fn look(
     database: &impl Statements,
     place: &BatchQueue,
     refill: Refill,
-) -> Result<Option<Room>, Error> {
+) -> Result<Window, Error> {
     let used = query(WINDOW_USE).bind(place.batch.0).bind(place.queue.as_str());
     let Some((window, queued, urgent)): Option<(i64, i64, Option<i64>)> =
         database.optional(used).await?
     else {
-        return Ok(None);
+        return Ok(Window::Idle);
     };
     let least = match refill {
         Refill::Always => 1,
         Refill::AtAQuarter => (window / 4).max(1),
         Refill::WhenEmpty => window,
-        Refill::Extra(jobs) if urgent.is_some() => return Ok(Some(Room::ForUrgent(jobs))),
-        Refill::Extra(jobs) => return Ok(Some(Room::ForAny(jobs))),
+        Refill::Extra(jobs) if urgent.is_some() => return Ok(Window::Open(Room::ForUrgent(jobs))),
+        Refill::Extra(jobs) => return Ok(Window::Open(Room::ForAny(jobs))),
     };
-    Ok(match urgent {
-        Some(urgent) => (window - urgent >= least).then_some(Room::ForUrgent(window - urgent)),
-        None => (window - queued >= least).then_some(Room::ForAny(window - queued)),
+    let queued = urgent.unwrap_or(queued);
+    Ok(match window - queued {
+        room if room < least => Window::Full(Fullness { queued, surplus: least - room }),
+        room if urgent.is_some() => Window::Open(Room::ForUrgent(room)),
+        room => Window::Open(Room::ForAny(room)),
     })
 }
 

@@ -33,6 +33,8 @@ mod finish;
 #[cfg(feature = "postgres")]
 mod forget;
 #[cfg(feature = "postgres")]
+mod full_windows;
+#[cfg(feature = "postgres")]
 mod grouping;
 #[cfg(feature = "postgres")]
 mod history;

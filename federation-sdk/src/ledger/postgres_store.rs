@@ -21,6 +21,7 @@ use super::{
     claim::{self, ClaimRequest},
     descendants,
     feed::{Refill, feed},
+    full_windows::FullWindows,
     grouping::Grouper,
     joins,
     leases::Leases,
@@ -48,6 +49,7 @@ pub(super) struct PostgresStore {
     leases: Leases,
     claims: Grouper<ClaimRequest>,
     records: Grouper<RecordRequest>,
+    full_windows: FullWindows,
     refills: SharedCheck<BatchQueue>,
     releases: SharedCheck<(BatchId, Uuid)>,
     tracked_jobs: AtomicUsize,
@@ -71,6 +73,7 @@ impl PostgresStore {
             claims: Grouper::new(database.clone()),
             records: Grouper::new(database.clone()),
             database,
+            full_windows: <_>::default(),
             refills: <_>::default(),
             releases: <_>::default(),
             tracked_jobs: <_>::default(),
@@ -85,10 +88,14 @@ impl PostgresStore {
         let refill =
             if self.publishing.is_blocked() { Refill::WhenEmpty } else { Refill::AtAQuarter };
         // A handler that blocks its thread must not stall the feed's transaction.
-        let (database, publishing, place) =
+        let (database, publishing, fed_place) =
             (self.database.clone(), self.publishing.clone(), place.clone());
-        runtime::run(async move { feed(&database, &publishing, &place, refill).await.map(drop) })
-            .await
+        let began = Instant::now();
+        let feeding = async move { feed(&database, &publishing, &fed_place, refill).await };
+        if let Some(fullness) = runtime::run(feeding).await?.fullness {
+            self.full_windows.note(place, fullness, began);
+        }
+        Ok(())
     }
 
     /// Sends a last step that waits no longer. The upkeep of its queue does so too, so a
@@ -202,7 +209,7 @@ impl JobStore for PostgresStore {
             || self.tracked_jobs.fetch_add(1, Relaxed) % TRACKED_JOBS_PER_REFILL
                 == TRACKED_JOBS_PER_REFILL - 1;
         Box::pin(async move {
-            if !is_due {
+            if !is_due || self.full_windows.stays_full(place, Instant::now()) {
                 Ok(())
             } else if self.publishing.is_blocked() {
                 // Another slot's refill may be waiting for the alarm to end.

@@ -81,9 +81,9 @@ impl Upkeep {
         while Instant::now() < deadline
             && let Some(ready) = self.ready_jobs(queue.as_str()).await?.map(i64::from)
             && ready < window / 4
-            && feed(&self.database, &self.publishing, &place, Refill::Extra(window / 4)).await? > 0
-        {
-        }
+            && feed(&self.database, &self.publishing, &place, Refill::Extra(window / 4)).await?.sent
+                > 0
+        {}
         Ok(())
     }
 }
