@@ -1,6 +1,9 @@
 //! One dead job.
 
-use std::time::SystemTime;
+use std::{
+    panic::{RefUnwindSafe, UnwindSafe},
+    time::SystemTime,
+};
 
 use federation_core::{Envelope, JobId, Reason, internal::id_from_uuid};
 use uuid::Uuid;
@@ -16,6 +19,10 @@ pub struct DeadJob {
     failure: Failure,
     id: JobId,
 }
+
+// Its methods only read the message, so a panic can leave nothing half changed.
+impl UnwindSafe for DeadJob {}
+impl RefUnwindSafe for DeadJob {}
 
 impl DeadJob {
     pub(super) fn new(delivery: Delivery) -> Self {
