@@ -13,6 +13,8 @@ use reqwest::Method;
 use serde_json::Value;
 use tempfile::TempDir;
 
+const BOOT_TRIES: usize = 5;
+
 /// A private node. Tests that do not harm it share one, each in a vhost of its own.
 pub struct Broker {
     pub identity: Identity,
@@ -68,8 +70,10 @@ impl Broker {
         self.node.lock().unwrap().kill();
     }
 
+    /// Tries again as a supervisor would, since a node of a busy cluster can time out as it boots.
     pub fn boot(&self) {
-        self.node.lock().unwrap().start().unwrap();
+        let mut node = self.node.lock().unwrap();
+        (1..BOOT_TRIES).fold(node.start(), |booted, _| booted.or_else(|_| node.start())).unwrap();
     }
 
     pub fn ctl(&self, arguments: &[&str]) -> String {
