@@ -2,7 +2,7 @@
 //! A file in `tests/stored` never changes: a new format gets a new one.
 
 use federation_sdk::{
-    Batch, Envelope, JobId, Reason,
+    Batch, Envelope, JobId, JobState, Jobs, Reason,
     internal::{Definitions, dev::envelope_schema},
 };
 use federation_tests::*;
@@ -11,6 +11,8 @@ use lapin::{
     types::{AMQPValue, FieldTable},
 };
 use serde_json::{Map, Value, json};
+
+use crate::batch_site::{BatchSite, NEXT, assert_fields};
 
 fn read(path: &str) -> String {
     std::fs::read_to_string(project_file(path)).unwrap()
@@ -100,4 +102,55 @@ async fn a_stored_ledger_opens_whole_and_its_batch_can_be_finished() {
     assert_eq!(batch.wait(|_| {}).await.unwrap().done, 4);
     // The dead job went on from its checkpoint.
     assert_eq!(site.journal.count(Mark::Started), 3);
+}
+
+#[tokio::test]
+async fn a_stored_ledger_with_joins_tracked_jobs_and_orders_opens_whole_and_goes_on() {
+    let it = BatchSite::new().await;
+    it.database.execute(&read("tests/stored/ledger-v5.sql")).await;
+    let site = &it.site;
+    let shown = async |command: &str| site.fedctl(&format!("{command} --json")).await.exits(0);
+    assert_fields(
+        &shown("batch status stored").await.json(),
+        json!({"done": 2, "dead": 1, "blocked": 2, "cost": 2.5, "budget": 100.0, "max_dead": 5}),
+    );
+    assert_fields(
+        &shown("batch status paused").await.json(),
+        json!({"pending": 1, "paused": "requested"}),
+    );
+    assert_fields(
+        &shown("schedule list").await.json(),
+        json!({"cron": "0 3 * * *", "tz": "Europe/Berlin", "payload": "succeed", "state": "paused"}),
+    );
+    assert_eq!(shown("status").await.json()["queues"][1]["condition"]["reason"], "maintenance");
+    assert_eq!(shown("activity").await.lines().len(), 6);
+    let jobs = Jobs::new(&site.config()).unwrap();
+    let with_key = async |key| jobs.get_by_key(QUEUE, key).await.unwrap().unwrap();
+    assert_eq!(json!(with_key("done").await)["result"], json!({"shipped": 7}));
+    assert_eq!(with_key("cancelled").await.state, JobState::Cancelled);
+
+    site.journal.raise("mended");
+    for order in ["batch finish stored", "batch resume paused", &format!("resume {NEXT}")] {
+        shown(order).await;
+    }
+    let (_worker, _last) = (it.work(2), site.start(&format!("fedctl work {NEXT} -- true")));
+    assert_eq!(shown("batch wait stored").await.json()["done"], 5);
+    assert_eq!(shown("batch results stored").await.lines()[0]["result"]["results"], json!([1, 2]));
+    assert_eq!(shown("batch wait paused").await.json()["done"], 1);
+    assert_eq!(json!(jobs.wait(with_key("unsent").await.id).await.unwrap())["result"], 8);
+    assert_eq!(with_key("later").await.state, JobState::Pending);
+}
+
+/// Each line of these files is a command and its flags, as a release's `--help` lists them.
+#[test]
+fn every_released_command_and_flag_is_still_there() {
+    let lists = [1, 2].map(|version| read(&format!("tests/stored/fedctl-flags-v{version}.txt")));
+    for line in lists.iter().flat_map(|list| list.lines()) {
+        let (flags, words): (Vec<_>, Vec<_>) = line.split(' ').partition(|it| it.starts_with("--"));
+        let mut fedctl = std::process::Command::new(binary("fedctl"));
+        let help = String::from_utf8(fedctl.args(words).arg("--help").output().unwrap().stdout);
+        let options = help.as_ref().unwrap().lines().filter(|it| it.trim_start().starts_with('-'));
+        let listed: Vec<_> = options.flat_map(|it| it.split_whitespace().take(2)).collect();
+        flags.iter().for_each(|flag| assert!(listed.contains(flag), "{flag} of `{line}`"));
+    }
 }
