@@ -62,25 +62,26 @@ fn enqueue(jobs: usize) -> String {
 impl Jobs {
     async fn rate(self) -> f64 {
         let (site, database, _server) = servers().await;
-        let work = || site.start(&format!("bench-worker 0 {SLOTS}"));
+        let work = |site: &Site| site.start(&format!("bench-worker 0 {SLOTS}"));
+        let ledger_rate = async || {
+            let _worker = work(&site);
+            finishing_rate(&database, "federation.jobs", "finished_at").await
+        };
         let rate = match self {
             Self::Plain => {
                 fill(&site, 2 * JOBS).await;
-                let _worker = site
-                    .with("FEDERATION_DATABASE_URL", "")
-                    .start(&format!("bench-worker 0 {SLOTS}"));
+                let _worker = work(&site.with("FEDERATION_DATABASE_URL", ""));
                 drain_rate(&site, 2 * JOBS).await
             }
-            Self::Batch | Self::Tracked => {
-                match self {
-                    Self::Batch => {
-                        let batch = Batch::new(&site.config(), "b").unwrap();
-                        batch.submit(vec![filler(); JOBS]).await.unwrap();
-                    }
-                    _ => database.execute(&format!("{}; ANALYZE", enqueue(JOBS))).await,
-                }
-                let _worker = work();
-                finishing_rate(&database, "federation.jobs", "finished_at").await
+            Self::Batch => {
+                let batch = Batch::new(&site.config(), "b").unwrap();
+                batch.submit(vec![filler(); JOBS]).await.unwrap();
+                drop(batch);
+                ledger_rate().await
+            }
+            Self::Tracked => {
+                database.execute(&format!("{}; ANALYZE", enqueue(JOBS))).await;
+                ledger_rate().await
             }
             Self::River => {
                 rust_peer(&site, "river", &["insert", &JOBS.to_string()]).ended().await.exits(0);
