@@ -21,6 +21,7 @@ pub(super) struct Fullness {
     pub surplus: i64,
 }
 
+/// For each window, its remaining surplus and when it was looked at.
 #[derive(Default)]
 pub(super) struct FullWindows(Mutex<HashMap<BatchQueue, (i64, Instant)>>);
 

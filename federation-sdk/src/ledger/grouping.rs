@@ -1,5 +1,5 @@
-//! Lets the slots of a process share a statement. While one statement runs, the requests
-//! that arrive form the next. A request that finds none running is sent at once.
+//! Lets the slots of a worker or a group share a statement. While one statement runs, the
+//! requests that arrive form the next. A request that finds none running is sent at once.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -55,7 +55,7 @@ impl<R: Request> Grouper<R> {
         Self { _serving: runtime::spawn(serve(database.clone(), requests)), database, waiting }
     }
 
-    /// `None` if the job has no row.
+    /// `None` if the job has no row. The wait ends by the deadlines of the statements before it.
     pub(super) async fn run(&self, request: R) -> Result<Option<R::Answer>, Error> {
         let (request, (reply, answer)) = (Arc::new(request), oneshot::channel());
         // The receiver lives as long as `self`.

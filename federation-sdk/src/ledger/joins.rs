@@ -22,7 +22,8 @@ const PAGE_BYTES: i64 = 16 * 1024 * 1024;
 /// One statement, so that a job that changes its state meanwhile cannot be missed. Each
 /// probe stops at its first row, and the latest children are the likeliest to be pending,
 /// so the cost does not grow with the join. A last step with no parent waits for its whole
-/// batch, except for its cancelled predecessors. A submit that adds to that raises its epoch, which voids a decision made before.
+/// batch, except for an earlier last step of the batch that was cancelled. A submit that adds
+/// to the batch raises the last step's epoch, which voids a decision made before.
 const DECIDE: &str = "
     WITH decided AS MATERIALIZED (
         SELECT batch, id, epoch, CASE WHEN parent IS NOT NULL THEN CASE

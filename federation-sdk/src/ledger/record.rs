@@ -31,7 +31,10 @@ const LARGE_RESULT: usize = 32 * 1024;
 /// Done is final, and counts from any run of the payload that the row holds. It overrides a
 /// cancel only from the run that was under way. Another outcome counts only from the run that
 /// holds the lease, or in the row's epoch if none does, and after a cancel it ends the job.
-/// The arrays are in subqueries for the same reason as a claim's.
+/// `new_state` is NULL for an outcome that does not count.
+///
+/// The arrays are in subqueries, so that Postgres keeps one plan. The update lists the states
+/// where `IS NOT NULL` would do, so that the planner expects one row and uses the primary key.
 macro_rules! record {
     ($wait:literal) => {
         concat!(
