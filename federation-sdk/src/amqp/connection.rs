@@ -10,9 +10,13 @@ use lapin::{
     Channel,
     protocol::{AMQPErrorKind, AMQPSoftError},
 };
+use parking_lot::Mutex;
 use tokio::time::timeout;
 
-use super::{depth::RoundTrip, socket::Inbox, socket::SocketHandle};
+use super::{
+    depth::RoundTrip,
+    socket::{Inbox, SharedSocket, SocketHandle},
+};
 use crate::{
     error::{Error, ErrorKind},
     runtime,
@@ -52,6 +56,7 @@ pub(super) fn broker_error(error: lapin::Error) -> Error {
 pub(super) struct Shared {
     amqp: lapin::Connection,
     inbox: Arc<Inbox>,
+    stream: Arc<Mutex<SharedSocket>>,
     socket: SocketHandle,
     round_trip: RoundTrip,
     /// The error for which we closed the socket. Later failures report it as their cause.
@@ -71,6 +76,20 @@ impl Shared {
             Err(_) if self.is_blocked() => Err(Error::new(ErrorKind::Timeout, BLOCKED)),
             Err(_) => Err(self.give_up(REQUEST_TIMEOUT)),
         }
+    }
+
+    /// Acks a delivery, in one write with the acks of the other slots that are ready.
+    pub(super) async fn ack(&self, channel: &Channel, tag: u64) -> Result<(), Error> {
+        let is_queued = {
+            // While the lock is held, no other channel can be opened with this one's number.
+            let mut stream = self.stream.lock();
+            channel.status().connected() && stream.queue_ack(channel.id(), tag)
+        };
+        if !is_queued {
+            return Box::pin(self.request(channel.basic_ack(tag, <_>::default()))).await;
+        }
+        runtime::yield_to_ready_tasks().await;
+        self.stream.lock().send_acks().map_err(|error| self.true_cause(broker_error(error.into())))
     }
 
     pub(super) async fn channel(&self) -> Result<Channel, Error> {
@@ -111,9 +130,14 @@ impl Shared {
 pub(crate) struct Connection(Arc<Shared>);
 
 impl Connection {
-    pub(super) fn new(amqp: lapin::Connection, inbox: Arc<Inbox>, socket: SocketHandle) -> Self {
+    pub(super) fn new(
+        amqp: lapin::Connection,
+        inbox: Arc<Inbox>,
+        stream: Arc<Mutex<SharedSocket>>,
+        socket: SocketHandle,
+    ) -> Self {
         let (round_trip, missed_deadline) = <_>::default();
-        Self(Arc::new(Shared { amqp, inbox, socket, round_trip, missed_deadline }))
+        Self(Arc::new(Shared { amqp, inbox, stream, socket, round_trip, missed_deadline }))
     }
 
     pub(super) fn amqp(&self) -> &lapin::Connection {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use lapin::{Channel, options::BasicAckOptions};
+use lapin::Channel;
 
 use super::{
     Properties,
@@ -87,7 +87,6 @@ impl Delivery {
 
     /// Acks the message. Call it only once, because a second ack closes the channel.
     pub(crate) async fn ack(&self) -> Result<(), Error> {
-        let ack = self.channel.basic_ack(self.message.tag, BasicAckOptions::default());
-        self.connection.request(ack).await
+        self.connection.ack(&self.channel, self.message.tag).await
     }
 }

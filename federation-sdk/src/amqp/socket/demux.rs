@@ -11,16 +11,10 @@ use lapin::BasicProperties;
 
 use super::{
     content::{self, Arrival},
+    frame::{BODY, FRAME_END, FRAME_START, HEADER, HEARTBEAT, METHOD},
     inbox::{Inbox, Message},
 };
 
-const METHOD: u8 = 1;
-const HEADER: u8 = 2;
-const BODY: u8 = 3;
-const HEARTBEAT: u8 = 8;
-/// The bytes before a frame's payload: its type, channel and size.
-const FRAME_START: usize = 7;
-const FRAME_END: u8 = 0xCE;
 const HEARTBEAT_FRAME: [u8; 8] = [HEARTBEAT, 0, 0, 0, 0, 0, 0, FRAME_END];
 /// How often lapin is given a heartbeat frame while only messages arrive. It is shorter
 /// than any heartbeat interval.

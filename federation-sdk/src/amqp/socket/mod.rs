@@ -4,8 +4,8 @@
 //! - lapin blames a returned message on whichever confirm completes next. Here
 //!   it is matched to its own publish.
 //! - lapin drops the connection on some messages that RabbitMQ delivers.
-//! - A job reaches the worker without a trip to lapin's thread and back, which
-//!   at prefetch 1 is much of its cost.
+//! - A job reaches the worker, and its ack the socket, without a trip to lapin's thread
+//!   and back, which at prefetch 1 is much of its cost.
 //! - lapin takes the broker's heartbeat if that is shorter, so the offer is hidden from it.
 //! - Reads are counted, so that silence can be told from a slow transfer.
 //!
@@ -13,13 +13,16 @@
 
 mod content;
 mod demux;
+mod frame;
 mod handle;
 mod inbox;
 pub(super) mod reactor;
+mod shared;
 mod spill;
 mod stream;
 
 pub(super) use handle::SocketHandle;
 pub(super) use inbox::{Inbox, Message};
+pub(super) use shared::SharedSocket;
 pub(super) use spill::Spill;
 pub(super) use stream::{FilteredStream, Socket};

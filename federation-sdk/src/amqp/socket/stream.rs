@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{demux::FrameDemux, inbox::Inbox};
+use super::{demux::FrameDemux, inbox::Inbox, shared::SharedSocket};
 use crate::runtime;
 
 pub(in crate::amqp) type Socket = AsyncTcpStream<<Tokio as Reactor>::TcpStream>;
@@ -26,16 +26,12 @@ pub(in crate::amqp) struct FilteredStream {
     /// The reading task shares the socket, under a lock that blocks. `AsyncReadExt::split` would
     /// answer `Pending` during a read, and can then lose the wake-up if lapin polls again. lapin
     /// would never write to the socket after that.
-    outgoing: Arc<Mutex<dyn AsyncWrite + Send + Unpin>>,
+    outgoing: Arc<Mutex<SharedSocket>>,
     _reading: AbortOnDropHandle<()>,
 }
 
 impl FilteredStream {
-    pub(in crate::amqp) fn new(
-        socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-        inbox: Arc<Inbox>,
-    ) -> Self {
-        let socket = Arc::new(Mutex::new(socket));
+    pub(in crate::amqp) fn new(socket: Arc<Mutex<SharedSocket>>, inbox: Arc<Inbox>) -> Self {
         let outgoing = socket.clone();
         let (lapin, mut passed) = unbounded_channel();
         let incoming = Box::new(stream::poll_fn(move |cx| passed.poll_recv(cx)).into_async_read());
@@ -49,14 +45,12 @@ impl FilteredStream {
 }
 
 async fn read(
-    socket: &Mutex<impl AsyncRead + Unpin>,
+    socket: &Mutex<SharedSocket>,
     inbox: Arc<Inbox>,
     lapin: &UnboundedSender<io::Result<Vec<u8>>>,
 ) -> io::Result<()> {
     let (mut demux, mut buffer) = (FrameDemux::new(inbox.clone()), vec![0; 64 * 1024]);
-    while let count @ 1.. =
-        poll_fn(|cx| Pin::new(&mut *socket.lock()).poll_read(cx, &mut buffer)).await?
-    {
+    while let count @ 1.. = poll_fn(|cx| socket.lock().poll_read(cx, &mut buffer)).await? {
         inbox.reads.fetch_add(1, Relaxed);
         let frames = demux.accept(&buffer[..count], Instant::now())?;
         if !frames.is_empty() {
@@ -83,15 +77,15 @@ impl AsyncWrite for FilteredStream {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut *self.outgoing.lock()).poll_write(cx, bytes)
+        self.outgoing.lock().poll_write(cx, bytes)
     }
 
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut *self.outgoing.lock()).poll_flush(cx)
+        self.outgoing.lock().poll_flush(cx)
     }
 
     fn poll_close(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut *self.outgoing.lock()).poll_close(cx)
+        self.outgoing.lock().poll_close(cx)
     }
 }
 
@@ -137,7 +131,8 @@ mod tests {
     #[test]
     fn a_read_in_progress_never_makes_the_stream_look_unwritable() {
         let (reading, began_to_read) = mpsc::channel();
-        let mut stream = FilteredStream::new(SlowReads(reading), Arc::default());
+        let socket = Arc::new(SharedSocket::new(SlowReads(reading)).into());
+        let mut stream = FilteredStream::new(socket, Arc::default());
         began_to_read.recv_timeout(Duration::from_secs(60)).unwrap();
         let mut cx = Context::from_waker(Waker::noop());
         assert!(Pin::new(&mut stream).poll_flush(&mut cx).is_ready());
