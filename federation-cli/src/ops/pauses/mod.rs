@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 pub use federation_sdk::internal::{Pause, Scope};
-use federation_sdk::{Config, internal::FleetRecords};
+use federation_sdk::{Config, QueueName, internal::FleetRecords};
 use serde::Serialize;
 
 use self::obedience::Broker;
@@ -52,13 +52,7 @@ pub async fn pause(
     let records = FleetRecords::required(config)?;
     let broker = Broker::connect(config).await?;
     if let Scope::Queues(queues) = scope {
-        for queue in queues {
-            // A mistyped name would pause nothing, and seem to have worked.
-            ensure!(
-                !broker.lacks(queue).await,
-                "queue {queue} does not exist, so nothing was paused"
-            );
-        }
+        broker.expect_queues(queues, "paused").await?;
     }
     let pauses = records.pause(actor.as_str(), scope, reason.as_deref(), *length).await?;
     let watching = obedience::watch(&records, broker, scope, *wait_until, on_wait);
@@ -68,5 +62,15 @@ pub async fn pause(
 
 /// Lifts the pauses in `scope`. Returns the queues that were paused, with `*` for all.
 pub async fn resume(config: &Config, actor: &Actor, scope: &Scope) -> Result<Vec<String>> {
-    Ok(FleetRecords::required(config)?.resume(actor.as_str(), scope).await?)
+    let records = FleetRecords::required(config)?;
+    if let Scope::Queues(queues) = scope {
+        // A queue that was deleted during its pause can still be resumed.
+        let pauses = records.snapshot(&[]).await?.pauses;
+        let has_no_pause = |queue: &&QueueName| pauses.iter().all(|it| it.queue != queue.as_str());
+        let unknown: Vec<_> = queues.iter().filter(has_no_pause).collect();
+        if !unknown.is_empty() {
+            Broker::connect(config).await?.expect_queues(unknown, "resumed").await?;
+        }
+    }
+    Ok(records.resume(actor.as_str(), scope).await?)
 }

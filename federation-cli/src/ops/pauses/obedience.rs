@@ -43,10 +43,20 @@ impl<'a> Broker<'a> {
         Ok(Self { config, api, earlier, counter: Counter::connect(config).await })
     }
 
-    /// Whether the broker says that there is no such queue.
-    pub(super) async fn lacks(&self, queue: &QueueName) -> bool {
-        let Ok(counter) = &self.counter else { return false };
-        matches!(counter.depth(queue.as_str()).await, Ok(Depth::Missing))
+    /// Fails if the broker says that one is missing. A mistyped name would seem to have worked.
+    pub(super) async fn expect_queues(
+        &self,
+        queues: impl IntoIterator<Item = &QueueName>,
+        undone: &str,
+    ) -> Result<()> {
+        let Ok(counter) = &self.counter else { return Ok(()) };
+        for queue in queues {
+            ensure!(
+                !matches!(counter.depth(queue.as_str()).await, Ok(Depth::Missing)),
+                "queue {queue} does not exist, so nothing was {undone}"
+            );
+        }
+        Ok(())
     }
 
     /// A connection that fails is replaced for the next count.

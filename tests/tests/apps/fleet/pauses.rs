@@ -42,6 +42,7 @@ async fn no_job_starts_after_a_pause_returns_not_even_in_a_new_worker() {
     assert_eq!(resumed, json!({"resumed": [QUEUE]}));
     site.journal.until(Mark::Done, 151).await;
     assert_has(&site.fedctl("resume drill.jobs").await.exits(0).stdout, "was not paused");
+    assert_has(&site.fedctl("resume drill.jbos").await.exits(1).stderr, "does not exist");
     let activity = FleetRecords::required(&site.config()).unwrap().activity(None, 9).await.unwrap();
     assert!(activity.iter().all(|it| it.actor.starts_with("ann@") && it.subject == QUEUE));
     let actions: Vec<_> = activity.iter().map(|it| (&*it.action, it.reason.as_deref())).collect();
