@@ -9,6 +9,7 @@ mod condition;
 mod consumer_timeout;
 mod drift;
 mod hazards;
+mod schedules;
 mod settings;
 mod silent;
 
@@ -21,6 +22,7 @@ pub use self::{
     consumer_timeout::{ConsumerTimeouts, keep_live_timeouts},
     drift::{Change, changes, mismatches},
     hazards::{drops_browsed_jobs, expiring_classic_dlqs, hazards},
+    schedules::stalled_schedule,
     silent::silent_workers,
 };
 
@@ -56,6 +58,7 @@ enum Check {
     PauseIgnored,
     Holding,
     Unsent,
+    Schedule,
     SilentWorker,
     LostWorker,
     Alarm,
@@ -99,9 +102,12 @@ impl Finding {
         self.severity == Severity::Problem
     }
 
-    /// Whether the state of a queue or a worker says the same.
+    /// Whether the state of a queue, a worker or a schedule says the same.
     pub fn shows_in_status(&self) -> bool {
-        matches!(self.check, Check::NoWorker | Check::Holding | Check::SilentWorker)
+        matches!(
+            self.check,
+            Check::NoWorker | Check::Holding | Check::SilentWorker | Check::Schedule
+        )
     }
 }
 

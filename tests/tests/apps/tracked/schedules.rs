@@ -63,6 +63,7 @@ async fn adding_a_schedule_at_every_deploy_does_not_lose_its_tick() {
         assert_eq!([&again["change"], &again["next_at"]], [change, "2016-02-29T09:00:00+09:00"]);
     }
     assert_has(&site.fedctl("schedule list").await.exits(0).stderr, "weekly is overdue");
+    assert_has(&site.fedctl("doctor").await.exits(1).stdout, "a schedule is overdue");
     let _worker = site.start("drill-worker");
     site.journal.until(Mark::Done, 1).await;
     assert_eq!(show(&site, "weekly").await["next_at"], years[0]);
