@@ -12,6 +12,7 @@ use tokio::sync::Mutex;
 
 use super::{
     BatchId, BatchQueue, BatchStatus, Finished, Manifest, Submitted,
+    chunks::KnownJobs,
     controls::Limits,
     dead_letters,
     feed::{Refill, feed},
@@ -107,7 +108,13 @@ impl Batch {
 
     /// As [`submit`](Self::submit), a job at a time and with options.
     pub async fn manifest(&self) -> Result<Manifest<'_>, Error> {
-        Manifest::begin(self).await
+        Manifest::begin(self, KnownJobs::Keep).await
+    }
+
+    /// A manifest in which each job replaces the payload under its key, unless that job is
+    /// done or cancelled. The job starts again, even if it was dead or running.
+    pub async fn updating_manifest(&self) -> Result<Manifest<'_>, Error> {
+        Manifest::begin(self, KnownJobs::Update).await
     }
 
     /// Counts its jobs. Fails as [`ErrorKind::NotFound`] if nothing was submitted.

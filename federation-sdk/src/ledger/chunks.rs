@@ -14,9 +14,8 @@ use crate::{
 };
 
 /// What becomes of a job that the batch has with another payload.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum KnownJobs {
-    #[default]
     Keep,
     Update,
 }

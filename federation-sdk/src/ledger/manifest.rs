@@ -55,12 +55,12 @@ pub struct Submitted {
     pub known: u64,
     /// Those of the known jobs that came with another payload, and keep the one that they had.
     pub differing: u64,
-    /// Those of the known jobs that took a new payload, through [`Manifest::updating`].
+    /// Those of the known jobs that took a new payload, through [`Batch::updating_manifest`].
     pub updated: u64,
 }
 
 impl<'a> Manifest<'a> {
-    pub(super) async fn begin(batch: &'a Batch) -> Result<Self, Error> {
+    pub(super) async fn begin(batch: &'a Batch, known_jobs: KnownJobs) -> Result<Self, Error> {
         let deadline = Instant::now() + TURN_TIMEOUT;
         let (transaction, (id, conflicts)) = loop {
             let transaction = batch.database.begin().await?;
@@ -80,7 +80,7 @@ impl<'a> Manifest<'a> {
             }
         };
         batch.expect_not_cancelled(&transaction, id).await?;
-        let (rows, queues, occurrences, keyed, last_step, known_jobs) = <_>::default();
+        let (rows, queues, occurrences, keyed, last_step) = <_>::default();
         Ok(Self {
             batch,
             id,
@@ -93,12 +93,6 @@ impl<'a> Manifest<'a> {
             known_jobs,
             conflicts,
         })
-    }
-
-    /// Call it before adding jobs. It makes each one replace the payload under its key, unless that
-    /// job is done or cancelled. The job starts again, even if it was dead or running.
-    pub fn updating(self) -> Self {
-        Self { known_jobs: KnownJobs::Update, ..self }
     }
 
     /// Makes `job` the batch's last step, which runs once all its other jobs are done.

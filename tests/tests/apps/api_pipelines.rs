@@ -84,7 +84,7 @@ async fn tracked_jobs(config: Config) -> Checked {
 
 async fn batches(config: Config) -> Checked {
     let batch = Batch::new(&config, "")?.with_budget(1.0).with_max_dead(NonZeroU64::MIN);
-    let mut manifest = batch.manifest().await?.updating();
+    let mut manifest = batch.updating_manifest().await?;
     manifest.then(&Page)?;
     manifest.then_with(&Page, PublishOptions::new())?;
     let _: u64 = manifest.dry_run().await?.updated;
@@ -99,7 +99,7 @@ async fn batches(config: Config) -> Checked {
     let _ = [PauseReason::Requested, PauseReason::Budget, PauseReason::MaxDead];
     let it: &QueueCounts = &status.queues[0];
     let _: (&String, [u64; 4]) = (&it.queue, [it.total, it.done, it.dead, it.cancelled]);
-    let _: [u64; 4] = [it.pending, it.running, it.waiting, it.delayed];
+    let _: [u64; 4] = [it.pending, it.running, it.joining, it.delayed];
     Ok(())
 }
 

@@ -44,7 +44,7 @@ async fn a_last_step_waits_for_the_follow_ups_of_its_children() {
     worker.until(Seen::Done, 2).await;
     let status = it.status().await;
     assert_fields(&status, json!({"done": 2, "pending": 2, "records": 0, "blocked": 0}));
-    assert_eq!(status["queues"][0]["waiting"], 1);
+    assert_eq!(status["queues"][0]["joining"], 1);
     let _next = it.site.start(&format!("fedctl work {NEXT} -- true"));
     assert_fields(&it.wait(0).await, json!({"done": 4, "records": 1}));
 }
@@ -142,7 +142,7 @@ async fn an_edited_parent_keeps_its_join_and_is_dead_if_it_asks_for_another() {
     let _worker = it.work(2);
     let submit = async |children: &[u32], ending: Act| {
         let join = Act::join(children.iter().copied().map(result));
-        let mut manifest = it.batch.manifest().await.unwrap().updating();
+        let mut manifest = it.batch.updating_manifest().await.unwrap();
         let key = federation_sdk::PublishOptions::new().with_key("k");
         manifest.add_with(&Act::All(vec![join, ending]), key).await.unwrap();
         manifest.submit().await.unwrap();

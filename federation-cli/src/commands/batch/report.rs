@@ -27,12 +27,12 @@ pub(super) fn causes_table(causes: &[Cause]) -> String {
 
 fn queues_table(queues: &[QueueCounts]) -> String {
     let row = |it: &QueueCounts| {
-        let [total, done, dead, cancelled, pending, running, waiting] =
-            [it.total, it.done, it.dead, it.cancelled, it.pending, it.running, it.waiting]
+        let [total, done, dead, cancelled, pending, running, joining] =
+            [it.total, it.done, it.dead, it.cancelled, it.pending, it.running, it.joining]
                 .map(|jobs| jobs.to_string());
-        [it.queue.clone(), total, done, dead, cancelled, pending, running, waiting]
+        [it.queue.clone(), total, done, dead, cancelled, pending, running, joining]
     };
-    let header = ["QUEUE", "TOTAL", "DONE", "DEAD", "CANCELLED", "PENDING", "RUNNING", "WAITING"];
+    let header = ["QUEUE", "TOTAL", "DONE", "DEAD", "CANCELLED", "PENDING", "RUNNING", "JOINING"];
     output::table(header, queues.iter().map(row))
 }
 

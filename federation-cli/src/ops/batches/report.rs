@@ -128,7 +128,7 @@ impl BatchReport {
     /// The queues for which it has jobs that could start, unless it has stopped as a whole.
     pub fn needed_queues(&self) -> Vec<QueueName> {
         let is_going = self.stalls.iter().all(|it| matches!(it, Stall::Queue { .. }));
-        let is_needed = |it: &&QueueCounts| it.pending > it.waiting + it.delayed + it.running;
+        let is_needed = |it: &&QueueCounts| it.pending > it.joining + it.delayed + it.running;
         let stages = self.status.queues.iter().filter(|_| is_going && !self.status.is_cancelled);
         stages.filter(is_needed).flat_map(|it| it.queue.parse()).collect()
     }

@@ -35,10 +35,10 @@ pub async fn submit(
 ) -> Result<Submitted> {
     let batch = submission.limits.apply(Batch::new(config, &submission.batch)?);
     let batch = submission.window.into_iter().fold(batch, Batch::with_window);
-    let mut manifest = batch.manifest().await?;
-    if submission.updates {
-        manifest = manifest.updating();
-    }
+    let mut manifest = match submission.updates {
+        true => batch.updating_manifest().await?,
+        false => batch.manifest().await?,
+    };
     if let Some(queue) = &submission.then {
         let payload = Payload(to_raw_value(&json!({"batch": submission.batch}))?);
         let options = PublishOptions::new().with_queue(queue.as_str());

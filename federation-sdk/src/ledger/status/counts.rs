@@ -185,7 +185,7 @@ impl Counts {
                 cancelled: count(|it| it.state == State::Cancelled),
                 pending: count(|it| it.state.is_pending()),
                 running: count(|it| it.state == State::Running),
-                waiting: count(|it| it.state == State::Waiting),
+                joining: count(|it| it.state == State::Waiting),
                 delayed: count(|it| it.due_in.is_some() && it.state != State::Waiting),
             });
         }

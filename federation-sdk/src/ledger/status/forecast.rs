@@ -91,7 +91,7 @@ impl<'a> Forecast<'a> {
             let left = self.sum_left(|stage| f64::from(is_here(stage)));
             let others = self.sum_left(|it| f64::from(is_here(it) && it.role != Role::LastStep));
             // Last steps that only wait go at the pace of their children.
-            if queue.pending > queue.waiting || others >= NEGLIGIBLE_JOBS {
+            if queue.pending > queue.joining || others >= NEGLIGIBLE_JOBS {
                 let needed = left / counts.rate(|group| group.queue == queue.queue)?;
                 seconds = Some(needed.max(seconds.unwrap_or_default()));
             }

@@ -106,7 +106,7 @@ pub struct QueueCounts {
     /// Pending jobs that a worker is running.
     pub running: u64,
     /// Pending last steps that wait for other jobs.
-    pub waiting: u64,
+    pub joining: u64,
     /// Pending jobs that wait for a delay, a retry or a snooze to end.
     pub delayed: u64,
 }
