@@ -38,6 +38,8 @@ pub struct Audit {
     pub done: usize,
     pub dead: usize,
     pub cancelled: usize,
+    /// How many jobs were cancelled after they had started.
+    pub cancelled_late: usize,
     pub joins: usize,
     /// How many runs were those of the released worker.
     pub released_runs: usize,
@@ -67,7 +69,8 @@ fn cancelled_at(evidence: &Evidence, id: JobId) -> Option<SystemTime> {
 
 impl Audit {
     pub fn of(evidence: &Evidence) -> Self {
-        let done = first_times(evidence, Mark::Done);
+        let (started, done) =
+            (first_times(evidence, Mark::Started), first_times(evidence, Mark::Done));
         let dead: HashSet<_> = evidence.dead_letters.iter().map(|it| it.id).collect();
         let all: HashSet<_> = evidence.confirmed.iter().chain(evidence.rows.keys()).collect();
         let count = |build: Option<Build>, mark| {
@@ -80,6 +83,7 @@ impl Audit {
             done: done.len(),
             dead: only_dead,
             cancelled: 0,
+            cancelled_late: 0,
             joins: 0,
             released_runs: count(Some(Build::Released), Mark::Started),
             violations: BTreeMap::new(),
@@ -95,6 +99,7 @@ impl Audit {
                 Some(State::Dead) if is_dead => {}
                 Some(State::Cancelled) if cancelled_at(evidence, *id).is_some() => {
                     audit.cancelled += usize::from(!is_done && !is_dead);
+                    audit.cancelled_late += usize::from(started.contains_key(id));
                 }
                 None if is_done || is_dead => {}
                 _ => audit.note(Violation::Lost, id),
@@ -106,7 +111,7 @@ impl Audit {
             }
         }
         audit.check_batches(evidence);
-        audit.check_joins(evidence, &done);
+        audit.check_joins(evidence, &started, &done);
         audit.check_orders(evidence);
         audit
     }
@@ -127,8 +132,12 @@ impl Audit {
         }
     }
 
-    fn check_joins(&mut self, evidence: &Evidence, done: &HashMap<JobId, SystemTime>) {
-        let started = first_times(evidence, Mark::Started);
+    fn check_joins(
+        &mut self,
+        evidence: &Evidence,
+        started: &HashMap<JobId, SystemTime>,
+        done: &HashMap<JobId, SystemTime>,
+    ) {
         let mut families = HashMap::<_, Vec<(&JobId, &Row)>>::new();
         for (id, row) in &evidence.rows {
             families.entry(row.parent).or_default().push((id, row));
@@ -183,9 +192,10 @@ impl fmt::Display for Audit {
         let Self { jobs, done, dead, cancelled, joins, duplicated, explained, .. } = self;
         write!(
             f,
-            "{jobs} jobs: done {done}, dead {dead}, cancelled {cancelled}; {joins} joins, {} runs \
-             on the released worker; duplicated {duplicated} (the faults explain up to {explained})",
-            self.released_runs
+            "{jobs} jobs: done {done}, dead {dead}, cancelled {cancelled}; {} cancelled after their \
+             start; {joins} joins, {} runs on the released worker; duplicated {duplicated} (the \
+             faults explain up to {explained})",
+            self.cancelled_late, self.released_runs
         )?;
         self.violations.iter().try_for_each(|(violation, subjects)| {
             let first = subjects[..subjects.len().min(5)].join(", ");

@@ -7,7 +7,7 @@ use tokio::time::sleep;
 use super::{
     Workload,
     fleet::{Fleet, IN_DOUBT, WORKERS},
-    work::batch_name,
+    work::{batch_name, cancel_running},
 };
 use crate::{Act, Flow, Proxy, QUEUE, until};
 
@@ -36,6 +36,8 @@ pub(super) enum Fault {
     PauseQueue,
     PauseBatch,
     CancelBatch,
+    /// Cancels tracked jobs while they or their children run.
+    CancelRunning,
 }
 
 impl Fault {
@@ -56,6 +58,7 @@ impl Fault {
             counts.extend([(Self::FreezeWorker, 2), (Self::KillPostgres, 2)]);
             counts.extend([(Self::SilencePostgres, 1), (Self::CrashingJob, 2)]);
             counts.extend([(Self::PauseQueue, 1), (Self::PauseBatch, 2), (Self::CancelBatch, 2)]);
+            counts.push((Self::CancelRunning, 2));
         }
         // Past the usual size they grow more slowly than the jobs, or waiting would fill the run.
         let size = jobs as f64 / USUAL_JOBS;
@@ -134,6 +137,11 @@ impl Fault {
             }
             Self::CancelBatch => {
                 cancel_batch(fleet, format!("mistake-{slice}")).await;
+                0
+            }
+            Self::CancelRunning => {
+                let url = fleet.postgres().database.url();
+                fleet.orders.cancels.extend(cancel_running(&url, &mut fleet.random).await);
                 0
             }
         }

@@ -10,7 +10,7 @@ mod work;
 use std::{path::PathBuf, time::Duration};
 
 pub use audit::Audit;
-use evidence::{DeadLetter, Evidence, Orders};
+use evidence::{DeadLetter, Evidence};
 use faults::Fault;
 use fleet::Fleet;
 use tokio::{sync::watch, time::Instant};
@@ -78,6 +78,7 @@ pub async fn run(plan: Plan) -> Audit {
     })
     .await;
     let Receipts { confirmed, batches, cancels, unsure } = producer.join().unwrap();
+    fleet.orders.cancels.extend(cancels);
     fleet.drain().await;
 
     let rows = match &fleet.postgres {
@@ -87,7 +88,7 @@ pub async fn run(plan: Plan) -> Audit {
     Audit::of(&Evidence {
         confirmed,
         batches,
-        orders: Orders { cancels, ..fleet.orders },
+        orders: fleet.orders,
         dead_letters: fleet.site.dead(DeadLetter::of).await,
         journal: fleet.journals.lines,
         rows,

@@ -3,11 +3,11 @@
 use std::{
     collections::{HashMap, HashSet},
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 use federation_sdk::{
-    Batch, EnqueueOptions, Job, JobId, Jobs, PublishError, PublishOptions, Publisher,
+    Batch, EnqueueOptions, Job, JobId, Jobs, Priority, PublishError, PublishOptions, Publisher,
 };
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
@@ -22,6 +22,10 @@ pub(super) const SPLITS: &str = "drill.splits";
 pub(super) const CHILDREN: usize = 5;
 /// How many tracked jobs are enqueued in one transaction.
 const TRANSACTION: usize = 20;
+/// So many jobs are enqueued, so that this many can be cancelled while they run, within this time.
+const URGENT_JOBS: usize = 140;
+const RUNNING_CANCELS: usize = 20;
+const CANCELLING_TIME: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_millis(500);
 
 #[derive(Serialize, Deserialize)]
@@ -45,6 +49,21 @@ impl Records {
         let joins: Vec<_> = (0..jobs / 2 / (CHILDREN + 2)).map(|_| join(random)).collect();
         let simple = (joins.len() * (CHILDREN + 2)..jobs).map(|_| act(random, 100)).collect();
         Self { simple, joins }
+    }
+
+    /// The arguments that enqueue them, shuffled. `options` gets a job's kind and number.
+    fn arguments(
+        self,
+        random: &mut fastrand::Rng,
+        options: impl Fn(&'static str, usize) -> EnqueueOptions,
+    ) -> Vec<String> {
+        let simple = self.simple.iter().zip(0..);
+        let simple = simple.map(|(it, at)| Jobs::enqueue_argument(it, options("simple", at)));
+        let joins = self.joins.into_iter().zip(0..);
+        let joins = joins.map(|(it, at)| Jobs::enqueue_argument(&Split(it), options("join", at)));
+        let mut arguments: Vec<_> = simple.chain(joins).map(Result::unwrap).collect();
+        random.shuffle(&mut arguments);
+        arguments
     }
 }
 
@@ -169,39 +188,66 @@ async fn submit(batch: &Batch, records: &Records) {
 async fn enqueue(
     url: &str,
     slice: usize,
-    Records { simple, joins }: Records,
+    records: Records,
     random: &mut fastrand::Rng,
     receipts: &mut Receipts,
 ) {
     let key = |kind, number| EnqueueOptions::new().with_key(format!("{kind}/{slice}/{number}"));
-    let simple =
-        simple.iter().zip(0..).map(|(it, at)| Jobs::enqueue_argument(it, key("simple", at)));
-    let joins = joins
-        .into_iter()
-        .zip(0..)
-        .map(|(it, at)| Jobs::enqueue_argument(&Split(it), key("join", at)));
-    let mut arguments: Vec<_> = simple.chain(joins).map(Result::unwrap).collect();
-    random.shuffle(&mut arguments);
     let mut connection = None;
-    for arguments in arguments.chunks(TRANSACTION) {
-        let ids = persist(url, &mut connection, async |connection| {
-            let (mut transaction, mut ids) = (connection.begin().await?, Vec::new());
-            for argument in arguments {
-                let call = sqlx::query_scalar(Jobs::ENQUEUE_SQL).bind(argument);
-                ids.push(call.fetch_one(&mut *transaction).await?);
-            }
-            transaction.commit().await.map(|()| ids)
-        });
-        let ids: Vec<String> = ids.await;
+    for arguments in records.arguments(random, key).chunks(TRANSACTION) {
+        let ids = persist(url, &mut connection, async |it| enqueue_all(it, arguments).await).await;
         receipts.confirmed.extend(ids.iter().map(|id| id.parse::<JobId>().unwrap()));
 
-        // By now the job may be held, in the broker, running or split.
+        // By now the job may be held or in the broker.
         sleep(Duration::from_millis(random.u64(0..30))).await;
         let id = random.choice(&ids).unwrap();
-        let cancel = || sqlx::query("SELECT federation.cancel($1::uuid)").bind(id);
-        persist(url, &mut connection, async |it| cancel().execute(it).await).await;
-        receipts.cancels.insert(id.parse().unwrap(), SystemTime::now());
+        receipts.cancels.insert(id.parse().unwrap(), cancel(url, &mut connection, id).await);
     }
+}
+
+/// Enqueues urgent jobs, and cancels some while they or their children run. Returns when
+/// each cancel had returned.
+pub(super) async fn cancel_running(
+    url: &str,
+    random: &mut fastrand::Rng,
+) -> HashMap<JobId, SystemTime> {
+    let (mut connection, mut cancels) = (None, HashMap::new());
+    let options = |_, _| EnqueueOptions::new().with_priority(Priority::High);
+    let arguments = Records::random(random, URGENT_JOBS).arguments(random, options);
+    let mut ids = persist(url, &mut connection, async |it| enqueue_all(it, &arguments).await).await;
+    let deadline = Instant::now() + CANCELLING_TIME;
+    while cancels.len() < RUNNING_CANCELS && Instant::now() < deadline {
+        let running = "SELECT coalesce(parent_id, id)::text FROM federation.job_status
+                       WHERE state = 'running' AND coalesce(parent_id, id) = ANY($1::uuid[])";
+        let find = || sqlx::query_scalar::<_, String>(running).bind(&ids);
+        let found = persist(url, &mut connection, async |it| find().fetch_all(it).await).await;
+        if let Some(id) = random.choice(found) {
+            cancels.insert(id.parse().unwrap(), cancel(url, &mut connection, &id).await);
+            ids.retain(|other| *other != id);
+        }
+        sleep(Duration::from_millis(10)).await;
+    }
+    cancels
+}
+
+/// Enqueues the jobs in one transaction, and returns their ids.
+async fn enqueue_all(
+    connection: &mut PgConnection,
+    arguments: &[String],
+) -> sqlx::Result<Vec<String>> {
+    let (mut transaction, mut ids) = (connection.begin().await?, Vec::new());
+    for argument in arguments {
+        let call = sqlx::query_scalar(Jobs::ENQUEUE_SQL).bind(argument);
+        ids.push(call.fetch_one(&mut *transaction).await?);
+    }
+    transaction.commit().await.map(|()| ids)
+}
+
+/// Returns when the cancel had returned.
+async fn cancel(url: &str, connection: &mut Option<PgConnection>, id: &str) -> SystemTime {
+    let cancel = || sqlx::query("SELECT federation.cancel($1::uuid)").bind(id);
+    persist(url, connection, async |it| cancel().execute(it).await).await;
+    SystemTime::now()
 }
 
 /// Repeats `request` on new connections until it succeeds.
