@@ -12,7 +12,8 @@ unset "${!AMQP_@}" "${!EVENTS_AMQP_@}" "${!EDGAR_@}" "${!OTEL_@}" "${!OCR_@}" RA
 
 # shellcheck disable=SC2034
 test_packages=(rabbitmq-server postgresql pgbouncer tesseract-ocr tesseract-ocr-eng tesseract-ocr-osd
-    poppler-utils fonts-dejavu-core python3-pika python3-psycopg python3-aiosmtpd chromium-driver prometheus openssl curl nodejs)
+    poppler-utils fonts-dejavu-core python3-pika python3-psycopg python3-aiosmtpd
+    chromium-driver chromium-headless-shell prometheus openssl curl nodejs)
 
 # Whether what a Debian package provides is here, however it was installed.
 has() {

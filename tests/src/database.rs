@@ -31,6 +31,8 @@ impl Database {
         let mut connection = self.connect().await;
         for statement in [
             "ALTER SYSTEM SET fsync = off",
+            // It would go on visiting the databases of all the tests that have ended.
+            "ALTER SYSTEM SET autovacuum = off",
             "COPY (SELECT 'host all all 127.0.0.1/32 md5') TO PROGRAM 'cat > pg_hba.conf'",
             "SELECT pg_reload_conf()",
             &format!("SET password_encryption = md5; ALTER ROLE federation PASSWORD '{password}'"),

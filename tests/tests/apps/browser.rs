@@ -13,6 +13,8 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+/// Chromium without its windows and menus, which starts in a fraction of the time.
+const BROWSER: &str = "chromium-headless-shell";
 const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync \
                      --disable-background-networking --disable-component-update \
                      --disable-dev-shm-usage";
@@ -54,6 +56,7 @@ impl Browser {
         // Chromium will not start its sandbox as root.
         flags.extend(rustix::process::geteuid().is_root().then(|| "--no-sandbox".to_owned()));
         options["args"] = flags.into();
+        options["binary"] = json!(which::which(BROWSER).unwrap());
         let capabilities = json!({"goog:chromeOptions": options, "timeouts": {"implicit": 30_000}});
         let client = ClientBuilder::new(HttpConnector::new())
             .capabilities(serde_json::from_value(capabilities).unwrap())
