@@ -9,7 +9,7 @@ use federation_sdk::{
 };
 use serde::Serialize;
 
-use super::{conditions, definitions, schedules};
+use super::{conditions, definitions};
 use crate::{
     doctor::{self, Change, ConsumerTimeouts, Finding},
     management::{Client, LiveTopology},
@@ -41,17 +41,14 @@ pub async fn examine(config: &Config, file: Option<&Path>) -> Result<Vec<Finding
     let mut findings = doctor::hazards(&live);
     findings.extend(doctor::changes(&wanted, &live).iter().map(Change::finding));
     findings.extend(doctor::mismatches(&wanted, &live));
-    let records = FleetRecords::optional(config)?;
-    let reading = async {
-        let Some(records) = &records else { return Ok(<_>::default()) };
-        let recorded = conditions::recorded(records, DATABASE_TIMEOUT).await?;
-        Ok((recorded, schedules::list(config).await?))
+    let recorded = match FleetRecords::optional(config)? {
+        Some(records) => conditions::recorded(&records, DATABASE_TIMEOUT).await,
+        None => Ok(<_>::default()),
     };
-    let (recorded, schedules) = reading.await.unwrap_or_else(|error| {
+    let recorded = recorded.unwrap_or_else(|error| {
         findings.push(Finding::unchecked("workers, pauses and the ledger", &error));
         <_>::default()
     });
-    findings.extend(schedules.iter().filter_map(doctor::stalled_schedule));
     // `alarms_and_clients` reports it if the clients cannot be listed.
     let (counter, clients) = (Counter::connect(config).await?, Client::fetch_all(&api).await.ok());
     let known = clients.as_deref().unwrap_or_default();

@@ -11,7 +11,7 @@ use lapin::{
     protocol::{AMQPErrorKind, AMQPSoftError},
 };
 use parking_lot::Mutex;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::{
     depth::RoundTrip,
@@ -23,6 +23,7 @@ use crate::{
 };
 
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const FULL_SOCKET_POLL: Duration = Duration::from_millis(10);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 pub(super) const REPLY_SUCCESS: u16 = 200;
 pub(crate) const BLOCKED: &str = "the broker is blocked by a memory or disk alarm";
@@ -89,7 +90,13 @@ impl Shared {
             return Box::pin(self.request(channel.basic_ack(tag, <_>::default()))).await;
         }
         runtime::yield_to_ready_tasks().await;
-        self.stream.lock().send_acks().map_err(|error| self.true_cause(broker_error(error.into())))
+        let sending = async {
+            while self.stream.lock().send_acks()?.is_pending() {
+                sleep(FULL_SOCKET_POLL).await;
+            }
+            Ok(())
+        };
+        self.request(sending).await
     }
 
     pub(super) async fn channel(&self) -> Result<Channel, Error> {

@@ -47,16 +47,14 @@ impl SharedSocket {
         fits
     }
 
-    /// Writes the queued acks. If the socket is full, lapin writes them once there is room.
-    pub(in crate::amqp) fn send_acks(&mut self) -> io::Result<()> {
-        if self.acks.is_empty() {
-            return Ok(());
+    /// Writes the queued acks. `Pending` if the socket is full: lapin is then woken to write
+    /// them, and the caller is not.
+    pub(in crate::amqp) fn send_acks(&mut self) -> Poll<io::Result<()>> {
+        if self.acks.is_empty() && !self.is_stalled {
+            return Poll::Ready(Ok(()));
         }
         let lapin = self.lapin.clone();
-        match self.poll_flush(&mut Context::from_waker(&lapin)) {
-            Poll::Ready(flushed) => flushed,
-            Poll::Pending => Ok(()),
-        }
+        self.poll_flush(&mut Context::from_waker(&lapin))
     }
 
     pub(super) fn poll_read(
@@ -218,10 +216,10 @@ mod tests {
                     0 => narrow.make_room(count),
                     1 => lapin.run(&mut socket, &mut unsent, count),
                     2 => queued.extend(socket.queue_ack(1, tag).then_some(tag)),
-                    _ => socket.send_acks().unwrap(),
+                    _ => prop_assert_eq!(socket.send_acks().is_ready(), socket.acks.is_empty()),
                 }
             }
-            socket.send_acks().unwrap();
+            let _ = socket.send_acks();
             narrow.make_room(10_000);
             while lapin.0.load(Relaxed) {
                 lapin.run(&mut socket, &mut unsent, usize::MAX);
