@@ -9,7 +9,7 @@ use federation_sdk::{
 };
 use serde::Serialize;
 
-use super::{conditions, definitions};
+use super::{conditions, definitions, schedules};
 use crate::{
     doctor::{self, Change, ConsumerTimeouts, Finding},
     management::{Client, LiveTopology},
@@ -42,7 +42,21 @@ pub async fn examine(config: &Config, file: Option<&Path>) -> Result<Vec<Finding
     findings.extend(doctor::changes(&wanted, &live).iter().map(Change::finding));
     findings.extend(doctor::mismatches(&wanted, &live));
     let recorded = match FleetRecords::optional(config)? {
-        Some(records) => conditions::recorded(&records, DATABASE_TIMEOUT).await,
+        Some(records) => {
+            let (recorded, schedules) = tokio::join!(
+                conditions::recorded(&records, DATABASE_TIMEOUT),
+                schedules::list(config)
+            );
+            match schedules {
+                Ok(all) => findings.extend(all.iter().filter_map(doctor::stalled_schedule)),
+                Err(error) if recorded.is_ok() => {
+                    findings.push(Finding::unchecked("schedules", &error))
+                }
+                // One finding is enough for a database that is down.
+                Err(_) => {}
+            }
+            recorded
+        }
         None => Ok(<_>::default()),
     };
     let recorded = recorded.unwrap_or_else(|error| {

@@ -5,14 +5,18 @@ mod reading;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 pub use federation_sdk::internal::{Pause, Scope};
-use federation_sdk::{Config, QueueName, internal::FleetRecords};
+use federation_sdk::{
+    Config, QueueName,
+    internal::{Counter, Depth, FleetRecords},
+};
 use serde::Serialize;
+use tokio::time::timeout;
 
 use self::obedience::Broker;
 pub use self::{obedience::Until, reading::Obedience};
-use super::activity::Actor;
+use super::{activity::Actor, conditions::OPTIONAL_TIMEOUT};
 
 const MAX_REASON_CHARS: usize = 500;
 const LONGEST_PAUSE: Duration = Duration::from_secs(366 * 24 * 3600);
@@ -51,8 +55,10 @@ pub async fn pause(
     );
     let records = FleetRecords::required(config)?;
     let broker = Broker::connect(config).await?;
-    if let Scope::Queues(queues) = scope {
-        broker.expect_queues(queues, "paused").await?;
+    if let (Scope::Queues(queues), Some(counter)) = (scope, broker.counter())
+        && let Some(queue) = missing(counter, queues).await
+    {
+        bail!("queue {queue} does not exist, so nothing was paused");
     }
     let pauses = records.pause(actor.as_str(), scope, reason.as_deref(), *length).await?;
     let watching = obedience::watch(&records, broker, scope, *wait_until, on_wait);
@@ -65,12 +71,26 @@ pub async fn resume(config: &Config, actor: &Actor, scope: &Scope) -> Result<Vec
     let records = FleetRecords::required(config)?;
     if let Scope::Queues(queues) = scope {
         // A queue that was deleted during its pause can still be resumed.
-        let pauses = records.snapshot(&[]).await?.pauses;
+        let names: Vec<_> = queues.iter().map(QueueName::as_str).collect();
+        let pauses = records.snapshot(&names).await?.pauses;
         let has_no_pause = |queue: &&QueueName| pauses.iter().all(|it| it.queue != queue.as_str());
-        let unknown: Vec<_> = queues.iter().filter(has_no_pause).collect();
-        if !unknown.is_empty() {
-            Broker::connect(config).await?.expect_queues(unknown, "resumed").await?;
+        let unpaused: Vec<_> = queues.iter().filter(has_no_pause).cloned().collect();
+        let asking = async { missing(&Counter::connect(config).await.ok()?, &unpaused).await };
+        if !unpaused.is_empty()
+            && let Ok(Some(queue)) = timeout(OPTIONAL_TIMEOUT, asking).await
+        {
+            bail!("queue {queue} does not exist, so nothing was resumed");
         }
     }
     Ok(records.resume(actor.as_str(), scope).await?)
+}
+
+/// A queue that the broker says it lacks. A mistyped name would otherwise seem to have worked.
+async fn missing<'a>(counter: &Counter, queues: &'a [QueueName]) -> Option<&'a QueueName> {
+    for queue in queues {
+        if matches!(counter.depth(queue.as_str()).await, Ok(Depth::Missing)) {
+            return Some(queue);
+        }
+    }
+    None
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use anyhow::{Result, ensure};
 use federation_sdk::{
     Config, Error, QueueName,
-    internal::{Counter, Depth, FleetRecords, FleetSnapshot, Management, Scope},
+    internal::{Counter, FleetRecords, FleetSnapshot, Management, Scope},
 };
 use tokio::time::{Instant, sleep};
 
@@ -43,20 +43,9 @@ impl<'a> Broker<'a> {
         Ok(Self { config, api, earlier, counter: Counter::connect(config).await })
     }
 
-    /// Fails if the broker says that one is missing. A mistyped name would seem to have worked.
-    pub(super) async fn expect_queues(
-        &self,
-        queues: impl IntoIterator<Item = &QueueName>,
-        undone: &str,
-    ) -> Result<()> {
-        let Ok(counter) = &self.counter else { return Ok(()) };
-        for queue in queues {
-            ensure!(
-                !matches!(counter.depth(queue.as_str()).await, Ok(Depth::Missing)),
-                "queue {queue} does not exist, so nothing was {undone}"
-            );
-        }
-        Ok(())
+    /// `None` while the broker is down.
+    pub(super) fn counter(&self) -> Option<&Counter> {
+        self.counter.as_ref().ok()
     }
 
     /// A connection that fails is replaced for the next count.
