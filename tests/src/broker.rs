@@ -125,11 +125,37 @@ impl Broker {
     }
 }
 
+/// Deletes a vhost when it is dropped. The idle queues of all past tests would keep the broker busy.
+pub(crate) struct VhostGuard {
+    node: Identity,
+    vhost: String,
+}
+
+impl VhostGuard {
+    pub(crate) fn new(node: &Identity, vhost: &str) -> Self {
+        Self { node: node.clone(), vhost: vhost.to_owned() }
+    }
+}
+
+impl Drop for VhostGuard {
+    fn drop(&mut self) {
+        let (node, vhost) = (self.node.clone(), self.vhost.clone());
+        // The test's own runtime is about to end. The broker may have ended already.
+        std::thread::spawn(move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            let _ = runtime.unwrap().block_on(management(&node).delete(&["vhosts", &vhost]));
+        });
+    }
+}
+
+fn management(node: &Identity) -> Management {
+    let variables = HashMap::from(node.variables());
+    Management::new(&Config::from_lookup(|name| variables.get(name).cloned()).unwrap()).unwrap()
+}
+
 /// Calls the management API. `path` may end in a query. Only a GET returns the broker's answer.
 pub(crate) async fn api(node: &Identity, method: Method, path: &str, body: Value) -> Value {
-    let variables = HashMap::from(node.variables());
-    let api = Management::new(&Config::from_lookup(|name| variables.get(name).cloned()).unwrap())
-        .unwrap();
+    let api = management(node);
     let (segments, query) = path.split_once('?').unwrap_or((path, ""));
     let segments: Vec<_> = segments.split('/').collect();
     let answer = match method {

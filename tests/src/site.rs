@@ -13,7 +13,9 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::{
-    Act, Broker, Drill, Journal, Process, Proxy, QUEUE, Ran, Running, binary, broker, until,
+    Act, Broker, Drill, Journal, Process, Proxy, QUEUE, Ran, Running, binary,
+    broker::{self, VhostGuard},
+    until,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,6 +36,7 @@ pub struct Site {
     password: String,
     variables: BTreeMap<String, String>,
     folder: Arc<TempDir>,
+    _vhost: Arc<VhostGuard>,
 }
 
 impl Site {
@@ -53,7 +56,9 @@ impl Site {
         let variables: BTreeMap<_, _> =
             node.variables().map(|(name, value)| (name.to_owned(), value)).into();
         let password = variables["RABBITMQ_PASSWORD"].clone();
-        let site = Self { node, vhost, journal, password, variables, folder: folder.into() };
+        let _vhost = Arc::new(VhostGuard::new(&node, &vhost));
+        let site =
+            Self { node, vhost, journal, password, variables, folder: folder.into(), _vhost };
         let site = site.with("AMQP_URL", &site.url(site.node.amqp_port));
         let mut definitions = Definitions::default();
         queues.iter().for_each(|queue| definitions.add_queue(&queue.parse().unwrap()));
