@@ -57,7 +57,11 @@ impl Browser {
         flags.extend(rustix::process::geteuid().is_root().then(|| "--no-sandbox".to_owned()));
         options["args"] = flags.into();
         options["binary"] = json!(which::which(BROWSER).unwrap());
-        let capabilities = json!({"goog:chromeOptions": options, "timeouts": {"implicit": 30_000}});
+        let capabilities = json!({
+            "browserName": "chrome-headless-shell",
+            "goog:chromeOptions": options,
+            "timeouts": {"implicit": 30_000},
+        });
         let client = ClientBuilder::new(HttpConnector::new())
             .capabilities(serde_json::from_value(capabilities).unwrap())
             .connect(&format!("http://127.0.0.1:{port}"))
