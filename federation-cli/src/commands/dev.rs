@@ -81,8 +81,8 @@ fn show(progress: UpProgress<'_>) {
         }
         UpProgress::StartingPostgres => tell("Starting Postgres…"),
         UpProgress::StartingBroker => tell("Starting RabbitMQ…"),
-        UpProgress::FileNotLoaded => {
-            tell("The broker was running already: load the file with `fedctl topology apply`.")
-        }
+        UpProgress::FileNotLoaded => tell(
+            "The broker was running already: load the file with `fedctl topology apply --file`.",
+        ),
     }
 }

@@ -51,7 +51,8 @@ impl ConsumerTimeouts {
     pub fn findings(&self, live: &LiveTopology) -> Vec<Finding> {
         let remedy = match self.has_policy_key {
             true => {
-                "run `fedctl topology apply`; a policy of your own needs the key consumer-timeout"
+                "run `fedctl topology apply --file definitions.json`; a policy of your own \
+                 needs the key consumer-timeout"
             }
             false => "see that rabbitmq.conf has `consumer_timeout = 86400000` on every node",
         };

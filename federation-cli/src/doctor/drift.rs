@@ -80,7 +80,7 @@ pub fn changes<'a>(wanted: &'a Definitions, live: &LiveTopology) -> Vec<Change<'
 /// Differences that only deleting the object can mend.
 pub fn mismatches(wanted: &Definitions, live: &LiveTopology) -> Vec<Finding> {
     const RECREATE: &str = "it cannot be changed in place: stop its clients, let it empty, delete it, \
-                            and run `fedctl topology apply`";
+                            and run `fedctl topology apply --file definitions.json`";
     let mut findings = Vec::new();
     for exchange in &wanted.exchanges {
         let found = live.exchanges.iter().find(|found| found.name == exchange.name);

@@ -59,7 +59,7 @@ fn remedy(setting: &Setting<'_>) -> String {
         ),
         Source::Argument => {
             "it is an argument of the queue, which no policy can lift: export or drain the queue, \
-                 delete it, and run `fedctl topology apply`"
+                 delete it, and run `fedctl topology apply --file definitions.json`"
                 .to_owned()
         }
     }

@@ -27,7 +27,8 @@ pub async fn enqueue(
     // Without this, the jobs of a mistyped queue would stay pending for good.
     ensure!(
         !is_missing(config, queue).await,
-        "there is no queue {queue}: add it with `fedctl topology add-queue` and `fedctl topology apply`"
+        "there is no queue {queue}: add it with `fedctl topology add-queue` and \
+         `fedctl topology apply --file definitions.json`"
     );
     let jobs = spool.records().map(|record| {
         let Record::Payload { queue, key, payload } = record? else {

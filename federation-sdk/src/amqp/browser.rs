@@ -244,6 +244,7 @@ impl Browser {
 }
 
 fn missing(dlq: &str) -> Error {
-    let advice = "`fedctl status` lists the domains, and `fedctl topology apply` adds queues";
+    let advice = "`fedctl status` lists the domains, and \
+                  `fedctl topology apply --file definitions.json` adds queues";
     Error::new(ErrorKind::Topology, format!("queue {dlq} does not exist: {advice}"))
 }

@@ -46,7 +46,7 @@ pub(super) fn broker_error(error: lapin::Error) -> Error {
             ErrorKind::Broker,
             format!(
                 "a job outlasted the broker's consumer_timeout: raise it in rabbitmq.conf, or from \
-                 RabbitMQ 3.12 on run `fedctl topology apply` ({text})"
+                 RabbitMQ 3.12 on run `fedctl topology apply --file definitions.json` ({text})"
             ),
         ),
         _ => Error::new(ErrorKind::Broker, text),

@@ -86,8 +86,8 @@ impl Batch {
     }
 
     /// Sets, at the next submit, how many of its jobs each queue has at a time.
-    /// The default is 200. Keep it above the number of workers, and small enough
-    /// that they get through it within the queue's TTL.
+    /// The default is 200. Keep it above the number of the workers' slots, and small
+    /// enough that they get through it within the queue's TTL.
     #[must_use]
     pub fn with_window(self, jobs: NonZeroU16) -> Self {
         Self { window: Some(jobs.get()), ..self }

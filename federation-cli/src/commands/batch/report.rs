@@ -77,7 +77,9 @@ pub(super) fn stall_lines(report: &BatchReport) -> Vec<String> {
             Stall::Queue { queue, condition } => match condition {
                 Condition::Paused { by: Some(_), .. } => format!("`fedctl resume {queue}` goes on"),
                 Condition::NoWorker => "Start one".to_owned(),
-                Condition::Missing => "`fedctl topology apply` makes it".to_owned(),
+                Condition::Missing => {
+                    "`fedctl topology apply --file definitions.json` makes it".to_owned()
+                }
                 _ => format!("`fedctl workers {queue}` shows its workers"),
             },
             Stall::BlockedJoins { .. } => {

@@ -32,7 +32,7 @@ pub struct Submit {
     #[arg(default_value = "-")]
     file: PathBuf,
     /// How many of the batch's jobs each queue has at a time; keep it above the
-    /// number of workers [default: 200]
+    /// number of the workers' slots [default: 200]
     #[arg(long, value_name = "N")]
     window: Option<NonZeroU16>,
     /// Run one job in this queue when all the batch's other jobs are done
