@@ -35,6 +35,7 @@ mod pipelines;
 mod program_batches;
 mod program_pipelines;
 mod program_reports;
+mod roles;
 mod shared_statements;
 mod stored;
 mod tracked;
