@@ -52,14 +52,11 @@ impl Broker {
         let mut nodes = vec![Self::own()];
         while nodes.len() < size {
             let node = Self::start(nodes[0].identity.peer().unwrap(), Setup::default());
-            for step in [
-                &["stop_app"][..],
-                &["reset"],
-                &["join_cluster", &nodes[0].identity.name()],
-                &["start_app"],
-            ] {
-                node.ctl(step);
-            }
+            // Joining resets the node. With a `reset` before it, RabbitMQ 4.2 deletes files
+            // that the node needs in order to boot again (rabbitmq-server issue 14748).
+            node.ctl(&["stop_app"]);
+            node.ctl(&["join_cluster", &nodes[0].identity.name()]);
+            node.ctl(&["start_app"]);
             nodes.push(node);
         }
         nodes
