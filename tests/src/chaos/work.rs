@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 use sqlx::{Connection, PgConnection};
 use tokio::{sync::watch, time::sleep};
 
-use super::Workload;
-use crate::{Act, Site, until};
+use super::{PATIENCE, Workload};
+use crate::{Act, Site, until_within};
 
 /// The queue of the jobs that make joins. A worker of the first release cannot read them.
 pub(super) const SPLITS: &str = "drill.splits";
@@ -179,7 +179,7 @@ async fn publish(publisher: &Publisher, slice: usize, acts: Vec<Act>) -> (Vec<Jo
 /// A submit that is repeated adds nothing, so one that failed is made again.
 async fn submit(batch: &Batch, records: &Records) {
     let splits = || records.joins.iter().cloned().map(Split);
-    until("a batch is submitted", async || {
+    until_within(PATIENCE, "a batch is submitted", async || {
         batch.submit(records.simple.clone()).await.is_ok() && batch.submit(splits()).await.is_ok()
     })
     .await;
