@@ -107,7 +107,8 @@ impl Audit {
         }
         for it in &evidence.dead_letters {
             if it.reason == Reason::Crashed && !it.kills_its_process {
-                audit.note(Violation::InnocentCrashed, it.id);
+                // The cause shows whether the released worker parked it, or it had run alone.
+                audit.note(Violation::InnocentCrashed, format!("{} ({})", it.id, it.cause));
             }
         }
         audit.check_batches(evidence);
@@ -273,8 +274,8 @@ mod tests {
             (RanWhilePaused, |it| it.orders.pauses.push(at(39)..at(41))),
             (RanWhilePaused, |it| it.orders.batch_pauses.push(("b".into(), at(25)..at(35)))),
             (InnocentCrashed, |it| {
-                let (id, reason) = (id(PLAIN), Reason::Crashed);
-                it.dead_letters.push(DeadLetter { id, reason, kills_its_process: false });
+                let (id, reason, cause) = (id(PLAIN), Reason::Crashed, String::new());
+                it.dead_letters.push(DeadLetter { id, reason, cause, kills_its_process: false });
             }),
         ];
         for (number, (expected, spoil)) in cases.into_iter().enumerate() {

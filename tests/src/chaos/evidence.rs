@@ -46,6 +46,7 @@ pub struct Row {
 pub struct DeadLetter {
     pub id: JobId,
     pub reason: Reason,
+    pub cause: String,
     pub kills_its_process: bool,
 }
 
@@ -68,7 +69,7 @@ impl DeadLetter {
     pub(super) fn of(job: &DeadJob) -> Self {
         let act = job.envelope().and_then(|it| serde_json::from_str(it.payload_json()).ok());
         let kills_its_process = matches!(act, Some(Act::Abort));
-        Self { id: job.id(), reason: job.reason(), kills_its_process }
+        Self { id: job.id(), reason: job.reason(), cause: job.error().into(), kills_its_process }
     }
 }
 
