@@ -53,7 +53,7 @@ impl Broker {
         while nodes.len() < size {
             let node = Self::start(nodes[0].identity.peer().unwrap(), Setup::default());
             // Joining resets the node. With a `reset` before it, RabbitMQ 4.2 deletes files
-            // that the node needs in order to boot again (rabbitmq-server issue 14748).
+            // that the node needs in order to boot again.
             node.ctl(&["stop_app"]);
             node.ctl(&["join_cluster", &nodes[0].identity.name()]);
             node.ctl(&["start_app"]);
