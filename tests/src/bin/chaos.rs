@@ -3,7 +3,7 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
-use federation_tests::chaos::{Plan, Workload, run};
+use federation_tests::chaos::{Fault, Plan, Workload, run};
 
 /// Hands in jobs while workers, connections, the broker and Postgres fail, then audits them by id
 #[derive(Parser)]
@@ -23,14 +23,17 @@ struct Cli {
     /// Add a worker from this folder of a release's programs
     #[arg(long, value_name = "FOLDER")]
     released: Option<PathBuf>,
+    /// Inject only these kinds of fault, to provoke a rare violation
+    #[arg(long, value_name = "FAULTS", value_delimiter = ',', conflicts_with = "plain")]
+    only: Vec<Fault>,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let Cli { seed, jobs, cluster, plain, released } = Cli::parse();
+    let Cli { seed, jobs, cluster, plain, released, only } = Cli::parse();
     let (jobs, nodes) = (jobs as usize, if cluster { 3 } else { 1 });
     let workload = if plain { Workload::Plain } else { Workload::Everything };
-    let audit = run(Plan { seed, jobs, nodes, workload, released }).await;
+    let audit = run(Plan { seed, jobs, nodes, workload, released, only }).await;
     println!("seed {seed}: {audit}");
     if audit.passes() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

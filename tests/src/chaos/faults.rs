@@ -18,8 +18,8 @@ const USUAL_JOBS: f64 = 20_000.0;
 /// Longer than a lease, so that each running job loses its own.
 const SILENCE: Duration = Duration::from_secs(17);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Fault {
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Fault {
     KillWorker,
     TerminateWorker,
     CutConnections,

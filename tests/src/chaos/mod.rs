@@ -11,7 +11,7 @@ use std::{path::PathBuf, time::Duration};
 
 pub use audit::Audit;
 use evidence::{DeadLetter, Evidence};
-use faults::Fault;
+pub use faults::Fault;
 use fleet::Fleet;
 use tokio::{sync::watch, time::Instant};
 use work::{Receipts, Slice};
@@ -38,11 +38,16 @@ pub struct Plan {
     pub workload: Workload,
     /// The folder with a release's programs, one of whose workers joins the fleet.
     pub released: Option<PathBuf>,
+    /// If this has any, every fault is one of them.
+    pub only: Vec<Fault>,
 }
 
 pub async fn run(plan: Plan) -> Audit {
     let mut random = fastrand::Rng::with_seed(plan.seed);
-    let faults = Fault::schedule(&mut random, plan.workload, plan.jobs);
+    let mut faults = Fault::schedule(&mut random, plan.workload, plan.jobs);
+    if !plan.only.is_empty() {
+        faults.fill_with(|| plan.only[random.usize(..plan.only.len())]);
+    }
     let jobs_before = |slice: usize| plan.jobs * slice / (faults.len() + 1);
     let slices = (0..=faults.len()).map(|number| {
         let jobs = jobs_before(number + 1) - jobs_before(number);
