@@ -1,6 +1,6 @@
 use std::{num::NonZeroU16, time::Duration};
 
-use federation_sdk::{Batch, ErrorKind, JobId, PublishOptions};
+use federation_sdk::{Batch, ErrorKind, JobId, PublishOptions, Worker};
 use federation_tests::*;
 use futures_util::future::join_all;
 use serde_json::json;
@@ -172,16 +172,19 @@ async fn a_follow_up_to_a_missing_queue_adds_no_row_and_a_delay_counts_from_the_
 
 #[tokio::test]
 async fn under_an_alarm_the_jobs_of_a_window_are_still_acked() {
-    let (broker, database) =
-        (Broker::own(), federation_sdk::testing::TestDatabase::start().unwrap());
-    let site = Site::on(&broker, Queues::Quorum, &[QUEUE]).await;
-    let site =
-        site.with("FEDERATION_DATABASE_URL", &database.url()).with("AMQP_PUBLISH_TIMEOUT_SEC", "3");
-    batch(&site).submit(vec![Act::Succeed; 300]).await.unwrap();
-    broker.set_memory_alarm(true);
-    let _worker = site.work(site.drill());
-    site.journal.until(Mark::Done, 200).await;
-    broker.set_memory_alarm(false);
-    assert_eq!(batch(&site).wait(|_| {}).await.unwrap().done, 300);
-    assert_eq!(site.journal.count(Mark::Started), 300);
+    let broker = Broker::own();
+    for slots in [1, 8] {
+        let database = federation_sdk::testing::TestDatabase::start().unwrap();
+        let site = Site::on(&broker, Queues::Quorum, &[QUEUE]).await;
+        let site = site
+            .with("FEDERATION_DATABASE_URL", &database.url())
+            .with("AMQP_PUBLISH_TIMEOUT_SEC", "3");
+        batch(&site).submit(vec![Act::Succeed; 300]).await.unwrap();
+        broker.set_memory_alarm(true);
+        let _worker = Running::start(Worker::new(site.config(), site.drill()).with_slots(slots));
+        site.journal.until(Mark::Done, 200).await;
+        broker.set_memory_alarm(false);
+        assert_eq!(batch(&site).wait(|_| {}).await.unwrap().done, 300);
+        assert_eq!(site.journal.count(Mark::Started), 300);
+    }
 }

@@ -75,6 +75,7 @@ async fn a_job_is_found_edited_replayed_and_cancelled() {
     tab.visit(&format!("/jobs/{unknown}")).await;
     tab.until_shows("No such job is known").await;
     assert_eq!(ui.try_get(&format!("jobs/{unknown}")).await.0, StatusCode::NOT_FOUND);
+    assert_eq!(ui.try_get(&format!("jobs/{parent}?batch=other")).await.0, StatusCode::NOT_FOUND);
     assert_eq!(ui.try_get("jobs/7").await.0, StatusCode::BAD_REQUEST);
 
     // A plain job's key decides its id, so it is found even while Postgres is away.
