@@ -134,7 +134,7 @@ async fn a_slow_reply_to_the_final_dot_outlasts_the_claim_and_delays_no_other_em
     let _server = app.serve_with(poll_often()).await;
     // These rows are left to the poller, which takes the slow one first.
     let insert = r#"INSERT INTO email_deliveries (id, recipient, content, next_retry_at)
-        SELECT gen_random_uuid(), name || '@example.org', '{"subject": "s", "text": "t"}', now() - age
+        SELECT md5(name)::uuid, name || '@example.org', '{"subject": "s", "text": "t"}', now() - age
         FROM (VALUES ('slow', interval '2 s'), ('user', interval '1 s')) AS emails (name, age)"#;
     sqlx::query(insert).execute(&app.pool().await).await.unwrap();
     // The poller moves on after 5 s, by when an unrenewed claim would have expired.
