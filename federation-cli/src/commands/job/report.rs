@@ -30,7 +30,9 @@ pub fn obstacle(job: &JobHistory) -> Option<String> {
         },
         WaitingFor::Resume => "its batch to be resumed".into(),
         WaitingFor::Sending => {
-            format!("room in {queue}, and a worker with the database or `fedctl relay` to send it")
+            format!(
+                "a worker with the database or `fedctl relay` to send it, once {queue} exists and has room"
+            )
         }
         WaitingFor::Worker => format!("a free worker of {queue} that is not paused or holding"),
         WaitingFor::Report => "a report that may never come: it was taken by a worker without \
