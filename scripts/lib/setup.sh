@@ -71,9 +71,9 @@ trap 'exit 130' INT TERM HUP
 
 build() { (cd "$root" && cargo build --locked "$@"); }
 
-# Builds in a second folder, which the checks share. Crates from outside the workspace get
-# its profile, so that their dependencies are not compiled again.
-build_outside() {
+# Points cargo at a second build folder, which the checks share. Crates from outside the
+# workspace get its profile, so that their dependencies are not compiled again.
+use_outside_target() {
     export CARGO_TARGET_DIR=$target/outside CARGO_PROFILE_DEV_DEBUG=false
     export CARGO_PROFILE_DEV_DEBUG_ASSERTIONS=false CARGO_PROFILE_DEV_OVERFLOW_CHECKS=true
 }
