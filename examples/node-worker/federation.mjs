@@ -49,8 +49,8 @@ class Job {
   }
 
   /** Publishes a follow-up in this job's batch and trace, and returns its id. */
-  async publish(queue, payload, { key, delayMs = 0 } = {}) {
-    const fields = { queue, payload, key, delay_ms: wholeMilliseconds(delayMs) };
+  async publish(queue, payload, { key, delayMs = 0, keepFirst } = {}) {
+    const fields = { queue, payload, key, keep_first: keepFirst, delay_ms: wholeMilliseconds(delayMs) };
     return (await this.#request("publish", fields)).id;
   }
 

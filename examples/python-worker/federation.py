@@ -84,11 +84,17 @@ class Job:
         key: str | None = None,
         delay: float = 0,
         priority: Priority | None = None,
+        keep_first: bool = False,
     ) -> str:
-        """Publishes a follow-up in this job's batch and trace, and returns its id."""
+        """Publishes a follow-up in this job's batch and trace, and returns its id.
+
+        If `key` already names a job with another payload, this job fails, unless `keep_first`.
+        """
         fields = {"queue": queue, "payload": payload, "key": key, "delay_ms": _milliseconds(delay)}
         if priority:
             fields["priority"] = priority
+        if keep_first:
+            fields["keep_first"] = True
         return str(_request("publish", run=self.run, **fields)["id"])
 
     def fan_out(

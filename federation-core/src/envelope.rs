@@ -13,8 +13,7 @@ use crate::{JobId, QueueName, cause::bounded};
 pub const MAX_BODY_BYTES: usize = 8 * 1024 * 1024;
 const MAX_DEPTH: usize = 128;
 const VERSION: u64 = 1;
-/// The batch that a tracked job's envelope names. A worker of the first release
-/// consults the ledger only for a job that names one.
+/// The batch that a tracked job's envelope names, so that an exported copy leads back to its row.
 pub const TRACKED_BATCH: &str = "federation:tracked-jobs";
 
 /// The body of every Federation job. Unknown fields are allowed.
@@ -141,6 +140,13 @@ impl Envelope {
 /// The batch that an envelope names, which for a tracked job is [`TRACKED_BATCH`].
 pub fn ledger_batch(envelope: &Envelope) -> Option<&str> {
     envelope.fields.batch.as_deref()
+}
+
+/// A body as that of a plain job, which names no batch. One that is no envelope is left as it is.
+pub fn without_batch(body: &[u8]) -> Vec<u8> {
+    serde_json::from_slice::<Fields<&RawValue>>(body)
+        .and_then(|fields| serde_json::to_vec(&Fields { batch: None, ..fields }))
+        .unwrap_or_else(|_| body.to_vec())
 }
 
 /// Decodes a job's result. None counts as `null`.

@@ -19,6 +19,8 @@ pub enum JobState {
     Dead,
     /// It was cancelled, and will not run again.
     Cancelled,
+    /// `fedctl relay --hand-off` has published it as a plain job. The ledger learns no more of it.
+    Sent,
 }
 
 impl JobState {
@@ -30,10 +32,11 @@ impl JobState {
             Self::Done => "done",
             Self::Dead => "dead",
             Self::Cancelled => "cancelled",
+            Self::Sent => "sent",
         }
     }
 
-    /// Whether it is done, dead or cancelled.
+    /// Whether it is done, dead, cancelled or sent.
     pub fn has_ended(self) -> bool {
         !matches!(self, Self::Pending | Self::Running)
     }
@@ -41,7 +44,8 @@ impl JobState {
 
 /// The inverse of [`JobState::name`]. The ledger's finer states all count as pending.
 pub fn state_named(name: &str) -> JobState {
-    let states = [JobState::Running, JobState::Done, JobState::Dead, JobState::Cancelled];
+    let states =
+        [JobState::Running, JobState::Done, JobState::Dead, JobState::Cancelled, JobState::Sent];
     states.into_iter().find(|state| state.name() == name).unwrap_or(JobState::Pending)
 }
 

@@ -4,6 +4,7 @@
 //! Applications depend on `federation-sdk`, which re-exports all of it.
 
 mod backoff;
+mod canonical;
 mod cause;
 mod envelope;
 mod error_shape;
@@ -31,10 +32,11 @@ pub use priority::{Priority, PriorityError};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::backoff::Backoff;
+    pub use crate::canonical::{canonical, canonical_without_nulls, same_payload};
     pub use crate::cause::{bounded, describe, ending};
     pub use crate::envelope::{
         Draft, EncodeError, MAX_BODY_BYTES, TRACKED_BATCH, decode_result, envelope_schema,
-        is_too_deep, ledger_batch,
+        is_too_deep, ledger_batch, without_batch,
     };
     pub use crate::error_shape::{error_shape, group_id};
     pub use crate::job::{fresh_id, id_from_uuid, uuid_of};

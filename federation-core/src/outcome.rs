@@ -128,6 +128,12 @@ pub enum Reason {
     Overflow,
     /// The broker moved it: another client rejected it.
     Nacked,
+    /// It was sent for a row that the ledger does not have, or published without the ledger.
+    Orphaned,
+    /// A job of the ledger left its queue three times, and reached none of the ledger's workers.
+    Lost,
+    /// A job of the ledger is larger than the broker's `max_message_size`.
+    Oversized,
     /// It carries no reason that this version knows.
     Unknown,
 }
@@ -144,6 +150,9 @@ impl Reason {
         Self::DeliveryLimit,
         Self::Overflow,
         Self::Nacked,
+        Self::Orphaned,
+        Self::Lost,
+        Self::Oversized,
         Self::Unknown,
     ];
 
@@ -159,6 +168,9 @@ impl Reason {
             Self::DeliveryLimit => "delivery_limit",
             Self::Overflow => "overflow",
             Self::Nacked => "nacked",
+            Self::Orphaned => "orphaned",
+            Self::Lost => "lost",
+            Self::Oversized => "oversized",
             Self::Unknown => "unknown",
         }
     }

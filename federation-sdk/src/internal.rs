@@ -13,27 +13,23 @@ pub use crate::fleet::{
     ReportedWorker, Scope,
 };
 #[cfg(feature = "postgres")]
-pub use crate::ledger::backlog::{LedgerBacklog, ledger_backlogs};
-#[cfg(feature = "postgres")]
-pub use crate::ledger::outlines::{BatchOutline, batch_outlines};
-#[cfg(feature = "postgres")]
-pub use crate::ledger::schedules::{
-    SavedSchedule, Schedule, ScheduleChange, ScheduleName, ScheduleState, ScheduleStatus,
-    Schedules, Tick, Timetable,
-};
-#[cfg(feature = "postgres")]
-pub use crate::ledger::standings::{Standing, job_standings};
-#[cfg(feature = "postgres")]
-pub use crate::ledger::timeline::{Tally, batch_timeline};
-#[cfg(feature = "postgres")]
-pub use crate::ledger::{BatchResults, StoredResult};
-#[cfg(feature = "postgres")]
 pub use crate::ledger::{
-    Children, Enqueued, JobEvent, JobHistory, Join, WaitingFor, batch_names, cancellable_jobs,
-    job_histories, jobs_with_key, migrate, relay, try_enqueue_all,
+    read::{
+        BatchOutline, BatchResults, Children, JobEvent, JobHistory, Join, LedgerBacklog, Standing,
+        StoredResult, Tally, WaitingFor, batch_names, batch_outlines, batch_timeline,
+        cancellable_jobs, job_histories, job_standings, jobs_with_key, ledger_backlogs,
+    },
+    run::{Relaying, relay},
+    schedules::{
+        SavedSchedule, Schedule, ScheduleChange, ScheduleName, ScheduleState, ScheduleStatus,
+        Schedules, Tick, Timetable,
+    },
+    schema::migrate,
+    steer::{Republished, Republisher},
+    submit::{Enqueued, try_enqueue_all},
 };
 #[cfg(feature = "management")]
-pub use crate::management::Management;
+pub use crate::management::{Client, Management};
 pub use crate::{
     amqp::{Counter, Depth},
     config::{HEARTBEAT_SEC, database_url_hint, variable, with_shared_pool},
@@ -50,7 +46,7 @@ pub mod dev {
     pub use federation_core::internal::envelope_schema;
 
     pub use crate::{
-        config::{choose_tls_provider, with_heartbeat, with_silence_probe},
+        config::{choose_tls_provider, with_heartbeat, with_rescue_interval, with_silence_probe},
         testing::{
             node::{Identity, Node, Setup},
             postgres::Postgres,

@@ -77,15 +77,3 @@ use_outside_target() {
     export CARGO_TARGET_DIR=$target/outside CARGO_PROFILE_DEV_DEBUG=false
     export CARGO_PROFILE_DEV_DEBUG_ASSERTIONS=false CARGO_PROFILE_DEV_OVERFLOW_CHECKS=true
 }
-
-# The source of the first release, and under it a build of its worker and its fedctl.
-first_release=$target/first-release
-unpack_first_release() {
-    [[ ! -e $first_release/Cargo.toml ]] || return 0
-    mkdir -p "$first_release"
-    git -C "$root" archive 569ad0f | tar -x -C "$first_release"
-}
-build_first_release() {
-    unpack_first_release
-    (cd "$first_release" && CARGO_TARGET_DIR=target cargo build --locked -p federation-tests -p federation-cli --bin drill-worker --bin fedctl)
-}

@@ -19,7 +19,7 @@ const BOOT_TRIES: usize = 5;
 pub struct Broker {
     pub identity: Identity,
     node: Mutex<Node>,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 pub fn http() -> reqwest::Client {
@@ -44,7 +44,7 @@ impl Broker {
         let mut node =
             Node::create(folder.path(), identity.clone(), &setup, Lifetime::Tethered).unwrap();
         node.start().unwrap();
-        Self { identity, node: node.into(), _folder: folder }
+        Self { identity, node: node.into(), folder }
     }
 
     /// Nodes that have joined into one cluster.
@@ -52,14 +52,28 @@ impl Broker {
         let mut nodes = vec![Self::own()];
         while nodes.len() < size {
             let node = Self::start(nodes[0].identity.peer().unwrap(), Setup::default());
-            // Joining resets the node. With a `reset` before it, RabbitMQ 4.2 deletes files
-            // that the node needs in order to boot again.
-            node.ctl(&["stop_app"]);
-            node.ctl(&["join_cluster", &nodes[0].identity.name()]);
-            node.ctl(&["start_app"]);
+            node.join(&nodes[0]);
             nodes.push(node);
         }
         nodes
+    }
+
+    /// Joining resets the node. With a `reset` before it, RabbitMQ 4.2 deletes files that the
+    /// node needs in order to boot again.
+    fn join(&self, other: &Self) {
+        self.ctl(&["stop_app"]);
+        self.ctl(&["join_cluster", &other.identity.name()]);
+        self.ctl(&["start_app"]);
+    }
+
+    /// Kills every node, deletes its data, and starts an empty cluster.
+    pub fn wipe_all(nodes: &[Self]) {
+        nodes.iter().for_each(Self::kill);
+        for node in nodes {
+            std::fs::remove_dir_all(node.folder.path().join("data")).unwrap();
+            node.boot();
+        }
+        nodes[1..].iter().for_each(|node| node.join(&nodes[0]));
     }
 
     /// Kills the node with SIGKILL.

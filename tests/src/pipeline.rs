@@ -103,11 +103,11 @@ pub fn workers(config: Config) -> WorkerGroup {
 const BADLY_JOINED: &str = "
     SELECT count(*) FROM federation.jobs step, LATERAL (
         SELECT count(*) AS times, min(at) AS at FROM federation.events
-        WHERE batch = step.batch AND id = step.id AND what = 'joined'
+        WHERE batch_id = step.batch_id AND id = step.id AND what = 'joined'
     ) AS joined
     WHERE queue = 'docs.assemble' AND (times <> 1 OR 10 <> (
         SELECT count(*) FROM federation.jobs
-        WHERE batch = step.batch AND parent = step.parent AND queue = 'docs.page' AND finished_at <= joined.at
+        WHERE batch_id = step.batch_id AND parent = step.parent AND queue = 'docs.page' AND finished_at <= joined.at
     ))";
 
 /// Outlasts a recovery of the server.
@@ -147,7 +147,7 @@ pub async fn joins_survive(documents: u32) -> i64 {
             workers[tenth as usize % 3] = site.start("pipeline-worker");
         }
     }
-    let left = "SELECT count(*) FROM federation.jobs WHERE state IN ('held', 'queued')";
+    let left = "SELECT count(*) FROM federation.jobs WHERE state IN ('ready', 'queued', 'running')";
     until_within(PATIENCE, "only last steps are left", async || count(left).await == 0).await;
 
     let status = site.fedctl("batch wait b --json").await.exits(0).json();
@@ -159,5 +159,5 @@ pub async fn joins_survive(documents: u32) -> i64 {
     let mut numbers: Vec<_> = assembled.iter().map(|it| it["result"].as_i64().unwrap()).collect();
     numbers.sort_unstable();
     assert!(numbers.into_iter().eq(0..documents));
-    count("SELECT count(*) FROM federation.events WHERE what = 'started'").await - documents * 13
+    count("SELECT sum(runs) FROM federation.jobs").await - documents * 13
 }

@@ -47,9 +47,7 @@ fn describe(Cancelled { id, state, jobs, may_have_run }: &Cancelled) -> String {
         Some(JobState::Done) => ("was done already", 0),
         Some(JobState::Dead) => ("is dead, and a replay would not run it", 0),
         Some(JobState::Running) => ("is running, and has been told to stop", 1),
-        Some(_) if *may_have_run => {
-            ("is cancelled, but a worker without the database may have run it already", 1)
-        }
+        Some(_) if *may_have_run => ("was handed off as a plain job, and cannot be cancelled", 0),
         Some(_) => ("is cancelled", 1),
     };
     match jobs.saturating_sub(itself) {

@@ -87,6 +87,9 @@ struct Publish {
     /// high or normal [default: this job's priority]
     #[arg(long)]
     priority: Option<Priority>,
+    /// If a key already names a job with another payload, keep that one, and do not fail
+    #[arg(long, requires = "key")]
+    keep_first: bool,
     /// Once these jobs and their descendants are done, run this job's payload on QUEUE. It needs a database
     #[arg(long, value_name = "QUEUE")]
     then: Option<QueueName>,
@@ -175,8 +178,10 @@ async fn list(mut client: Client, listing: Listing) -> Result<()> {
 impl Publish {
     async fn run(self, mut client: Client, form: Form) -> Result<()> {
         let spool = self.input.read(&self.file, &self.queue)?;
-        let (count, sending) =
-            (spool.count, Sending::new(self.delay.unwrap_or_default(), self.priority));
+        let (count, sending) = (
+            spool.count,
+            Sending::new(self.delay.unwrap_or_default(), self.priority, self.keep_first),
+        );
         let confirmed = format!("Confirmed {}", counted(count, "follow-up"));
         let Some(queue) = self.then else {
             client.publish_all(spool, sending).await?;

@@ -146,6 +146,9 @@ impl Publish {
                 }
                 bar.set_message("waiting: the queue is full");
             }
+            PublishProgress::Needless(id, cause) => {
+                bar.suspend(|| tell(format!("Job {id} is not run again: {cause}.")))
+            }
             PublishProgress::HasRoom => bar.set_message(""),
         };
         let mut signals = StopSignals::listen()?;

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::Result;
 use federation_sdk::internal::{Counter, Depth, FleetSnapshot, LedgerBacklog, Management, Pause};
 
-use super::{Check, Condition, Finding};
+use super::{Check, Condition, Finding, wrong_workers, wrong_workers_obstacle};
 use crate::{
     management::{Client, LiveTopology, Load, depth, time_to_drain},
     text::{counted, span},
@@ -78,14 +78,19 @@ pub async fn backlogs(
             findings.extend(
                 backlog.stalled(&Condition::of(&summary, depth).with_clients(name, clients)),
             );
-            findings.extend(backlog.unsent());
+            match wrong_workers(&recorded.fleet, clients, name, consumers) {
+                Some(names) if backlog.ledger.queued > 0 => {
+                    findings.push(backlog.given_back(&names))
+                }
+                _ => findings.extend(backlog.unsent()),
+            }
         }
     }
     let is_stranded = |(queue, _): &(&String, _)| !live.is_work_queue(queue);
     for (queue, backlog) in recorded.backlogs.iter().filter(is_stranded) {
         let fault = format!(
             "the ledger holds {} for a queue that does not exist",
-            counted(backlog.held, "due job")
+            counted(backlog.held + backlog.queued, "due job")
         );
         let remedy =
             "add the queue with `fedctl topology add-queue` and `apply`, or cancel the jobs";
@@ -167,6 +172,17 @@ impl Backlog<'_> {
         Some(self.finding(Check::Backlog, fault, remedy))
     }
 
+    fn given_back(&self, workers: &[String]) -> Finding {
+        let jobs = counted(self.ledger.held + self.ledger.queued, "job");
+        let fault =
+            format!("the ledger has {jobs} for a queue that {}", wrong_workers_obstacle(workers));
+        self.finding(
+            Check::Unsent,
+            fault,
+            "give them FEDERATION_DATABASE_URL, or run `fedctl relay --hand-off`",
+        )
+    }
+
     /// While the queue has jobs, the held ones may only be waiting for room in their window.
     fn unsent(&self) -> Option<Finding> {
         (self.ledger.held > 0 && !self.ledger.has_sender && self.ready == 0).then(|| {
@@ -175,7 +191,7 @@ impl Backlog<'_> {
                 counted(self.ledger.held, "due job")
             );
             let remedy =
-                "give a worker of this queue FEDERATION_DATABASE_URL, or run `fedctl relay`";
+                "give a worker of this queue FEDERATION_DATABASE_URL, or run `fedctl relay --hand-off`";
             self.finding(Check::Unsent, fault, remedy)
         })
     }

@@ -1,7 +1,7 @@
 //! What, if anything, keeps a queue's jobs from starting.
 
 use chrono::{DateTime, Utc};
-use federation_sdk::internal::{Depth, Pause, QueueSummary};
+use federation_sdk::internal::{Depth, FleetSnapshot, Pause, QueueSummary};
 use serde::Serialize;
 
 use crate::{management::Client, text};
@@ -96,4 +96,32 @@ impl Condition {
             Self::Missing => "does not exist".into(),
         })
     }
+}
+
+/// The names of a queue's consumers, if none of them reports to the database. Such workers give
+/// the ledger's jobs back.
+pub fn wrong_workers(
+    fleet: &FleetSnapshot,
+    clients: &[Client],
+    queue: &str,
+    consumers: u32,
+) -> Option<Vec<String>> {
+    let reports = |client: &Client| fleet.workers.iter().any(|it| client.is_of(&it.report.process));
+    let strangers =
+        clients.iter().filter(|client| client.queues.contains_key(queue) && !reports(client));
+    let names: Vec<_> = strangers.map(|client| client.name.clone()).collect();
+    // A worker that is silent or finishing its last job still has a consumer.
+    let summary = fleet.summary(queue);
+    let has_strangers = consumers > summary.running && (summary.silent == 0 || !names.is_empty());
+    (summary.active == 0 && summary.pause.is_none() && has_strangers).then_some(names)
+}
+
+/// What is wrong with such a queue, as words that follow its name.
+pub fn wrong_workers_obstacle(names: &[String]) -> String {
+    let names = if names.is_empty() {
+        String::new()
+    } else {
+        format!(" ({})", text::short(&names.join(", "), 300))
+    };
+    format!("has only workers that lack this database{names}, and they give its jobs back")
 }

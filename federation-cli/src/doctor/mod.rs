@@ -18,7 +18,7 @@ use serde::Serialize;
 pub use self::{
     backlogs::{Recorded, backlogs},
     clients::alarms_and_clients,
-    condition::Condition,
+    condition::{Condition, wrong_workers, wrong_workers_obstacle},
     consumer_timeout::{ConsumerTimeouts, keep_live_timeouts},
     drift::{Change, changes, mismatches},
     hazards::{drops_browsed_jobs, expiring_classic_dlqs, hazards},

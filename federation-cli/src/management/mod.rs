@@ -3,12 +3,11 @@
 //!
 //! It uses no other module of `fedctl`.
 
-mod clients;
 mod history;
 mod load;
 mod topology;
 
-pub use clients::Client;
+pub use federation_sdk::internal::Client;
 pub use history::{DepthSample, Period, depth_history};
 pub use load::{Load, depth, time_to_drain};
 pub use topology::{LiveTopology, is_quorum};

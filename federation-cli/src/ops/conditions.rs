@@ -10,7 +10,10 @@ use federation_sdk::{
 use tokio::time::timeout;
 
 pub use crate::doctor::Condition;
-use crate::{doctor::Recorded, management::Client};
+use crate::{
+    doctor::{self, Recorded},
+    management::Client,
+};
 
 /// How long a reading waits for a server that it can do without.
 pub(super) const OPTIONAL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -40,6 +43,29 @@ pub async fn read(config: &Config, queues: &[QueueName]) -> Result<BTreeMap<Queu
         conditions.insert(queue.clone(), clients.correct(queue, condition).await);
     }
     Ok(conditions)
+}
+
+/// Those of `queues` whose only consumers lack the ledger's database, with their names. The
+/// broker lists a consumer only some seconds after it has come, so there may be no name yet.
+pub async fn wrong_workers(
+    config: &Config,
+    queues: &[QueueName],
+) -> Result<BTreeMap<QueueName, Vec<String>>> {
+    let mut wrong = BTreeMap::new();
+    let Some(records) = FleetRecords::optional(config)? else { return Ok(wrong) };
+    let fleet = records.snapshot(&[]).await?;
+    for queue in queues.iter().filter(|queue| fleet.summary(queue.as_str()).active == 0) {
+        let counting = async { Counter::connect(config).await?.depth(queue.as_str()).await };
+        if let Depth::Counted { consumers: consumers @ 1.., .. } =
+            timeout(OPTIONAL_TIMEOUT, counting).await??
+        {
+            let api = Management::new(config)?.with_timeout(OPTIONAL_TIMEOUT);
+            let clients = Client::fetch_all(&api).await.unwrap_or_default();
+            let names = doctor::wrong_workers(&fleet, &clients, queue.as_str(), consumers);
+            wrong.extend(names.map(|names| (queue.clone(), names)));
+        }
+    }
+    Ok(wrong)
 }
 
 /// Reads the reports, the pauses and the ledger's backlogs, and gives up after `patience`.

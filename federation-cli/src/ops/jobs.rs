@@ -64,12 +64,12 @@ pub async fn search(config: &Config, ids: &[JobId], key: Option<&str>) -> Result
     Ok(found)
 }
 
-/// Returns the job's state once it has ended. `on_review` sees it now and then meanwhile.
+/// Returns what [`Jobs::wait`] does. `on_review` sees it now and then meanwhile.
 pub async fn wait(
     config: &Config,
     id: JobId,
     mut on_review: impl FnMut(&JobHistory),
-) -> Result<JobState> {
+) -> Result<JobStatus> {
     let reviewing = async {
         loop {
             sleep(REVIEW_INTERVAL).await;
@@ -83,7 +83,7 @@ pub async fn wait(
     };
     let jobs = Jobs::new(config)?;
     tokio::select! {
-        ended = jobs.wait(id) => Ok(ended?.state),
+        ended = jobs.wait(id) => Ok(ended?),
         never = reviewing => never,
     }
 }
@@ -96,7 +96,7 @@ pub struct Cancelled {
     pub state: Option<JobState>,
     /// The jobs that were cancelled or told to stop, descendants included.
     pub jobs: u64,
-    /// It left its queue with no word to the ledger, so the cancel may have come too late.
+    /// It was handed off as a plain job, so the cancel came too late.
     pub may_have_run: bool,
 }
 
@@ -115,8 +115,6 @@ pub async fn cancel(
         "job {id} is in several batches, so name one of: {}",
         names.join(", ")
     );
-    let may_have_run =
-        histories.iter().any(|it| matches!(it.waiting_for, Some(WaitingFor::Report)));
     let ledger = Jobs::new(config)?;
     let cancelled = match batch {
         Some(batch) => ledger.cancel_in(batch, id).await,
@@ -136,5 +134,5 @@ pub async fn cancel(
         let done = NewActivity { action: "cancel", subject, reason: None, detail: Some(&detail) };
         activity::record(config, actor, done).await?;
     }
-    Ok(Cancelled { id, state, jobs, may_have_run })
+    Ok(Cancelled { id, state, jobs, may_have_run: state == Some(JobState::Sent) })
 }

@@ -1,7 +1,7 @@
 //! Prepares the ledger's schema, and does its upkeep.
 
 use anyhow::Result;
-pub use federation_sdk::internal::relay;
+pub use federation_sdk::internal::{Relaying, relay};
 use federation_sdk::{Config, internal};
 use serde::Serialize;
 

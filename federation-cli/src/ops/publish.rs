@@ -4,13 +4,13 @@ use std::{cell::RefCell, collections::BTreeSet, future::ready, pin::pin, time::D
 
 use anyhow::{Result, anyhow};
 use federation_sdk::{
-    Config, Priority, PublishError, Publisher,
-    internal::{Outgoing, WINDOW, WINDOW_BYTES},
+    Config, Envelope, Priority, PublishError, Publisher,
+    internal::{Outgoing, Republished, Republisher, WINDOW, WINDOW_BYTES},
 };
 use futures_util::{StreamExt, stream};
 
 use super::ranges::Ranges;
-use crate::input::Spool;
+use crate::input::{Record, Spool};
 
 /// How often one job tries a full queue again.
 const PROBE_INTERVAL: Duration = Duration::from_millis(250);
@@ -28,6 +28,8 @@ pub enum PublishProgress<'a> {
     /// This queue has refused a job, which waits for room.
     Full(&'a str),
     HasRoom,
+    /// The ledger has this job, and does not run it again, for this reason.
+    Needless(federation_sdk::JobId, &'a str),
 }
 
 /// The result of publishing a file. Records are given by their numbers, counted from 1.
@@ -51,12 +53,16 @@ pub async fn publish(
     progress: impl Fn(PublishProgress<'_>),
 ) -> Result<Published> {
     let publisher = Publisher::connect(config).await?;
-    let sender = Sender { publisher, progress, error: RefCell::default(), probing: <_>::default() };
-    Ok(sender.send(spool, skip, sending, interrupted).await)
+    let (ledger, error, probing) = (Republisher::new(config)?, RefCell::default(), <_>::default());
+    let sender = Sender { publisher, ledger, progress, error, probing };
+    let published = sender.send(spool, skip, sending, interrupted).await;
+    sender.ledger.close().await;
+    Ok(published)
 }
 
 struct Sender<P> {
     publisher: Publisher,
+    ledger: Republisher,
     progress: P,
     /// Once this is set, no further job is sent.
     error: RefCell<Option<anyhow::Error>>,
@@ -87,7 +93,13 @@ impl<P: Fn(PublishProgress<'_>)> Sender<P> {
             |(number, record)| {
                 open.borrow_mut().insert(number);
                 let send = async move {
-                    self.send_one(&record?.outgoing(delay)?.with_priority(priority)).await
+                    let record = record?;
+                    if let Record::Envelope { queue, body } = &record
+                        && self.is_taken_by_ledger(queue, body, delay).await?
+                    {
+                        return Ok(());
+                    }
+                    self.send_one(&record.outgoing(delay)?.with_priority(priority)).await
                 };
                 async move { (number, send.await) }
             },
@@ -117,6 +129,16 @@ impl<P: Fn(PublishProgress<'_>)> Sender<P> {
         let mut unconfirmed = Ranges::default();
         open.borrow().iter().for_each(|number| unconfirmed.add(*number));
         Published { confirmed, unconfirmed, error: self.error.borrow_mut().take() }
+    }
+
+    /// A job of the ledger runs again through its row, and is not published.
+    async fn is_taken_by_ledger(&self, queue: &str, body: &str, delay: Duration) -> Result<bool> {
+        let envelope = Envelope::decode(body.as_bytes())?;
+        let answer = self.ledger.offer(&envelope, &queue.parse()?, delay).await?;
+        if let Republished::Needless(cause) = answer {
+            (self.progress)(PublishProgress::Needless(envelope.id(), cause));
+        }
+        Ok(answer != Republished::Plain)
     }
 
     async fn send_one(&self, job: &Outgoing) -> Result<()> {

@@ -33,17 +33,19 @@ pub struct Client {
     run: Option<String>,
 }
 
-/// How follow-ups are sent. What is not set is left out, since an older worker may not know it.
+/// How follow-ups are sent. What is not set is left out.
 #[derive(Clone, Copy, Serialize)]
 pub struct Sending {
     delay_ms: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     priority: Option<Priority>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    keep_first: bool,
 }
 
 impl Sending {
-    pub fn new(delay: Duration, priority: Option<Priority>) -> Self {
-        Self { delay_ms: delay.as_millis().try_into().unwrap_or(u64::MAX), priority }
+    pub fn new(delay: Duration, priority: Option<Priority>, keep_first: bool) -> Self {
+        Self { delay_ms: delay.as_millis().try_into().unwrap_or(u64::MAX), priority, keep_first }
     }
 }
 

@@ -2,10 +2,12 @@
 
 use std::time::{Duration, SystemTime};
 
+use chrono::{DateTime, Utc};
 use federation_core::{
     Priority, Reason,
     internal::{error_shape, group_id},
 };
+use uuid::Uuid;
 
 use crate::observe::TraceContext;
 
@@ -19,8 +21,11 @@ pub(crate) struct DeliveryState {
     /// What is left of a wait that is too long for one wait queue. Only a `Route` writes
     /// this header.
     pub remaining: Option<Duration>,
-    /// A batch job's epoch. A message with a later epoch supersedes this one.
-    pub epoch: Option<u32>,
+    /// Which of its row's tickets this is. Only the latest can run.
+    pub epoch: Option<i64>,
+    pub stamp: Option<Stamp>,
+    /// Whether a worker that lacks the ticket's ledger has given it back.
+    pub is_refused: bool,
     /// From the message's `priority` property, which is no header.
     pub priority: Priority,
     pub trace: Option<TraceContext>,
@@ -35,11 +40,23 @@ impl Default for DeliveryState {
             crashes: 0,
             remaining: None,
             epoch: None,
+            stamp: None,
+            is_refused: false,
             priority: Priority::Normal,
             trace: None,
             failure: None,
         }
     }
+}
+
+/// What a ledger writes on each message that it sends.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Stamp {
+    pub ledger: Uuid,
+    /// By the ledger's clock.
+    pub sent_at: DateTime<Utc>,
+    /// Of the body.
+    pub digest: i64,
 }
 
 /// Why and where a job failed.

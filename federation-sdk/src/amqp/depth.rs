@@ -93,11 +93,6 @@ impl Counter {
         Dialer::new(config, "counting").dial().await.map(Self)
     }
 
-    #[cfg(feature = "postgres")]
-    pub(crate) fn is_open(&self) -> bool {
-        self.0.is_open()
-    }
-
     /// Counts a queue without retrying, so a slow queue gives `Depth::Unknown`.
     pub async fn depth(&self, queue: &str) -> Result<Depth, Error> {
         self.0.depth(queue).await

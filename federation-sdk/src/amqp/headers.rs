@@ -14,7 +14,7 @@ use federation_core::{
 use lapin::types::{AMQPValue, ShortString};
 
 use crate::{
-    amqp::{DeliveryState, Failure},
+    amqp::{DeliveryState, Failure, Stamp},
     observe::TraceContext,
 };
 
@@ -23,6 +23,10 @@ pub(super) type Headers = BTreeMap<ShortString, AMQPValue>;
 const ATTEMPT: &str = "fed-attempt";
 const CRASHES: &str = "fed-crashes";
 const EPOCH: &str = "fed-epoch";
+const LEDGER: &str = "fed-ledger";
+const SENT: &str = "fed-sent-us";
+const DIGEST: &str = "fed-digest";
+const REFUSED: &str = "fed-refused";
 const REASON: &str = "fed-reason";
 const ERROR: &str = "fed-error";
 const QUEUE: &str = "fed-queue";
@@ -66,6 +70,14 @@ fn trace_state(headers: &Headers) -> Option<String> {
     Some(members.take_while(fits).collect::<Vec<_>>().join(",")).filter(|it| !it.is_empty())
 }
 
+fn stamp(headers: &Headers) -> Option<Stamp> {
+    Some(Stamp {
+        sent_at: DateTime::from_timestamp_micros(number(headers, SENT).filter(|us| *us > 0)?)?,
+        ledger: headers.get(LEDGER)?.as_long_string()?.to_string().parse().ok()?,
+        digest: number(headers, DIGEST)?,
+    })
+}
+
 pub(super) fn read(headers: &Headers) -> DeliveryState {
     let at = text(headers, FAILED_AT).and_then(|at| at.parse::<DateTime<Utc>>().ok());
     let failure = Failure {
@@ -80,6 +92,8 @@ pub(super) fn read(headers: &Headers) -> DeliveryState {
         crashes: number(headers, CRASHES).unwrap_or(0),
         remaining: number(headers, REMAINING).filter(|ms| *ms > 0).map(Duration::from_millis),
         epoch: number(headers, EPOCH),
+        stamp: stamp(headers),
+        is_refused: headers.contains_key(REFUSED),
         priority: <_>::default(),
         trace: text(headers, TRACEPARENT)
             .filter(|value| value.len() <= 128)
@@ -91,10 +105,14 @@ pub(super) fn read(headers: &Headers) -> DeliveryState {
 pub(super) fn write(state: &DeliveryState, headers: &mut Headers) {
     let failure = state.failure.as_ref();
     let numbers = [
-        (ATTEMPT, Some(state.attempt).filter(|attempt| *attempt > 1 || failure.is_some())),
-        (CRASHES, Some(state.crashes).filter(|crashes| *crashes > 0)),
+        (ATTEMPT, Some(state.attempt.into()).filter(|attempt| *attempt > 1 || failure.is_some())),
+        (CRASHES, Some(state.crashes.into()).filter(|crashes| *crashes > 0)),
         (EPOCH, state.epoch),
+        (SENT, state.stamp.map(|stamp| stamp.sent_at.timestamp_micros())),
+        (DIGEST, state.stamp.map(|stamp| stamp.digest)),
+        (REFUSED, state.is_refused.then_some(1)),
     ];
+    let ledger = state.stamp.map(|stamp| stamp.ledger.to_string());
     let at = failure.and_then(|failure| failure.at).map(DateTime::<Utc>::from);
     let at = at.map(|at| at.to_rfc3339_opts(SecondsFormat::Millis, true));
     let texts = [
@@ -104,9 +122,10 @@ pub(super) fn write(state: &DeliveryState, headers: &mut Headers) {
         (ERROR, failure.map(|failure| &*failure.error)),
         (QUEUE, failure.and_then(|failure| failure.queue.as_deref())),
         (WORKER, failure.and_then(|failure| failure.worker.as_deref())),
+        (LEDGER, ledger.as_deref()),
         (FAILED_AT, at.as_deref()),
     ];
-    let numbers = numbers.map(|(name, n)| (name, n.map(|n| AMQPValue::LongLongInt(n.into()))));
+    let numbers = numbers.map(|(name, n)| (name, n.map(AMQPValue::LongLongInt)));
     let texts = texts.map(|(name, text)| (name, text.map(|t| AMQPValue::LongString(t.into()))));
     for (name, value) in numbers.into_iter().chain(texts) {
         headers.extend(value.map(|value| (name.into(), value)));

@@ -23,11 +23,13 @@ mod subscription;
 pub(crate) use browser::Browser;
 pub(crate) use connection::{BLOCKED, Connection};
 pub(crate) use delivery::{ChannelStatus, Delivery};
-pub(crate) use delivery_state::{DeliveryState, Failure};
+pub(crate) use delivery_state::{DeliveryState, Failure, Stamp};
 pub use depth::{Counter, Depth};
 pub(crate) use dialer::Dialer;
 pub(crate) use properties::Properties;
 pub(crate) use route::Route;
+#[cfg(feature = "postgres")]
+pub(crate) use sender::size_limit;
 pub(crate) use sender::{Confirm, Sender};
 pub(crate) use session::Session;
 pub(crate) use solo_marker::SoloMarker;

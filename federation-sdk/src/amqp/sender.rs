@@ -19,6 +19,13 @@ use crate::{
 /// How long the answer that a queue exists is cached.
 const SEEN_FOR: Duration = Duration::from_secs(5);
 
+/// The broker's `max_message_size`, if `error` is its refusal of a larger message.
+#[cfg(feature = "postgres")]
+pub(crate) fn size_limit(error: &str) -> Option<usize> {
+    let (_, limit) = error.split_once("is larger than")?.1.split_once("max size ")?;
+    limit.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+}
+
 /// The broker's answer to a publish.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Confirm {

@@ -66,6 +66,9 @@ pub struct Config {
     pub(crate) shares_pool: bool,
     #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
     pub(crate) retention: Duration,
+    /// The time between two looks for lost tickets. One is sent again within three times this.
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+    pub(crate) rescue_interval: Duration,
     pub(crate) metrics_addr: Option<SocketAddr>,
 }
 
@@ -105,6 +108,7 @@ impl Config {
             database_url: None,
             shares_pool: false,
             retention: Duration::from_secs(7 * 24 * 3600),
+            rescue_interval: Duration::from_secs(12),
             metrics_addr: None,
         })
     }
@@ -184,6 +188,12 @@ pub fn with_heartbeat(config: Config, heartbeat_sec: u16) -> Config {
 #[cfg(feature = "testing")]
 pub fn with_silence_probe(config: Config, silence_probe: Duration) -> Config {
     Config { silence_probe, ..config }
+}
+
+/// Sets `rescue_interval`, so that the project's own tests can lose many tickets.
+#[cfg(feature = "testing")]
+pub fn with_rescue_interval(config: Config, rescue_interval: Duration) -> Config {
+    Config { rescue_interval, ..config }
 }
 
 /// Makes all that uses `config` share one pool of connections to Postgres. The pool closes

@@ -15,13 +15,12 @@ use futures_util::{
 };
 pub use job::DeadJob;
 use resend::Resender;
-use tokio::time::Instant;
 
 use crate::{
     amqp::{Browser, Dialer},
     config::Config,
     error::{Error, ErrorKind},
-    ledger::{self, BatchMessage},
+    ledger,
     publish::{PublishConnection, PublishError},
 };
 
@@ -143,21 +142,22 @@ impl<'a> DeadLetters<'a> {
     /// Sends jobs back to the queue where each failed, with fresh attempts, and
     /// returns how many went. `report` sees each result. A job whose queue is
     /// unknown, missing or full stays; a broker that stops confirming ends the pass.
+    ///
+    /// A job of the ledger is restarted there, so the pass needs its database.
     pub async fn replay(
         mut self,
         mut report: impl FnMut(&DeadJob, Result<(), PublishError>),
     ) -> Result<usize, Error> {
         let publishing = &Arc::new(PublishConnection::new(&self.config));
         let store = ledger::open(&self.config, publishing)?;
-        let mut resender = Resender::new(publishing, self.gap);
-        let (mut replayed, mut ended) = (0, Ok(()));
+        let mut resender = Resender::new(publishing, store.as_deref(), self.gap);
+        let (mut replayed, mut removed, mut ended) = (0, 0, Ok(()));
         while ended.is_ok() {
             match self.next_jobs().await {
                 Ok(Some(jobs)) => resender.add(self.edit_all(jobs, &mut report)),
                 Ok(None) => break,
                 Err(error) => ended = Err(error),
             }
-            let (began, mut revived) = (Instant::now(), Vec::new());
             // After a stop or a failure, the copies in flight are still awaited and acked.
             loop {
                 let (job, result) = tokio::select! {
@@ -172,12 +172,9 @@ impl<'a> DeadLetters<'a> {
                     },
                 };
                 let settled = match &result {
-                    Ok(()) => {
-                        replayed += 1;
-                        let envelope = store
-                            .as_ref()
-                            .and_then(|_| job.edited.clone().or_else(|| job.envelope()));
-                        revived.extend(envelope.and_then(|it| BatchMessage::of(&it, &job.state)));
+                    Ok(()) | Err(PublishError::Needless { .. }) => {
+                        replayed += usize::from(result.is_ok());
+                        removed += 1;
                         let acked = job.delivery.ack().await;
                         report(&job, result);
                         acked
@@ -195,15 +192,12 @@ impl<'a> DeadLetters<'a> {
                     ended = ended.and(settled);
                 }
             }
-            if !revived.is_empty()
-                && let Some(store) = &store
-                && let Err(error) = store.replayed(revived, began).await
-            {
-                tracing::warn!(%error, "replayed batch jobs count as dead until a worker takes them");
-            }
+        }
+        if let Some(store) = &store {
+            store.flush().await;
         }
         publishing.close().await;
-        self.finish("replay", replayed, ended).await
+        self.finish("replay", removed, ended).await.map(|_| replayed)
     }
 
     /// Gives each job its edit, if the pass has one. A job that cannot be edited is reported, and stays.

@@ -1,4 +1,4 @@
-//! Publishes copies of dead jobs to their queues, at a set rate.
+//! Sends dead jobs back, at a set rate: a plain job as a copy, and a ledger's job through its row.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -9,6 +9,8 @@ use tokio::time::{Instant, sleep_until};
 use super::DeadJob;
 use crate::{
     amqp::{DeliveryState, Route},
+    error::ErrorKind,
+    ledger::{JobStore, Restarted, Ticket},
     publish::{Message, Origin, PublishConnection, PublishError},
 };
 
@@ -19,6 +21,7 @@ type Sent = (DeadJob, Result<(), PublishError>);
 
 pub(super) struct Resender<'a> {
     publishing: &'a PublishConnection,
+    store: Option<&'a dyn JobStore>,
     gap: Duration,
     /// When the next copy may go.
     due: Instant,
@@ -27,9 +30,13 @@ pub(super) struct Resender<'a> {
 }
 
 impl<'a> Resender<'a> {
-    pub(super) fn new(publishing: &'a PublishConnection, gap: Duration) -> Self {
+    pub(super) fn new(
+        publishing: &'a PublishConnection,
+        store: Option<&'a dyn JobStore>,
+        gap: Duration,
+    ) -> Self {
         let (waiting, in_flight) = <_>::default();
-        Self { publishing, gap, due: Instant::now(), waiting, in_flight }
+        Self { publishing, store, gap, due: Instant::now(), waiting, in_flight }
     }
 
     pub(super) fn add(&mut self, jobs: Vec<DeadJob>) {
@@ -50,9 +57,9 @@ impl<'a> Resender<'a> {
                 && self.due <= Instant::now()
                 && let Some(job) = self.waiting.pop_front()
             {
-                let publishing = self.publishing;
+                let (publishing, store) = (self.publishing, self.store);
                 self.in_flight.push(Box::pin(async move {
-                    let sent = send_back(&job, publishing).await;
+                    let sent = send_back(&job, publishing, store).await;
                     (job, sent)
                 }));
                 self.due += self.gap;
@@ -67,10 +74,33 @@ impl<'a> Resender<'a> {
     }
 }
 
-async fn send_back(job: &DeadJob, publishing: &PublishConnection) -> Result<(), PublishError> {
+async fn send_back(
+    job: &DeadJob,
+    publishing: &PublishConnection,
+    store: Option<&dyn JobStore>,
+) -> Result<(), PublishError> {
     let unknown = || PublishError::Invalid { cause: "it does not say where it failed".into() };
     let queue: QueueName = job.queue().ok_or_else(unknown)?.parse()?;
-    // The copy keeps its epoch, so that the ledger can tell it from a later message for the job.
+    let envelope = job.edited.clone().or_else(|| job.envelope());
+    let restarted = match (envelope.as_ref().and_then(|it| Ticket::of(it, &job.state)), store) {
+        (Some(ticket), Some(store)) => store.restart(ticket, &queue, Duration::ZERO).await,
+        (Some(ticket), None) if ticket.needs_ledger() => {
+            Ok(Restarted::Refused("it is a tracked or batch job, so set FEDERATION_DATABASE_URL"))
+        }
+        _ => Ok(Restarted::Plain),
+    };
+    match restarted {
+        Ok(Restarted::Plain) => {}
+        Ok(Restarted::Yes) => return Ok(()),
+        Ok(Restarted::Needless(cause)) => {
+            return Err(PublishError::Needless { cause: cause.into() });
+        }
+        Ok(Restarted::Refused(cause)) => return Err(PublishError::Invalid { cause: cause.into() }),
+        Err(error) if error.kind() == ErrorKind::Topology => {
+            return Err(PublishError::Unroutable { queue: queue.to_string() });
+        }
+        Err(error) => return Err(PublishError::not_sent(error)),
+    }
     let DeliveryState { epoch, trace, .. } = job.state.clone();
     let fresh = DeliveryState { epoch, trace, ..DeliveryState::default() };
     let message = Message {

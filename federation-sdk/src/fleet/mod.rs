@@ -34,6 +34,8 @@ pub(crate) use hold::{EMPTY_QUEUE_WAIT, Holds};
 pub(crate) use hold_state::{Gate, SlotId};
 pub(crate) use participant::{Membership, Participant, PauseOrder};
 pub use rate_limit::RateLimit;
+#[cfg(feature = "postgres")]
+pub(crate) use report::ProcessReport;
 pub use report::{JobReport, QueueReport};
 #[cfg(feature = "postgres")]
 pub use {

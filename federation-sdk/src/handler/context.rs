@@ -1,26 +1,19 @@
 //! What a handler is given beside its job.
 
-use std::{
-    fmt,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-};
+use std::{fmt, sync::Arc};
 
 use federation_core::{
-    Envelope, Job, JobError, JobId, Priority,
-    internal::{Backoff, cancelled_error, is_too_deep, ledger_batch, progress},
+    Envelope, JobError, JobId, Priority,
+    internal::{Backoff, cancelled_error, is_too_deep, progress},
 };
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use uuid::Uuid;
 
-use super::{CheckpointKey, Reply, Services, clock::Clock};
+use super::{CheckpointKey, Reply, Services, clock::Clock, follow_ups::Asked};
 use crate::{
     error::{ErrorKind, Refusal},
     observe::TraceContext,
-    publish::{Lineage, Outgoing, PublishOptions},
 };
 
 const MAX_CHECKPOINT_BYTES: usize = 64 * 1024;
@@ -42,9 +35,7 @@ pub(super) struct RunState {
     pub trace: Option<TraceContext>,
     pub services: Services,
     pub clock: Clock,
-    pub used_checkpoint: AtomicBool,
-    /// The last step's queue of each join that this run has made.
-    pub join_queues: Mutex<Vec<String>>,
+    pub asked: Mutex<Asked>,
 }
 
 impl Context {
@@ -133,52 +124,14 @@ impl Context {
         }
     }
 
-    /// Publishes a follow-up job, confirmed. It names this job as its parent, has its
-    /// priority, and joins its batch and its trace. That of a tracked job is tracked.
-    ///
-    /// While the queue is full or the broker is away, this waits, and the job's
-    /// timeout stands still. The error is the right verdict, so pass it on with
-    /// `?`. If this job runs again its follow-ups are published again: give them
-    /// keys so that they keep their ids.
-    pub fn publish<'a, J: Job>(
-        &'a self,
-        job: &J,
-    ) -> impl Future<Output = Result<JobId, JobError>> + Send + use<'a, J> {
-        self.publish_with(job, PublishOptions::new())
-    }
-
-    /// As [`publish`](Self::publish), with a key, a delay or another queue.
-    pub fn publish_with<'a, J: Job>(
-        &'a self,
-        job: &J,
-        options: PublishOptions,
-    ) -> impl Future<Output = Result<JobId, JobError>> + Send + use<'a, J> {
-        let envelope = &self.0.envelope;
-        let batch = if self.0.services.has_row { ledger_batch(envelope) } else { envelope.batch() };
-        let lineage = Lineage { parent_id: Some(self.id()), batch };
-        let outgoing = Outgoing::within(lineage, J::QUEUE, job, &options);
-        async move {
-            let mut outgoing = outgoing.map_err(JobError::dead_letter)?;
-            self.pass_on(&mut outgoing, &options);
-            self.retrying(|| self.0.services.follow_ups.publish(&outgoing, &options)).await?;
-            Ok(outgoing.id)
-        }
-    }
-
-    /// Gives a follow-up this job's trace and priority, where it has none of its own.
-    pub(super) fn pass_on(&self, job: &mut Outgoing, options: &PublishOptions) {
-        job.state.trace = job.state.trace.take().or_else(|| self.0.trace.clone());
-        job.state.priority = options.priority.unwrap_or(self.0.priority);
-    }
-
     /// The value that an earlier run of this job saved, if any did.
     ///
     /// One that no longer decodes as `T` is logged and counts as none, so the
     /// job starts over. In a database outage this waits, as [`publish`](Self::publish) does.
     pub async fn load_checkpoint<T: DeserializeOwned>(&self) -> Result<Option<T>, JobError> {
         let Some(checkpoints) = &self.0.services.checkpoints else { return Ok(None) };
-        self.0.used_checkpoint.store(true, Relaxed);
         let saved = self.retrying(|| checkpoints.load(self.checkpoint_key())).await?;
+        saved.iter().for_each(|json| self.0.asked.lock().pass_checkpoint(json));
         let decoded = saved.map(|json| serde_json::from_str(&json)).transpose();
         Ok(decoded.unwrap_or_else(|error| {
             tracing::warn!(%error, "the checkpoint does not decode, so the job starts over");
@@ -203,8 +156,9 @@ impl Context {
                 return Err(JobError::dead_letter(cause));
             }
             let Some(checkpoints) = &self.0.services.checkpoints else { return Ok(()) };
-            self.0.used_checkpoint.store(true, Relaxed);
-            self.retrying(|| checkpoints.save(self.checkpoint_key(), &json)).await
+            self.retrying(|| checkpoints.save(self.checkpoint_key(), &json)).await?;
+            self.0.asked.lock().pass_checkpoint(&json);
+            Ok(())
         }
     }
 

@@ -1,12 +1,7 @@
 //! Runs a job, from its envelope to its outcome. It knows nothing of the
 //! broker, so the worker and the test harness share it.
 
-use std::{
-    any::Any,
-    panic::AssertUnwindSafe,
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::{any::Any, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use federation_core::{
     DecodeError, Envelope, JobError, JobResult, Outcome, Reason, RetryPolicy,
@@ -84,8 +79,7 @@ impl Executor {
             trace: delivery.trace.clone(),
             services,
             clock: Clock::start(),
-            used_checkpoint: false.into(),
-            join_queues: <_>::default(),
+            asked: <_>::default(),
         });
         let (mut work, limit) = ((self.call)(Context(state.clone())), self.policy.timeout());
         let mut margin = Duration::ZERO;
@@ -181,11 +175,6 @@ impl Run {
     pub(crate) async fn abort(&mut self) -> Outcome {
         self.task.iter().for_each(AbortOnDropHandle::abort);
         timeout(ABORT_TIMEOUT, self.ended()).await.unwrap_or(Outcome::HandedBack)
-    }
-
-    /// Whether the handler has loaded or saved a checkpoint.
-    pub(crate) fn used_checkpoint(&self) -> bool {
-        self.state.used_checkpoint.load(Relaxed)
     }
 
     /// True if the handler was dropped but still blocks its thread.

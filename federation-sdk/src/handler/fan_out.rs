@@ -1,15 +1,14 @@
 //! Builds a join: children, and a last step that runs once they are done.
 
-use std::{collections::HashSet, fmt, time::UNIX_EPOCH};
+use std::{collections::HashMap, fmt};
 
-use federation_core::{
-    Job, JobError, JobId,
-    internal::{TRACKED_BATCH, id_from_uuid, uuid_of},
-};
+use federation_core::{Job, JobError, JobId, internal::same_payload};
 use serde_json::value::{RawValue, to_raw_value};
-use uuid::Uuid;
 
-use super::{Context, JoinRule, NewJoin};
+use super::{
+    Context, JoinRule, NewJoin,
+    follow_ups::{derived_id, key_conflict},
+};
 use crate::publish::{Lineage, Outgoing, PublishError, PublishOptions};
 
 /// The children of a join, from [`Context::fan_out`]. Nothing is recorded or sent
@@ -41,7 +40,7 @@ impl Planned {
     }
 
     /// The job's name among its like: its queue, with its key or else its position.
-    fn name(&self, position: usize) -> String {
+    fn name(&self, position: impl fmt::Display) -> String {
         match self.options.key() {
             Some(key) => format!("{}/key/{key}", self.queue()),
             None => format!("{}/position/{position}", self.queue()),
@@ -54,10 +53,6 @@ impl Planned {
         ctx.pass_on(&mut job, &self.options);
         Ok(job)
     }
-}
-
-fn derived_id(from: JobId, name: &str) -> JobId {
-    id_from_uuid(Uuid::new_v5(&uuid_of(from), name.as_bytes()))
 }
 
 impl<'a> FanOut<'a> {
@@ -77,8 +72,9 @@ impl<'a> FanOut<'a> {
 
     /// Records the children and `last_step` in one transaction, and returns the last step's id.
     ///
-    /// If this job runs again it makes no second join, and the first run's children
-    /// stand. If its payload was edited and it now gives other jobs, this fails it. An outage is waited out, as in [`Context::publish`].
+    /// If this job runs again it makes no second join. The children that it asks for again are
+    /// kept, the others are cancelled, and new ones are added. An outage is waited out, as in
+    /// [`Context::publish`].
     pub fn then<J: Job>(
         self,
         last_step: &J,
@@ -87,8 +83,8 @@ impl<'a> FanOut<'a> {
     }
 
     /// As [`then`](Self::then), with a key or another queue. A job's joins are told apart
-    /// by their last step's queue and key, or else by their order. So give keys if a
-    /// run can skip a join that an earlier run made.
+    /// by their last step's queue and key, or else by their order. One that the successful run
+    /// does not ask for is cancelled, unless that run resumed from a checkpoint saved after it.
     pub fn then_with<J: Job>(
         self,
         last_step: &J,
@@ -98,30 +94,39 @@ impl<'a> FanOut<'a> {
         let join = Planned::new(last_step, options).and_then(|last_step| self.encode(&last_step));
         async move {
             let (join, joins) = (join?, ctx.joins()?);
-            ctx.retrying(|| joins.add(&join)).await?;
-            Ok(join.last_step.id)
+            ctx.retrying(|| joins.add(&join)).await
         }
     }
 
     /// Every id derives from the parent's, so that a second run finds the same join.
     fn encode(self, last_step: &Planned) -> Result<NewJoin, JobError> {
         let Self { ctx, children, rule } = self;
-        let made = ctx.envelope().created_at().duration_since(UNIX_EPOCH).unwrap_or_default();
-        let origin = match ctx.joined_batch() {
-            Some(batch) if batch != TRACKED_BATCH => format!("batch/{batch}"),
-            // A job that is published again under its key has its old id, but is a new parent.
-            _ => made.as_millis().to_string(),
-        };
-        let name = last_step.name(ctx.next_join_to(last_step.queue()));
-        let id = derived_id(ctx.id(), &format!("join/{origin}/{name}"));
-        let mut seen = HashSet::new();
-        let children = children?.into_iter().enumerate().filter_map(|(position, child)| {
+        let name = last_step.name(ctx.0.asked.lock().place_among(last_step.queue()));
+        let id = derived_id(ctx.id(), &format!("join/{}/{name}", ctx.origin()));
+        let (planned, mut seen, mut children) = (children?, HashMap::new(), Vec::new());
+        for (position, child) in planned.into_iter().enumerate() {
             let id = derived_id(id, &child.name(position));
-            seen.insert(id).then(|| child.encode(id, ctx))
-        });
-        let children = children.collect::<Result<_, _>>().map_err(JobError::dead_letter)?;
+            let job = child.encode(id, ctx).map_err(JobError::dead_letter)?;
+            let Some(key) = child.options.key() else {
+                children.push(job);
+                continue;
+            };
+            match seen
+                .get::<JobId>(&id)
+                .map(|first: &Box<RawValue>| same_payload(first.get(), child.payload.get()))
+            {
+                Some(false) if !child.options.keeps_first => {
+                    return Err(JobError::dead_letter(key_conflict(key, &job.queue)));
+                }
+                Some(_) => {}
+                None => {
+                    seen.insert(id, child.payload);
+                    children.push(job);
+                }
+            }
+        }
         let last_step = last_step.encode(id, ctx).map_err(JobError::dead_letter)?;
-        Ok(NewJoin { parent: ctx.id(), last_step, children, rule })
+        Ok(NewJoin { last_step, children, rule })
     }
 }
 

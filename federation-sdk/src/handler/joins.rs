@@ -7,8 +7,8 @@ use super::{Child, Children, Context, FanOut, Joins, Members};
 use crate::publish::PublishOptions;
 
 impl Context {
-    /// Starts a join: `children` run, and then a last step runs once, when they
-    /// and all their descendants are done. The worker needs a database.
+    /// Starts a join: `children` run, and then a last step runs once, when this
+    /// job, they and all their descendants are done. The worker needs a database.
     ///
     /// A dead child blocks the last step until a replay gets it done. A cancelled
     /// child cancels it.
@@ -30,7 +30,7 @@ impl Context {
     }
 
     /// As [`fan_out`](Self::fan_out), with options for each child. A key holds within
-    /// this join alone: children with one key are one child, with the first payload.
+    /// this join alone: children with one key are one child, and must have one payload.
     pub fn fan_out_with<J: Job>(
         &self,
         children: impl IntoIterator<Item = (J, PublishOptions)>,
@@ -81,12 +81,5 @@ impl Context {
     pub(super) fn joined_batch(&self) -> Option<&str> {
         let own = self.envelope().batch().filter(|_| self.0.services.has_row);
         own.or(Some(TRACKED_BATCH))
-    }
-
-    /// Counts this run's joins whose last step goes to `queue`, from 0.
-    pub(super) fn next_join_to(&self, queue: &str) -> usize {
-        let mut made = self.0.join_queues.lock();
-        made.push(queue.to_owned());
-        made.iter().filter(|it| *it == queue).count() - 1
     }
 }

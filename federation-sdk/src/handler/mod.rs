@@ -8,6 +8,7 @@ mod clock;
 mod context;
 mod executor;
 mod fan_out;
+mod follow_ups;
 mod joins;
 mod middleware;
 mod report;
@@ -18,6 +19,8 @@ pub use context::Context;
 pub(crate) use executor::{Executor, Run, undecodable};
 pub use fan_out::FanOut;
 use federation_core::{Job, JobResult, RetryPolicy};
+#[cfg(feature = "postgres")]
+pub(crate) use follow_ups::key_conflict;
 pub(crate) use middleware::DynMiddleware;
 pub use middleware::{Middleware, Next, ParkedJob};
 pub(crate) use report::{Interruption, RunReport};

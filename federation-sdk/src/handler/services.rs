@@ -31,7 +31,7 @@ pub(crate) struct Services {
 
 pub(crate) trait FollowUps: Send + Sync {
     /// `options` are those that `job` was encoded with.
-    fn publish<'a>(&'a self, job: &'a Outgoing, options: &PublishOptions) -> Reply<'a, ()>;
+    fn publish<'a>(&'a self, job: &'a Outgoing, options: &'a PublishOptions) -> Reply<'a, ()>;
 }
 
 /// When a join's last step runs.
@@ -43,7 +43,6 @@ pub(crate) enum JoinRule {
 
 #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
 pub(crate) struct NewJoin {
-    pub parent: JobId,
     pub last_step: Outgoing,
     pub children: Vec<Outgoing>,
     pub rule: JoinRule,
@@ -58,8 +57,8 @@ pub(crate) enum Members {
 }
 
 pub(crate) trait Joins: Send + Sync {
-    /// Records a join, unless an earlier run has.
-    fn add<'a>(&'a self, join: &'a NewJoin) -> Reply<'a, ()>;
+    /// Records a join in place of the one that an earlier run made, and returns its last step's id.
+    fn add<'a>(&'a self, join: &'a NewJoin) -> Reply<'a, JobId>;
 
     /// The ids of jobs that the running job waited for, in the order they were added.
     fn members(&self, members: Members) -> Reply<'_, Vec<JobId>>;

@@ -1,104 +1,62 @@
-//! The ledger: one row in Postgres for each tracked job and each job of a batch, and checkpoints.
-//! `specs/ledger.md` has its states and invariants.
+//! The ledger: one row in Postgres for each tracked job and each job of a batch. The row is the
+//! job, and its message is only a ticket to run it. `specs/ledger.md` has the design.
 //!
-//! A worker sees it only as a [`JobStore`], which needs no feature. The rest
-//! needs feature `postgres`. It may use `handler`, `publish`, `amqp` and `postgres`.
+//! | Part | Has |
+//! |---|---|
+//! | `state` | the states and every transition |
+//! | `sql/` | every statement, one to a file |
+//! | `submit` | what adds jobs |
+//! | `run` | what a worker does: feeding, claims, leases, outcomes and upkeep |
+//! | `steer` | what an operator changes |
+//! | `read` | what an operator sees |
+//!
+//! A worker sees it only as a [`JobStore`], which needs no feature. The rest needs feature
+//! `postgres`. It may use `handler`, `fleet`, `management`, `publish`, `amqp` and `postgres`.
+
+/// The statement in `sql/NAME.sql`. Those that change a job's state are run through `state`.
+#[cfg(feature = "postgres")]
+macro_rules! sql {
+    ($name:literal) => {
+        sqlx::query::<sqlx::Postgres>(include_str!(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/src/ledger/sql/",
+            $name,
+            ".sql"
+        )))
+    };
+}
 
 mod store;
 
 #[cfg(feature = "postgres")]
-pub(crate) mod backlog;
-#[cfg(feature = "postgres")]
 mod batch;
 #[cfg(feature = "postgres")]
-mod canonical;
+mod jobs;
 #[cfg(feature = "postgres")]
-mod checkpoints;
+pub(crate) mod read;
 #[cfg(feature = "postgres")]
-mod chunks;
-#[cfg(feature = "postgres")]
-mod claim;
-#[cfg(feature = "postgres")]
-mod controls;
-#[cfg(feature = "postgres")]
-mod costs;
-#[cfg(feature = "postgres")]
-mod dead_letters;
-#[cfg(feature = "postgres")]
-mod descendants;
-#[cfg(feature = "postgres")]
-mod feed;
-#[cfg(feature = "postgres")]
-mod finish;
-#[cfg(feature = "postgres")]
-mod forget;
-#[cfg(feature = "postgres")]
-mod full_windows;
-#[cfg(feature = "postgres")]
-mod grouping;
-#[cfg(feature = "postgres")]
-mod history;
-#[cfg(feature = "postgres")]
-mod insert;
-#[cfg(feature = "postgres")]
-mod joins;
-#[cfg(feature = "postgres")]
-mod last_step;
-#[cfg(feature = "postgres")]
-mod leases;
-#[cfg(feature = "postgres")]
-mod manifest;
-#[cfg(feature = "postgres")]
-pub(crate) mod outlines;
-#[cfg(feature = "postgres")]
-mod postgres_store;
-#[cfg(feature = "postgres")]
-mod prune;
-#[cfg(feature = "postgres")]
-mod record;
-#[cfg(feature = "postgres")]
-mod results;
+pub(crate) mod run;
 #[cfg(feature = "postgres")]
 pub(crate) mod schedules;
 #[cfg(feature = "postgres")]
-mod schema;
+pub(crate) mod schema;
 #[cfg(feature = "postgres")]
-mod shared_check;
+mod state;
 #[cfg(feature = "postgres")]
-pub(crate) mod standings;
+pub(crate) mod steer;
 #[cfg(feature = "postgres")]
-mod status;
-#[cfg(feature = "postgres")]
-pub(crate) mod timeline;
-#[cfg(feature = "postgres")]
-mod tracked;
-#[cfg(feature = "postgres")]
-mod tree;
-#[cfg(feature = "postgres")]
-mod update;
-#[cfg(feature = "postgres")]
-mod upkeep;
-#[cfg(feature = "postgres")]
-mod wait;
+pub(crate) mod submit;
 
 use std::sync::Arc;
 
-#[cfg(feature = "postgres")]
-pub(crate) use store::BatchId;
-pub(crate) use store::{BatchMessage, BatchQueue, Claim, JobStore, Lease, Recorded, Renewal};
+pub(crate) use store::{Claim, JobStore, Recorded, Restarted, RunStore, Ticket, WorkedQueue};
 #[cfg(feature = "postgres")]
 pub use {
     batch::Batch,
-    controls::PauseReason,
-    finish::Finished,
-    history::{JobEvent, JobHistory, WaitingFor, batch_names, job_histories, jobs_with_key},
-    manifest::{Manifest, Submitted},
-    results::{BatchResults, StoredResult},
-    schema::migrate,
-    status::{BatchStatus, Cause, QueueCounts},
-    tracked::{Cancellation, EnqueueOptions, Enqueued, JobStatus, Jobs, try_enqueue_all},
-    tree::{Children, Join, cancellable_jobs},
-    upkeep::relay,
+    jobs::{Cancellation, Jobs},
+    read::{BatchStatus, Cause, JobStatus, QueueCounts},
+    steer::{Finished, PauseReason},
+    submit::{EnqueueOptions, Manifest, Submitted},
 };
 
 use crate::{config::Config, error::Error, publish::PublishConnection};
@@ -112,16 +70,12 @@ pub(crate) fn open(
 ) -> Result<Option<Arc<dyn JobStore>>, Error> {
     let Some(url) = &config.database_url else { return Ok(None) };
     #[cfg(feature = "postgres")]
-    return Ok(Some(Arc::new(postgres_store::PostgresStore::new(
-        config,
-        url,
-        publishing.clone(),
-    )?)));
+    return Ok(Some(Arc::new(run::PostgresStore::new(config, url, publishing.clone())?)));
     #[cfg(not(feature = "postgres"))]
     {
         tracing::warn!(
             "FEDERATION_DATABASE_URL is set, but this program was built without the SDK's \
-             feature `postgres`: it keeps no checkpoints, and batches will not learn of its jobs"
+             feature `postgres`: it keeps no checkpoints, and runs no tracked or batch job"
         );
         Ok(None)
     }

@@ -1,59 +1,43 @@
 //! What a worker and a replay need of the ledger.
 #![cfg_attr(not(feature = "postgres"), allow(dead_code))]
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use federation_core::{Envelope, JobId, Outcome, QueueName, internal::ledger_batch};
-use tokio::time::Instant;
+use federation_core::{
+    Envelope, JobId, Outcome, QueueName,
+    internal::{TRACKED_BATCH, ledger_batch},
+};
+use futures_util::future::BoxFuture;
 use tokio_util::task::AbortOnDropHandle;
-use uuid::Uuid;
 
 use crate::{
     amqp::DeliveryState,
-    error::Error,
-    handler::{Checkpoints, Child, Members, NewJoin, Reply, RunReport},
-    publish::Outgoing,
+    handler::{Checkpoints, Joins, Reply, RunReport},
+    publish::{Outgoing, PublishOptions},
 };
 
-/// A batch's row. Unlike its name, it is never given to another batch.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct BatchId(pub(super) i64);
-
-impl BatchId {
-    /// The reserved batch whose rows are the tracked jobs.
-    pub(super) const TRACKED: Self = Self(0);
+/// A message that may stand for a row of the ledger.
+#[derive(Clone, Copy)]
+pub(crate) struct Ticket<'a> {
+    pub(super) batch: &'a str,
+    pub(super) envelope: &'a Envelope,
+    pub(super) state: &'a DeliveryState,
 }
 
-/// One queue of one batch, which is what a window limits.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) struct BatchQueue {
-    pub batch: BatchId,
-    pub queue: QueueName,
-}
-
-impl BatchQueue {
-    pub(super) fn of_row((batch, queue): (i64, String)) -> Result<Self, Error> {
-        Ok(Self { batch: BatchId(batch), queue: queue.parse()? })
-    }
-}
-
-/// A message that names a batch, or that is a tracked job.
-pub(crate) struct BatchMessage {
-    pub(super) batch: String,
-    pub(super) envelope: Envelope,
-    /// `None` if something other than the ledger published the message.
-    pub(super) epoch: Option<u32>,
-}
-
-impl BatchMessage {
-    /// The epoch of a follow-up that names a batch but is no part of it. The
-    /// ledger's epochs start at 1, so such a message can claim nothing.
-    pub(crate) const NO_EPOCH: u32 = 0;
+impl<'a> Ticket<'a> {
+    /// The epoch of a plain job whose envelope names a batch. No row has it.
+    pub(crate) const PLAIN_EPOCH: i64 = 0;
 
     /// `None` unless the envelope names a batch. Another producer may have put any text there.
-    pub(crate) fn of(envelope: &Envelope, state: &DeliveryState) -> Option<Self> {
-        let batch = ledger_batch(envelope).filter(|name| is_batch_name(name))?.to_owned();
-        Some(Self { batch, envelope: envelope.clone(), epoch: state.epoch })
+    pub(crate) fn of(envelope: &'a Envelope, state: &'a DeliveryState) -> Option<Self> {
+        let batch = ledger_batch(envelope).filter(|name| is_batch_name(name))?;
+        (state.epoch != Some(Self::PLAIN_EPOCH)).then_some(Self { batch, envelope, state })
+    }
+
+    /// Whether a ledger has certainly sent it, so that nobody may run it without that ledger.
+    /// Under schema 5, a tracked job could be sent to workers that have no database.
+    pub(crate) fn needs_ledger(&self) -> bool {
+        self.state.stamp.is_some() || self.state.epoch.is_some() && self.batch != TRACKED_BATCH
     }
 }
 
@@ -61,28 +45,20 @@ pub(super) fn is_batch_name(name: &str) -> bool {
     (1..=200).contains(&name.len()) && !name.contains(char::is_control)
 }
 
-/// One run's claim on a job's row.
-#[derive(Debug, Clone)]
-pub(crate) struct Lease {
-    pub place: BatchQueue,
-    pub report: Arc<RunReport>,
-    pub(super) job: JobId,
-    pub(super) epoch: i32,
-    pub(super) attempt: u32,
-    pub(super) run: Uuid,
-    /// The queue that delivered the job. An operator may have moved it from its own.
-    pub(super) delivered_by: QueueName,
-    /// The job's topmost ancestor, or the job itself.
-    pub(super) root: Uuid,
-    /// The nearest last step that waits for the job and its descendants.
-    pub(super) join: Option<Uuid>,
-    /// The last step that waits for the whole batch.
-    pub(super) last_of_batch: Option<Uuid>,
-}
-
-/// A lease is renewed until this is dropped.
-pub(crate) struct Renewal {
-    pub(super) _lease: Arc<Lease>,
+/// The ledger's answer to a worker that has a ticket.
+pub(crate) enum Claim {
+    /// Run the job, as this attempt.
+    Granted(Arc<dyn RunStore>, u32),
+    /// Another run or a transaction has the row, so the ticket must come back after this wait.
+    Busy(Duration),
+    /// Ack it without a run. The row has ended, or has another ticket.
+    Void,
+    /// Another ledger sent it.
+    Foreign,
+    /// It has no row that it could run as, for this reason.
+    Orphaned(&'static str),
+    /// It only names a batch, and is a plain job.
+    Plain,
 }
 
 /// What the ledger made of an outcome.
@@ -93,58 +69,60 @@ pub(crate) enum Recorded {
     Cancelled,
 }
 
-/// The ledger's answer to a worker that has a message of a batch.
-pub(crate) enum Claim {
-    /// Run the job.
-    Granted(Box<Lease>),
-    /// Another run holds the job's lease, so the message must wait.
-    Leased,
-    /// Ack it without a run: the job has ended, or the ledger sends it in a later epoch.
-    Superseded(BatchQueue),
-    /// It belongs to no batch in the ledger, so it runs as a plain job.
-    Outside,
+/// What came of a request to run a job again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Restarted {
+    Yes,
+    /// It is no job of a ledger, so its message is to be published.
+    Plain,
+    /// There is nothing to run, for this reason.
+    Needless(&'static str),
+    /// It must not run now, for this reason.
+    Refused(&'static str),
 }
 
-pub(crate) trait JobStore: Checkpoints {
-    /// Asks whether a message that `queue` delivered may run.
-    fn claim<'a>(
-        &'a self,
-        message: &'a BatchMessage,
-        queue: &'a QueueName,
-        state: &'a DeliveryState,
-    ) -> Reply<'a, Claim>;
+/// A queue that this process works on.
+pub(crate) struct WorkedQueue {
+    pub name: QueueName,
+    /// Whether a slot would take a ticket now, if the broker had one.
+    pub has_idle_slot: Box<dyn Fn() -> bool + Send + Sync>,
+}
 
-    /// Keeps a lease, stores its run's progress and cost, and passes on a cancel.
-    fn renew(&self, lease: &Lease) -> Renewal;
+pub(crate) trait JobStore: Send + Sync {
+    /// Asks whether a ticket that `queue` delivered may run.
+    fn claim<'a>(&'a self, ticket: Ticket<'a>, queue: &'a QueueName) -> Reply<'a, Claim>;
 
-    /// Stores how a run ended, ends its lease, and sends any last step that waited for it.
-    fn record<'a>(&'a self, lease: &'a Lease, outcome: &'a Outcome) -> Reply<'a, Recorded>;
+    /// Keeps a ticket that must wait before its claim from counting as lost. It never returns.
+    fn keep_ticket<'a>(&'a self, ticket: Ticket<'a>) -> BoxFuture<'a, std::convert::Infallible>;
 
-    /// Adds and feeds a follow-up of the job that `lease` has claimed. False if the ledger
-    /// does not take it, as when the batch has been forgotten.
-    fn add<'a>(&'a self, lease: &'a Lease, job: &'a Outgoing) -> Reply<'a, bool>;
-
-    /// Adds and feeds a join. `lease` is `None` if the parent is a plain job.
-    fn add_join<'a>(&'a self, lease: Option<&'a Lease>, join: &'a NewJoin) -> Reply<'a, ()>;
-
-    /// The ids of jobs that the last step in `lease` waited for.
-    fn members<'a>(&'a self, lease: &'a Lease, members: Members) -> Reply<'a, Vec<JobId>>;
-
-    /// Reads the first of those jobs, as many as fit a limit in bytes.
-    fn children<'a>(&'a self, lease: &'a Lease, ids: &'a [JobId]) -> Reply<'a, Vec<Child>>;
-
-    /// Publishes more held jobs after one has left the window, if there is room.
-    fn refill<'a>(&'a self, place: &'a BatchQueue) -> Reply<'a, ()>;
+    /// The checkpoints and joins of one run of a plain job.
+    fn plain_run(&self, job: JobId) -> Arc<dyn RunStore>;
 
     /// Does the upkeep of `queues` until the task is dropped.
-    fn start_upkeep(&self, queues: Vec<QueueName>) -> AbortOnDropHandle<()>;
+    fn start_upkeep(&self, queues: Vec<WorkedQueue>) -> AbortOnDropHandle<()>;
 
-    /// Makes dead jobs pending again, after a replay that started at `began` has sent them.
-    fn replayed(&self, messages: Vec<BatchMessage>, began: Instant) -> Reply<'_, ()>;
+    /// Runs a job again in `queue`, with the ticket's body.
+    fn restart<'a>(
+        &'a self,
+        ticket: Ticket<'a>,
+        queue: &'a QueueName,
+        delay: Duration,
+    ) -> Reply<'a, Restarted>;
 
-    /// Deletes the checkpoint of a job that is done.
-    fn clear_checkpoint(&self, job: JobId) -> Reply<'_, ()>;
+    /// Writes the outcomes and sends the tickets that are still in hand, within a few seconds.
+    fn flush(&self) -> BoxFuture<'_, ()>;
+}
 
-    /// As [`clear_checkpoint`](Self::clear_checkpoint), in the background and at best effort.
-    fn clear_checkpoint_later(&self, job: JobId);
+/// The ledger as one run sees it. A claimed row's lease is renewed until its outcome is recorded.
+pub(crate) trait RunStore: Checkpoints + Joins {
+    fn has_row(&self) -> bool;
+
+    fn report(&self) -> &Arc<RunReport>;
+
+    /// Adds a follow-up, for a run that has a row.
+    fn add_follow_up<'a>(&'a self, job: &'a Outgoing, options: &'a PublishOptions)
+    -> Reply<'a, ()>;
+
+    /// Stores how the run ended. `wait` is how long the job waits before its next run.
+    fn record<'a>(&'a self, outcome: &'a Outcome, wait: Duration) -> Reply<'a, Recorded>;
 }

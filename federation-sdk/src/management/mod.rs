@@ -1,13 +1,15 @@
-//! The client for RabbitMQ's management API, which is HTTP. Workers never use it.
-//! Needs feature `management`.
+//! The client for RabbitMQ's management API, which is HTTP. A worker uses it only to name
+//! the consumers that may have taken a lost job. Needs feature `management`.
 //!
-//! It may use `config`.
+//! It may use `process` and `config`.
 
 mod client;
+mod clients;
 
 use std::collections::BTreeMap;
 
 pub use client::Management;
+pub use clients::Client;
 use serde::Deserialize;
 
 use crate::{config::Config, error::Error};

@@ -22,6 +22,16 @@ const SERVER_TIMEOUTS: [(&str, &str); 3] = [
     ("lock_timeout", "10s"),
     ("idle_in_transaction_session_timeout", "15s"),
 ];
+/// The ledger's tables go from empty to millions of rows faster than their statistics follow.
+/// These keep every statement on its indexes, with one plan for all its runs.
+const PLANNER: [(&str, &str); 6] = [
+    ("enable_seqscan", "off"),
+    ("enable_bitmapscan", "off"),
+    ("enable_hashjoin", "off"),
+    ("enable_mergejoin", "off"),
+    ("jit", "off"),
+    ("plan_cache_mode", "force_generic_plan"),
+];
 /// A setting that we send at start-up. Postgres applies it, and a pooler refuses or drops it.
 const OWN_SESSION: &str = "federation.own_session";
 /// `ANALYZE (SKIP_LOCKED)` is the newest feature that we use.
@@ -67,7 +77,8 @@ impl Connection {
         options: &PgConnectOptions,
         known: Option<SessionMode>,
     ) -> sqlx::Result<(Self, i32)> {
-        let direct = options.clone().options(SERVER_TIMEOUTS).options([(OWN_SESSION, "on")]);
+        let direct = options.clone().options(SERVER_TIMEOUTS).options(PLANNER);
+        let direct = direct.options([(OWN_SESSION, "on")]);
         let mut raw = match known {
             Some(SessionMode::Pooled) => options.connect().await?,
             _ => match direct.connect().await {
@@ -100,15 +111,28 @@ impl Connection {
 
     /// Runs a migration, in a transaction. Building an index of a large ledger takes long.
     pub(super) async fn run_migration(&mut self, sql: &'static str) -> Result<(), Error> {
+        self.plan_freely().await?;
         self.run_script("SET LOCAL statement_timeout = '10min'").await?;
         answer(MIGRATION_TIMEOUT, sqlx::raw_sql(sql).execute(&mut self.raw)).await.map(drop)
     }
 
     /// `statement` is `BEGIN`, with any options.
     pub(super) async fn begin(&mut self, statement: &'static str) -> Result<(), Error> {
-        let timeouts = SERVER_TIMEOUTS.map(|(name, value)| format!("SET LOCAL {name} = '{value}'"));
-        let script = sqlx::raw_sql(AssertSqlSafe(format!("{statement}; {}", timeouts.join("; "))));
+        let settings = SERVER_TIMEOUTS.iter().chain(&PLANNER);
+        let settings = settings.map(|(name, value)| format!("; SET LOCAL {name} = '{value}'"));
+        let script =
+            sqlx::raw_sql(AssertSqlSafe(statement.to_owned() + &settings.collect::<String>()));
         answer(ANSWER_TIMEOUT, script.execute(&mut self.raw)).await.map(drop)
+    }
+
+    /// Gives the planner its choices back for one transaction, which reads many rows.
+    pub(super) async fn plan_freely(&mut self) -> Result<(), Error> {
+        self.run_script(
+            "SET LOCAL enable_seqscan = on; SET LOCAL enable_bitmapscan = on;
+             SET LOCAL enable_hashjoin = on; SET LOCAL enable_mergejoin = on;
+             SET LOCAL plan_cache_mode = force_custom_plan",
+        )
+        .await
     }
 
     /// Whether the server answers at once.

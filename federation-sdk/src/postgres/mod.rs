@@ -13,5 +13,5 @@ mod statements;
 mod transaction;
 
 pub(crate) use pool::Database;
-pub(crate) use statements::{Query, Row, Statements, ascii_only};
+pub(crate) use statements::{Query, Statements, ascii_only, column, row};
 pub(crate) use transaction::Transaction;

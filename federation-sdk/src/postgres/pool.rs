@@ -28,7 +28,7 @@ use crate::{
 };
 
 const MAX_CONNECTIONS: usize = 4;
-/// How many of them may be in transactions that wait for the broker.
+/// How many of them may be in transactions that write many rows.
 const MAX_LONG_TRANSACTIONS: usize = 1;
 const CHECKOUT_TIMEOUT: Duration = Duration::from_secs(25);
 /// A connection that was idle for longer is tested before it is used.
@@ -104,11 +104,6 @@ impl Database {
         })?)
     }
 
-    /// Host, port and database, for messages.
-    pub(crate) fn address(&self) -> String {
-        options::address(&self.0.options)
-    }
-
     /// A connection beside the pool that listens on `channel`. `None` behind a pooler,
     /// which may pass on no notifications.
     pub(crate) async fn listener(&self, channel: &str) -> Result<Option<Listener>, Error> {
@@ -128,7 +123,7 @@ impl Database {
         let turn = timeout(CHECKOUT_TIMEOUT, self.0.long_transactions.acquire()).await;
         turn.ok().and_then(Result::ok).ok_or_else(|| {
             let text = format!(
-                "another job of this process has been feeding a queue for {CHECKOUT_TIMEOUT:?}"
+                "another job of this process has been recording a large join for {CHECKOUT_TIMEOUT:?}"
             );
             Error::new(ErrorKind::Database, text)
         })

@@ -12,7 +12,31 @@ use crate::error::{Error, Refusal};
 
 pub(crate) type Query = sqlx::query::Query<'static, Postgres, PgArguments>;
 
-/// A result's row as a tuple.
+/// Declares a struct whose fields are read from the columns of the same names.
+macro_rules! row {
+    ($(#[$attribute:meta])* $visibility:vis struct $name:ident {
+        $($(#[$field_attribute:meta])* $field_visibility:vis $field:ident: $type:ty),* $(,)?
+    }) => {
+        $(#[$attribute])*
+        $visibility struct $name {
+            $($(#[$field_attribute])* $field_visibility $field: $type),*
+        }
+
+        impl sqlx::FromRow<'_, sqlx::postgres::PgRow> for $name {
+            fn from_row(row: &sqlx::postgres::PgRow) -> sqlx::Result<Self> {
+                Ok(Self { $($field: sqlx::Row::try_get(row, stringify!($field))?),* })
+            }
+        }
+    };
+}
+pub(crate) use row;
+
+/// One field of each item, as an array for `unnest`.
+pub(crate) fn column<'a, I, T>(items: &'a [I], field: impl Fn(&'a I) -> T) -> Vec<T> {
+    items.iter().map(field).collect()
+}
+
+/// A result's row.
 pub(crate) trait Row: for<'r> FromRow<'r, PgRow> + Send {}
 
 impl<T: for<'r> FromRow<'r, PgRow> + Send> Row for T {}
@@ -39,6 +63,22 @@ pub(crate) trait Statements: Sync {
 
     async fn one<T: Row>(&self, query: Query) -> Result<T, Error> {
         self.optional(query).await?.ok_or_else(|| error::failed(sqlx::Error::RowNotFound))
+    }
+
+    /// The only column of each row.
+    async fn values<T>(&self, query: Query) -> Result<Vec<T>, Error>
+    where
+        (T,): Row,
+    {
+        Ok(self.all(query).await?.into_iter().map(|(value,)| value).collect())
+    }
+
+    /// The only column of the only row.
+    async fn value<T>(&self, query: Query) -> Result<T, Error>
+    where
+        (T,): Row,
+    {
+        self.one(query).await.map(|(value,)| value)
     }
 
     /// Runs a statement that stores text from outside. `build` passes each such

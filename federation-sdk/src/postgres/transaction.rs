@@ -39,6 +39,13 @@ impl Transaction {
         run_script(&self.state, sql).await
     }
 
+    /// For a transaction that reads much of a table, where a scan beats the indexes.
+    pub(crate) async fn plan_freely(&self) -> Result<(), Error> {
+        let mut state = self.state.lock().await;
+        let mut checkout = take(&mut state)?;
+        checkout.connection.plan_freely().await.map(|()| *state = Ok(checkout))
+    }
+
     pub(super) async fn migration(&self, sql: &'static str) -> Result<(), Error> {
         let mut state = self.state.lock().await;
         let mut checkout = take(&mut state)?;

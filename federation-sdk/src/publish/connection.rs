@@ -9,6 +9,8 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{Outgoing, PublishError};
+#[cfg(feature = "postgres")]
+use crate::amqp::Depth;
 use crate::{
     amqp::{BLOCKED, Confirm, Dialer, Properties, Route, Sender},
     config::Config,
@@ -77,26 +79,34 @@ impl PublishConnection {
         self.current().is_some_and(|sender| sender.connection.is_blocked())
     }
 
+    /// As [`connect`](Self::connect), unless there is a connection.
+    #[cfg(feature = "postgres")]
+    pub(crate) async fn connect_if_needed(&self) -> Result<(), Error> {
+        if self.current().is_none() { self.connect().await.map(drop) } else { Ok(()) }
+    }
+
+    /// Waits for a connection that can take a publish, and asks it.
+    #[cfg(feature = "postgres")]
+    pub(crate) async fn has_queue(&self, queue: &QueueName) -> Result<bool, Error> {
+        let attempt = Mutex::new(Attempt::default());
+        let asking = async { self.usable_for(&attempt).await.has_queue(queue).await };
+        timeout(self.timeout, asking).await.map_err(|_| self.give_up(&attempt))?
+    }
+
     /// Fails unless the queue exists, for a job that will be sent only later.
     #[cfg(feature = "postgres")]
     pub(crate) async fn expect_queue(&self, queue: &QueueName) -> Result<(), Error> {
-        let attempt = Mutex::new(Attempt::default());
-        let asking = async { self.usable_for(&attempt).await.has_queue(queue).await };
-        let asked = timeout(self.timeout, asking).await;
-        match asked.map_err(|_| self.give_up(&attempt))?? {
+        match self.has_queue(queue).await? {
             true => Ok(()),
             false => Err(PublishError::Unroutable { queue: queue.to_string() }.into_error()),
         }
     }
 
-    /// How many jobs wait in `queue`, or `None` if it is missing or too slow to say.
-    /// The caller sets the deadline.
+    /// Counts a queue. It is `Unknown` if the broker is away, blocked or slow.
     #[cfg(feature = "postgres")]
-    pub(crate) async fn ready_jobs(&self, queue: &str) -> Result<Option<u32>, Error> {
-        Ok(match self.usable().await.connection.depth(queue).await? {
-            crate::amqp::Depth::Counted { ready, .. } => Some(ready),
-            _ => None,
-        })
+    pub(crate) async fn depth(&self, queue: &QueueName) -> Result<Depth, Error> {
+        let counting = async { self.usable().await.connection.depth(queue.as_str()).await };
+        timeout(Duration::from_secs(3), counting).await.unwrap_or(Ok(Depth::Unknown))
     }
 
     /// Waits for a connection that can take a publish.

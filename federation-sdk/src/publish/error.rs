@@ -43,6 +43,13 @@ pub enum PublishError {
         /// What is wrong with it.
         cause: String,
     },
+    /// A replay found that the ledger's job needs no run, and removed its copy from the DLQ.
+    #[error("{cause}")]
+    #[non_exhaustive]
+    Needless {
+        /// Why, such as that the job is done or cancelled.
+        cause: String,
+    },
     /// The broker was away or blocked until the deadline.
     #[error("the job was not sent: {cause}")]
     #[non_exhaustive]
@@ -73,7 +80,7 @@ impl From<NameError> for PublishError {
 }
 
 impl PublishError {
-    pub(super) fn not_sent(source: Error) -> Self {
+    pub(crate) fn not_sent(source: Error) -> Self {
         Self::NotSent { cause: source.to_string(), source }
     }
 

@@ -9,6 +9,7 @@ use federation_core::Priority;
 #[must_use]
 pub struct PublishOptions {
     pub(crate) key: Option<String>,
+    pub(crate) keeps_first: bool,
     pub(crate) delay: Duration,
     pub(crate) queue: Option<String>,
     pub(crate) priority: Option<Priority>,
@@ -21,13 +22,19 @@ impl PublishOptions {
     }
 
     /// Makes the id from the queue and `key`, so that publishing again gives the same id.
-    /// The broker still delivers both; a handler can tell by the id. In a batch, one key
-    /// is one job, and its first payload is the one that is kept.
+    /// The broker still delivers both; a handler can tell by the id. In the ledger, one key
+    /// is one job, and a follow-up that gives it another payload is an error.
     pub fn with_key(self, key: impl Into<String>) -> Self {
         Self { key: Some(key.into()), ..self }
     }
 
-    /// Holds the job in the broker for at least `delay`.
+    /// For a follow-up with a key: if the ledger has another payload under the key, that one
+    /// stands for this one, which is no error.
+    pub fn keeping_first(self) -> Self {
+        Self { keeps_first: true, ..self }
+    }
+
+    /// Holds the job back for at least `delay`.
     pub fn with_delay(self, delay: Duration) -> Self {
         Self { delay, ..self }
     }

@@ -38,17 +38,19 @@ pub(crate) struct Lineage<'a> {
 impl Outgoing {
     /// Wraps `job` in a new envelope.
     pub fn new<J: Job>(job: &J, options: &PublishOptions) -> Result<Self, PublishError> {
-        Self::within(Lineage::default(), J::QUEUE, job, options)
+        Self::within(Lineage::default(), J::QUEUE, job, options, fresh_id)
     }
 
+    /// `new_id` names a job that has no key.
     pub(crate) fn within(
         lineage: Lineage<'_>,
         default_queue: &str,
         job: &impl serde::Serialize,
         options: &PublishOptions,
+        new_id: impl FnOnce() -> JobId,
     ) -> Result<Self, PublishError> {
         let queue: QueueName = options.queue.as_deref().unwrap_or(default_queue).parse()?;
-        let id = options.key.as_ref().map_or_else(fresh_id, |key| JobId::for_key(&queue, key));
+        let id = options.key.as_ref().map_or_else(new_id, |key| JobId::for_key(&queue, key));
         Self::encode(id, lineage, queue, job, options).map(Self::traced)
     }
 
@@ -82,6 +84,14 @@ impl Outgoing {
     /// Sends an existing envelope, byte for byte, to `queue`.
     pub fn resend(envelope: &Envelope, queue: QueueName, delay: Duration) -> Self {
         Self::of_body(envelope.id(), queue, envelope.as_json().into(), delay).traced()
+    }
+
+    /// The same job under another id. An envelope has its own id before any other text.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn renamed(&self, id: JobId) -> Self {
+        let body =
+            String::from_utf8_lossy(&self.body).replacen(&self.id.to_string(), &id.to_string(), 1);
+        Self { id, body: body.into(), ..self.clone() }
     }
 
     /// The same job with this priority.

@@ -267,7 +267,13 @@ impl<J: Job> Harness<J> {
 }
 
 fn encode<J: Job>(payload: &impl Serialize, options: &PublishOptions) -> Vec<u8> {
-    match Outgoing::within(<_>::default(), J::QUEUE, payload, options) {
+    match Outgoing::within(
+        <_>::default(),
+        J::QUEUE,
+        payload,
+        options,
+        federation_core::internal::fresh_id,
+    ) {
         Ok(job) => job.body,
         Err(error) => panic!("this job could not be published: {error}"),
     }

@@ -163,14 +163,14 @@ impl RunLedger {
 }
 
 impl FollowUps for RunLedger {
-    fn publish<'a>(&'a self, job: &'a Outgoing, options: &PublishOptions) -> Reply<'a, ()> {
+    fn publish<'a>(&'a self, job: &'a Outgoing, options: &'a PublishOptions) -> Reply<'a, ()> {
         ready(self.add_follow_up(job, options)).boxed()
     }
 }
 
 impl Joins for RunLedger {
-    fn add<'a>(&'a self, join: &'a NewJoin) -> Reply<'a, ()> {
-        ready(self.add_join(join)).boxed()
+    fn add<'a>(&'a self, join: &'a NewJoin) -> Reply<'a, JobId> {
+        ready(self.add_join(join).map(|()| join.last_step.id)).boxed()
     }
 
     fn members(&self, members: Members) -> Reply<'_, Vec<JobId>> {

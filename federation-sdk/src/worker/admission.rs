@@ -1,23 +1,31 @@
 //! Asks the ledger whether a delivery may run, and turns a no into a settlement.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, Once},
+    time::Duration,
+};
 
-use federation_core::{Envelope, JobError, Outcome, internal::judge};
+use chrono::{TimeDelta, Utc};
+use federation_core::{
+    Envelope, JobError, Outcome, Reason,
+    internal::{dead, judge},
+};
 
 use super::settlement::Settlement;
 use crate::{
     amqp::DeliveryState,
-    ledger::{BatchMessage, Claim, JobStore, Lease, Renewal},
+    ledger::{Claim, JobStore, RunStore, Ticket},
     observe::JobInfo,
 };
 
-/// How long a message waits while another run holds its job's lease.
-const LEASED_WAIT: Duration = Duration::from_secs(5);
+/// A ticket that goes round gets a new TTL each time, so this ends it.
+const LONGEST_REFUSAL: TimeDelta = TimeDelta::days(7);
 
 pub(super) enum Admission {
     /// A job outside the ledger.
     Plain,
-    Claimed(Box<Lease>, Renewal),
+    /// The run has the job's row, as this attempt.
+    Claimed(Arc<dyn RunStore>, u32),
     /// The delivery is settled without a run.
     Refused(Box<Settlement>),
     /// The database is down, which is an outage like any other.
@@ -30,44 +38,53 @@ pub(super) async fn admit(
     job: &JobInfo,
     state: &DeliveryState,
 ) -> Admission {
-    let Some(message) = BatchMessage::of(envelope, state) else { return Admission::Plain };
-    let Some(store) = store else {
-        warn_of_no_database(envelope);
-        return Admission::Plain;
+    let claim = match (Ticket::of(envelope, state), store) {
+        (Some(ticket), Some(store)) => store.claim(ticket, &job.queue).await,
+        (Some(ticket), None) if ticket.needs_ledger() => Ok(Claim::Foreign),
+        _ => return Admission::Plain,
     };
-    match store.claim(&message, &job.queue, state).await {
-        Ok(Claim::Granted(lease)) => {
-            let renewal = store.renew(&lease);
-            Admission::Claimed(lease, renewal)
-        }
-        Ok(Claim::Outside) => Admission::Plain,
-        Ok(Claim::Leased) => {
-            Admission::Refused(Settlement::requeue(job.clone(), state.clone(), LEASED_WAIT).into())
-        }
-        Ok(Claim::Superseded(place)) => {
+    let (job, state) = (job.clone(), state.clone());
+    let orphaned = |job, state, cause| {
+        Settlement::new(job, dead(Reason::Orphaned, cause), state, Duration::ZERO)
+    };
+    Admission::Refused(Box::new(match claim {
+        Ok(Claim::Granted(run, attempt)) => return Admission::Claimed(run, attempt),
+        Ok(Claim::Plain) => return Admission::Plain,
+        Ok(Claim::Busy(wait)) => Settlement::requeue(job, state, wait),
+        Ok(Claim::Orphaned(cause)) => orphaned(job, state, cause),
+        Ok(Claim::Void) => {
             tracing::info!(
-                "acking without a run: the ledger has it as done or cancelled, or sends it later"
+                "acking without a run: the ledger has it as ended, or sends it again later"
             );
-            Admission::Refused(Settlement::discard(job.clone(), place).into())
+            Settlement::discard(job)
         }
-        Err(error) => Admission::Unavailable(judge(
-            Err(JobError::unavailable(error)),
-            job.attempt,
-            &<_>::default(),
-        )),
-    }
+        Ok(Claim::Foreign)
+            if state.stamp.is_some_and(|it| Utc::now() - it.sent_at > LONGEST_REFUSAL) =>
+        {
+            orphaned(job, state, "for 7 days it reached only workers that lack its database")
+        }
+        Ok(Claim::Foreign) => {
+            warn_of_wrong_database(envelope, store.is_some());
+            Settlement::requeue(job, DeliveryState { is_refused: true, ..state }, Duration::ZERO)
+        }
+        Err(error) => {
+            let outage = judge(Err(JobError::unavailable(error)), job.attempt, &<_>::default());
+            return Admission::Unavailable(outage);
+        }
+    }))
 }
 
-fn warn_of_no_database(envelope: &Envelope) {
-    static WARNED: std::sync::Once = std::sync::Once::new();
+fn warn_of_wrong_database(envelope: &Envelope, has_database: bool) {
+    static WARNED: Once = Once::new();
     WARNED.call_once(|| {
-        let remedy = match cfg!(feature = "postgres") {
-            true => "set FEDERATION_DATABASE_URL",
-            false => "build it with the SDK's feature `postgres`, and set FEDERATION_DATABASE_URL",
+        let (has, remedy) = match (has_database, cfg!(feature = "postgres")) {
+            (true, _) => ("another", "check FEDERATION_DATABASE_URL"),
+            (_, true) => ("no", "set FEDERATION_DATABASE_URL"),
+            _ => ("no", "build it with the SDK's feature `postgres`, and set FEDERATION_DATABASE_URL"),
         };
         tracing::warn!(
             batch = envelope.batch(),
-            "this worker has no database, so the ledger will not learn of its jobs, and a batch will send no more: {remedy}"
+            "this worker has {has} database, so it leaves the ledger's jobs to other workers: {remedy}"
         );
     });
 }

@@ -12,7 +12,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{WorkerHandle, handle::QueueState, observer::Observer};
+use super::{WorkerHandle, handle::QueueState, isolation, observer::Observer};
 use crate::{
     config::Config,
     fleet::{Holds, JobReport, Participant, PauseOrder, QueueReport, SlotId},
@@ -97,6 +97,16 @@ impl Presence {
 
     pub(super) fn slot_id(&self, slot: usize) -> SlotId {
         self.slots[slot].0
+    }
+
+    /// Whether a slot would take a job now, if the broker had one.
+    pub(super) fn has_idle_slot(&self) -> bool {
+        self.handle.is_ready()
+            && !self.handle.is_paused()
+            && self.orders.borrow().allow_jobs()
+            && self.holds.cause().is_none()
+            && isolation::of_this_process().watch().borrow().has_room()
+            && self.slots.iter().any(|(_, work)| matches!(*work.lock(), SlotWork::None))
     }
 
     /// Call this before the slot's last check of the orders. No pause is acknowledged from

@@ -1,10 +1,13 @@
-//! Settles a delivery: the ledger's row, then a confirmed copy, then the ack.
+//! Settles a delivery: a ticket's row or a plain job's confirmed copy, and then the ack.
 //! This is the only place where a worker acks.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use federation_core::{
-    JobId, Outcome,
+    Outcome,
     internal::{Backoff, fresh_id},
 };
 
@@ -12,28 +15,26 @@ use super::observer::Observer;
 use crate::{
     amqp::{Delivery, DeliveryState, Failure, Route},
     error::Error,
-    ledger::{BatchQueue, JobStore, Lease, Recorded},
+    ledger::{Recorded, RunStore},
     observe::{Event, JobInfo},
     process::identity,
     publish::{Message, Origin, PublishConnection, PublishError},
 };
 
+/// As long as the shortest wait queue keeps a plain job.
+const UNAVAILABLE_WAIT: Duration = Duration::from_secs(1);
+
 /// What must happen to a delivery.
 pub(super) struct Settlement {
     job: JobInfo,
     outcome: Outcome,
-    /// The write that the ledger still needs.
-    write: Option<Write>,
-    /// The window that this delivery leaves room in.
-    refill: Option<BatchQueue>,
+    /// The run whose outcome the ledger has yet to get.
+    ledger: Option<Arc<dyn RunStore>>,
+    /// How long the job waits before its next run.
+    wait: Duration,
     copy: Option<(Route, DeliveryState)>,
     /// How long the handler ran. Taken when `JobFinished` is emitted, so that it is emitted once.
     elapsed: Option<Duration>,
-}
-
-enum Write {
-    Outcome(Box<Lease>),
-    ClearCheckpoint(JobId),
 }
 
 impl Settlement {
@@ -50,7 +51,7 @@ impl Settlement {
             at: Some(SystemTime::now()),
             worker: Some(identity::PROCESS.clone()),
         };
-        // A run that ended by itself clears the job of suspicion. `ledger::record` does the same.
+        // A run that ended by itself clears the job of suspicion. The ledger does the same.
         if matches!(outcome, Outcome::Retry { .. } | Outcome::Snoozed { .. }) {
             state.crashes = 0;
         }
@@ -71,28 +72,35 @@ impl Settlement {
             _ => Some(Route::after(Duration::ZERO, &job.queue)),
         };
         let copy = route.map(|route| (route, state));
-        Self { job, outcome, write: None, refill: None, copy, elapsed: Some(elapsed) }
+        let wait = match outcome {
+            Outcome::Retry { wait, .. } | Outcome::Snoozed { wait, .. } => wait,
+            Outcome::Unavailable { .. } => UNAVAILABLE_WAIT,
+            _ => Duration::ZERO,
+        };
+        Self { job, outcome, ledger: None, wait, copy, elapsed: Some(elapsed) }
     }
 
     /// For a job that goes back to its queue without a run.
     pub(super) fn requeue(job: JobInfo, state: DeliveryState, wait: Duration) -> Self {
         let copy = Some((Route::after(wait, &job.queue), state));
-        Self { job, outcome: Outcome::HandedBack, write: None, refill: None, copy, elapsed: None }
+        Self { job, outcome: Outcome::HandedBack, ledger: None, wait, copy, elapsed: None }
     }
 
-    /// For a message that the ledger has superseded.
-    pub(super) fn discard(job: JobInfo, place: BatchQueue) -> Self {
-        let (outcome, refill) = (Outcome::Done, Some(place));
-        Self { job, outcome, write: None, refill, copy: None, elapsed: None }
-    }
-
-    /// Records the outcome in the row that `lease` has claimed.
-    pub(super) fn with_lease(self, lease: Lease) -> Self {
+    /// For a ticket that is void.
+    pub(super) fn discard(job: JobInfo) -> Self {
         Self {
-            refill: Some(lease.place.clone()),
-            write: Some(Write::Outcome(lease.into())),
-            ..self
+            job,
+            outcome: Outcome::Done,
+            ledger: None,
+            wait: Duration::ZERO,
+            copy: None,
+            elapsed: None,
         }
+    }
+
+    /// Gives the outcome to the ledger. A job that has a row goes on from there, and needs no copy.
+    pub(super) fn with_ledger(self, ledger: Arc<dyn RunStore>) -> Self {
+        Self { copy: self.copy.filter(|_| !ledger.has_row()), ledger: Some(ledger), ..self }
     }
 
     /// Makes a job that goes straight back wait instead.
@@ -100,11 +108,7 @@ impl Settlement {
         if let Some((route, _)) = &mut self.copy {
             *route = Route::after(wait, &self.job.queue);
         }
-        self
-    }
-
-    pub(super) fn with_checkpoint_cleared(self, job: JobId) -> Self {
-        Self { write: Some(Write::ClearCheckpoint(job)), ..self }
+        Self { wait, ..self }
     }
 
     pub(super) fn outcome(&self) -> &Outcome {
@@ -117,11 +121,10 @@ impl Settlement {
         &mut self,
         delivery: &Delivery,
         publishing: &PublishConnection,
-        store: Option<&dyn JobStore>,
         observer: &Observer,
     ) {
         let mut failures = 0u32;
-        while let Err(error) = self.prepare(delivery, publishing, store).await {
+        while let Err(error) = self.prepare(delivery, publishing).await {
             self.report(observer, error.to_string());
             failures = failures.saturating_add(1);
             tokio::time::sleep(Backoff::RECOVERY.after(failures)).await;
@@ -141,24 +144,13 @@ impl Settlement {
         &mut self,
         delivery: &Delivery,
         publishing: &PublishConnection,
-        store: Option<&dyn JobStore>,
     ) -> Result<(), Error> {
-        if let Some(store) = store {
-            match &self.write {
-                Some(Write::Outcome(lease)) => {
-                    let recorded = store.record(lease, &self.outcome).await?;
-                    if recorded == Recorded::Cancelled {
-                        (self.outcome, self.copy) = (Outcome::Cancelled, None);
-                    }
-                }
-                Some(Write::ClearCheckpoint(job)) => store.clear_checkpoint(*job).await?,
-                None => {}
-            }
-            self.write = None;
-            if let Some(place) = self.refill.as_ref().filter(|_| delivery.is_held()) {
-                store.refill(place).await?;
-            }
+        if let Some(ledger) = &self.ledger
+            && ledger.record(&self.outcome, self.wait).await? == Recorded::Cancelled
+        {
+            self.outcome = Outcome::Cancelled;
         }
+        self.ledger = None;
         self.copy(delivery, publishing).await.map_err(PublishError::into_error)
     }
 

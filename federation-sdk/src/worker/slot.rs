@@ -30,7 +30,7 @@ use super::{
 use crate::{
     amqp::{Delivery, DeliveryState, SoloMarker},
     handler::{Run, undecodable},
-    ledger::{Lease, Renewal},
+    ledger::{RunStore, Ticket},
     observe::{Event, JobInfo},
 };
 
@@ -57,8 +57,6 @@ struct ActiveDelivery {
     state: DeliveryState,
     permit: Option<Permit<'static>>,
     listing: Option<Listing>,
-    /// Renews the job's lease.
-    renewal: Option<Renewal>,
     /// A handler that was dropped, but still blocks its thread.
     lingering: Option<Run>,
 }
@@ -70,6 +68,11 @@ impl ActiveDelivery {
 
     fn requeue(&self, wait: Duration) -> Settlement {
         Settlement::requeue(self.job.clone(), self.state.clone(), wait)
+    }
+
+    /// A ticket's history is in its row, so what the broker says of it does not count.
+    fn is_ticket(&self) -> bool {
+        self.state.stamp.is_some()
     }
 
     fn marker(&self) -> SoloMarker<'_> {
@@ -105,7 +108,6 @@ impl Slot {
                 state,
                 permit: None,
                 listing: None,
-                renewal: None,
                 lingering: None,
             };
             self.process(active, envelope).instrument(span).await;
@@ -115,7 +117,14 @@ impl Slot {
 
     async fn process(&mut self, mut active: ActiveDelivery, envelope: Result<Envelope, Outcome>) {
         let shared = self.shared.clone();
-        let known = shared.recent.begin(self.number, &active.delivery, &active.state);
+        let is_ticket = active.is_ticket();
+        let known = async {
+            if is_ticket {
+                None
+            } else {
+                shared.recent.begin(self.number, &active.delivery, &active.state).await
+            }
+        };
         // On a stop, the other slot's run still ends within the grace.
         let mut settlement = match self.flow.await_step(known, StopDeadline::Grace).await {
             Some(Some(settlement)) => settlement,
@@ -128,10 +137,8 @@ impl Slot {
         }
         let (group, observer) = (&shared.group, &shared.observer);
         let settling = async {
-            settlement
-                .settle(&active.delivery, &group.publishing, group.store.as_deref(), observer)
-                .await;
-            if settlement.outcome().reason() == Some(Reason::Crashed) {
+            settlement.settle(&active.delivery, &group.publishing, observer).await;
+            if settlement.outcome().reason() == Some(Reason::Crashed) && !active.is_ticket() {
                 // A marker that stays expires by itself.
                 let _ = Box::pin(active.marker().clear()).await;
             }
@@ -140,9 +147,12 @@ impl Slot {
             settlement
                 .report(observer, "the worker stopped; the broker will deliver it again".into());
         }
-        shared.recent.end(self.number, settlement);
+        match is_ticket {
+            true => drop(settlement),
+            false => shared.recent.end(self.number, settlement),
+        }
         // A handler that never returns must not keep a suspect waiting for good.
-        drop((active.renewal, active.permit));
+        drop(active.permit);
         if let Some(mut run) = active.lingering {
             tracing::warn!("the handler still blocks its thread: taking no job until it returns");
             self.flow.await_step(run.ended(), StopDeadline::Settling).await;
@@ -155,8 +165,14 @@ impl Slot {
         active: &mut ActiveDelivery,
         envelope: Result<Envelope, Outcome>,
     ) -> Settlement {
-        let decision =
-            self.crashes.decide(&active.delivery, &mut active.state, self.flow.consumer.sessions());
+        let decision = match active.is_ticket() {
+            true => Decision::Run,
+            false => self.crashes.decide(
+                &active.delivery,
+                &mut active.state,
+                self.flow.consumer.sessions(),
+            ),
+        };
         let settlement = match (envelope, decision) {
             (Ok(envelope), decision) => self.decide_job(active, envelope, decision).await,
             (Err(_), Decision::Requeue(wait)) => active.requeue(wait),
@@ -185,7 +201,10 @@ impl Slot {
         decision: Decision,
     ) -> Settlement {
         let mut verdict = None;
-        if active.state.crashes >= MAX_CRASHES {
+        if active.state.crashes >= MAX_CRASHES && active.is_ticket() {
+            // A row counts only the crashes of its runs, and the last of those was alone.
+            verdict = Some(dead(Reason::Crashed, CRASHED_ALONE));
+        } else if active.state.crashes >= MAX_CRASHES {
             let marker = active.marker();
             match self.flow.await_step(Box::pin(marker.exists()), StopDeadline::Settling).await {
                 Some(Ok(is_guilty)) => {
@@ -198,18 +217,20 @@ impl Slot {
             // A hook could crash on the job too, so with hooks it is parked as it would be run.
             _ if verdict.is_some() && !self.shared.executor.has_middleware() => {}
             Decision::Requeue(wait) => return active.requeue(wait),
-            Decision::Run if self.enter(active).await => {}
+            Decision::Run if self.enter(active, &envelope).await => {}
             Decision::Run => return active.requeue(Duration::ZERO),
         }
 
         let began = Instant::now();
         let admitting =
             admit(self.shared.group.store.as_deref(), &envelope, &active.job, &active.state);
-        let lease = match self.flow.await_step(admitting, StopDeadline::Settling).await {
-            Some(Admission::Plain) => None,
-            Some(Admission::Claimed(lease, renewal)) => {
-                active.renewal = Some(renewal);
-                Some(*lease)
+        let ledger = match self.flow.await_step(admitting, StopDeadline::Settling).await {
+            Some(Admission::Plain) => {
+                self.shared.group.store.as_ref().map(|store| store.plain_run(envelope.id()))
+            }
+            Some(Admission::Claimed(run, attempt)) => {
+                (active.state.attempt, active.job.attempt) = (attempt, attempt);
+                Some(run)
             }
             Some(Admission::Refused(settlement)) => return *settlement,
             Some(Admission::Unavailable(outcome)) => {
@@ -221,18 +242,30 @@ impl Slot {
         let settlement = match verdict {
             Some(outcome) => active.ended(outcome, Duration::ZERO),
             None if active.state.crashes < SUSPECT_FROM => {
-                self.run_handler(active, envelope, lease.as_ref()).await
+                self.run_handler(active, envelope, ledger.as_ref()).await
             }
-            None => Box::pin(self.run_suspect(active, envelope, lease.as_ref())).await,
+            None => Box::pin(self.run_suspect(active, envelope, ledger.as_ref())).await,
         };
-        lease.into_iter().fold(settlement, Settlement::with_lease)
+        ledger.into_iter().fold(settlement, Settlement::with_ledger)
     }
 
     /// Takes a place among the process's running jobs. False if the job must go back,
     /// as when it was on its way while the consumer unsubscribed.
-    async fn enter(&mut self, active: &mut ActiveDelivery) -> bool {
+    async fn enter(&mut self, active: &mut ActiveDelivery, envelope: &Envelope) -> bool {
         if self.flow.may_start() {
-            let entering = isolation::of_this_process().enter(active.state.crashes);
+            let (state, store) = (&active.state, self.shared.group.store.as_deref());
+            let entering = async {
+                let entering = isolation::of_this_process().enter(state.crashes);
+                match (Ticket::of(envelope, state), store) {
+                    (Some(ticket), Some(store)) if state.crashes >= SUSPECT_FROM => {
+                        tokio::select! {
+                            permit = entering => permit,
+                            never = store.keep_ticket(ticket) => match never {},
+                        }
+                    }
+                    _ => entering.await,
+                }
+            };
             active.permit = self.flow.await_step(entering, StopDeadline::Immediate).await.flatten();
         }
         active.listing = Some(self.shared.presence.starting(self.number));
@@ -245,7 +278,7 @@ impl Slot {
         &mut self,
         active: &mut ActiveDelivery,
         envelope: Envelope,
-        lease: Option<&Lease>,
+        ledger: Option<&Arc<dyn RunStore>>,
     ) -> Settlement {
         let crashes = active.state.crashes;
         if active.permit.as_ref().is_some_and(Permit::displaces_others) {
@@ -258,8 +291,8 @@ impl Slot {
                 return active.ended(Outcome::HandedBack, Duration::ZERO);
             }
         }
-        if crashes < ALONE_FROM {
-            return self.run_handler(active, envelope, lease).await;
+        if crashes < ALONE_FROM || active.is_ticket() {
+            return self.run_handler(active, envelope, ledger).await;
         }
         match self.flow.await_step(active.marker().set(), StopDeadline::Settling).await {
             Some(Ok(None)) => {}
@@ -272,7 +305,7 @@ impl Slot {
             }
             _ => return active.ended(Outcome::HandedBack, Duration::ZERO),
         }
-        let settlement = self.run_handler(active, envelope, lease).await;
+        let settlement = self.run_handler(active, envelope, ledger).await;
         // If this fails, the connection is lost, which counts as a crash anyway.
         self.flow.await_step(active.marker().clear(), StopDeadline::Settling).await;
         settlement
@@ -282,13 +315,13 @@ impl Slot {
         &mut self,
         active: &mut ActiveDelivery,
         envelope: Envelope,
-        lease: Option<&Lease>,
+        ledger: Option<&Arc<dyn RunStore>>,
     ) -> Settlement {
         let (QueueShared { group, queue, executor, observer, holds, .. }, began) =
             (&*self.shared, Instant::now());
         let (id, age) = (envelope.id(), envelope.created_at().elapsed().unwrap_or_default());
         observer.emit(Event::JobStarted { job: active.job.clone(), age });
-        let services = follow_ups::services(group, queue, lease);
+        let services = follow_ups::services(group, queue, ledger);
         if let Some(listing) = &active.listing {
             listing.running(id, active.job.attempt, services.report.clone());
         }
@@ -302,17 +335,9 @@ impl Slot {
         crate::observe::traces::ended(&outcome);
         let own_wait = self.update_hold(Some(id), &outcome, began);
 
-        // A ledger job's checkpoint is cleared by the statement that records it as done.
-        let is_plain_and_done = lease.is_none() && outcome == Outcome::Done;
         let mut settlement = active.ended(outcome, began.elapsed());
         if let Some(wait) = own_wait {
             settlement = settlement.with_wait(wait);
-        }
-        if is_plain_and_done && run.used_checkpoint() {
-            settlement = settlement.with_checkpoint_cleared(id);
-        } else if is_plain_and_done && let Some(store) = &group.store {
-            // An earlier run may have left one. This run needed no database, so no outage may hold it up.
-            store.clear_checkpoint_later(id);
         }
         active.lingering = Some(run).filter(Run::lingers);
         settlement

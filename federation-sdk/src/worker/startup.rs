@@ -22,7 +22,7 @@ use crate::{
     error::Error,
     fleet::{Membership, Participant},
     handler::Executor,
-    ledger,
+    ledger::{self, WorkedQueue},
     publish::PublishConnection,
 };
 
@@ -85,7 +85,11 @@ pub(super) async fn run(
         return Ok(());
     };
 
-    let queues = prepared.iter().map(|(presence, ..)| presence.queue().clone()).collect();
+    let worked = |presence: Arc<Presence>| WorkedQueue {
+        name: presence.queue().clone(),
+        has_idle_slot: Box::new(move || presence.has_idle_slot()),
+    };
+    let queues = prepared.iter().map(|(presence, ..)| worked(presence.clone())).collect();
     let upkeep = group.store.as_ref().map(|store| store.start_upkeep(queues));
     let _counted = isolation::of_this_process().add_slots(slots);
     let participants = prepared.iter().map(|(presence, ..)| presence.clone() as _).collect();
@@ -120,6 +124,9 @@ pub(super) async fn run(
     // The consumers keep their channels open until the connection closes behind the last ack.
     let _consumers = working.join_all().await;
     drop(upkeep);
+    if let Some(store) = &group.store {
+        store.flush().await;
+    }
     supporting.shutdown().await;
     tokio::join!(connection.close(), group.publishing.close());
     handle.set_disconnected();

@@ -1,6 +1,6 @@
 //! The chaos run. See `docs/guarantees.md`.
 
-use std::{path::PathBuf, process::ExitCode};
+use std::process::ExitCode;
 
 use clap::Parser;
 use federation_tests::chaos::{Fault, Plan, Workload, run};
@@ -20,9 +20,6 @@ struct Cli {
     /// Run only plain jobs, with no database
     #[arg(long)]
     plain: bool,
-    /// Add a worker from this folder of a release's programs
-    #[arg(long, value_name = "FOLDER")]
-    released: Option<PathBuf>,
     /// Inject only these kinds of fault, to provoke a rare violation
     #[arg(long, value_name = "FAULTS", value_delimiter = ',', conflicts_with = "plain")]
     only: Vec<Fault>,
@@ -30,10 +27,10 @@ struct Cli {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let Cli { seed, jobs, cluster, plain, released, only } = Cli::parse();
+    let Cli { seed, jobs, cluster, plain, only } = Cli::parse();
     let (jobs, nodes) = (jobs as usize, if cluster { 3 } else { 1 });
     let workload = if plain { Workload::Plain } else { Workload::Everything };
-    let audit = run(Plan { seed, jobs, nodes, workload, released, only }).await;
+    let audit = run(Plan { seed, jobs, nodes, workload, only }).await;
     println!("seed {seed}: {audit}");
     if audit.passes() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -1,13 +1,18 @@
 //! Runs the drill handler, with its journal in the current folder. Its arguments
 //! are the number of workers, the number of each one's slots, and another queue to serve.
 
-use federation_sdk::{Config, Telemetry, Worker};
+use federation_sdk::{Config, Telemetry, Worker, internal::dev::with_rescue_interval};
 use federation_tests::{Drill, Journal};
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let _telemetry = Telemetry::init()?;
     let (config, journal) = (Config::from_env()?, Journal::in_folder(&std::env::current_dir()?));
+    // The tests that lose many tickets cannot wait the usual time for each.
+    let config = match std::env::var("DRILL_RESCUE_MS") {
+        Ok(ms) => with_rescue_interval(config, std::time::Duration::from_millis(ms.parse()?)),
+        Err(_) => config,
+    };
     let argument = |at| std::env::args().nth(at).map_or(Ok(1), |number| number.parse::<usize>());
     let (count, slots) = (argument(1)?, argument(2)?);
     let worker = || Worker::new(config.clone(), Drill::new(journal.clone()));

@@ -10,7 +10,6 @@ use federation_sdk::{JobId, Reason};
 
 use super::{
     evidence::{Evidence, Row, State},
-    journals::Build,
     work::CHILDREN,
 };
 use crate::Mark;
@@ -41,8 +40,6 @@ pub struct Audit {
     /// How many jobs were cancelled after they had started.
     pub cancelled_late: usize,
     pub joins: usize,
-    /// How many runs were those of the released worker.
-    pub released_runs: usize,
     /// The jobs, or batches, that show each violation.
     pub violations: BTreeMap<Violation, Vec<String>>,
     /// How many extra times jobs ended as done or dead, beyond once each.
@@ -54,7 +51,7 @@ pub struct Audit {
 /// When each job was first seen with `mark`.
 fn first_times(evidence: &Evidence, mark: Mark) -> HashMap<JobId, SystemTime> {
     let mut times = HashMap::new();
-    for (_, line) in evidence.journal.iter().filter(|(_, line)| line.mark == mark) {
+    for line in evidence.journal.iter().filter(|line| line.mark == mark) {
         times.entry(line.id).and_modify(|at| *at = line.at.min(*at)).or_insert(line.at);
     }
     times
@@ -73,10 +70,6 @@ impl Audit {
             (first_times(evidence, Mark::Started), first_times(evidence, Mark::Done));
         let dead: HashSet<_> = evidence.dead_letters.iter().map(|it| it.id).collect();
         let all: HashSet<_> = evidence.confirmed.iter().chain(evidence.rows.keys()).collect();
-        let count = |build: Option<Build>, mark| {
-            let lines = evidence.journal.iter().filter(|(_, line)| line.mark == mark);
-            lines.filter(|(by, _)| build.is_none_or(|build| build == *by)).count()
-        };
         let only_dead = dead.iter().filter(|id| !done.contains_key(id)).count();
         let mut audit = Self {
             jobs: all.len(),
@@ -85,14 +78,15 @@ impl Audit {
             cancelled: 0,
             cancelled_late: 0,
             joins: 0,
-            released_runs: count(Some(Build::Released), Mark::Started),
             violations: BTreeMap::new(),
-            duplicated: count(None, Mark::Done) + evidence.dead_letters.len()
+            duplicated: evidence.journal.iter().filter(|line| line.mark == Mark::Done).count()
+                + evidence.dead_letters.len()
                 - (done.len() + only_dead),
             explained: evidence.explained,
         };
         for id in all {
-            let (is_done, is_dead) = (done.contains_key(id), dead.contains(id));
+            let (is_done, is_dead) =
+                (done.contains_key(id), dead.contains(id) || evidence.wiped.contains(id));
             match evidence.rows.get(id).map(|row| row.state) {
                 Some(State::Done) if !is_done => audit.note(Violation::FalseDone, id),
                 Some(State::Done) => {}
@@ -107,7 +101,6 @@ impl Audit {
         }
         for it in &evidence.dead_letters {
             if it.reason == Reason::Crashed && !it.kills_its_process {
-                // The cause shows whether the released worker parked it, or it had run alone.
                 audit.note(Violation::InnocentCrashed, format!("{} ({})", it.id, it.cause));
             }
         }
@@ -166,7 +159,7 @@ impl Audit {
 
     fn check_orders(&mut self, evidence: &Evidence) {
         let orders = &evidence.orders;
-        for (build, line) in evidence.journal.iter().filter(|(_, it)| it.mark == Mark::Started) {
+        for line in evidence.journal.iter().filter(|it| it.mark == Mark::Started) {
             if orders.thaws.iter().any(|at| (*at..*at + IN_FLIGHT).contains(&line.at)) {
                 continue;
             }
@@ -177,7 +170,7 @@ impl Audit {
             let of_batch = orders.batch_pauses.iter().filter(|(name, _)| Some(name) == batch);
             let of_batch = of_batch.map(|(_, span)| span.start + IN_FLIGHT..span.end);
             let mut pauses = orders.pauses.iter().cloned().chain(of_batch);
-            if *build == Build::Current && pauses.any(|span| span.contains(&line.at)) {
+            if pauses.any(|span| span.contains(&line.at)) {
                 self.note(Violation::RanWhilePaused, line.id);
             }
         }
@@ -194,9 +187,9 @@ impl fmt::Display for Audit {
         write!(
             f,
             "{jobs} jobs: done {done}, dead {dead}, cancelled {cancelled}; {} cancelled after their \
-             start; {joins} joins, {} runs on the released worker; duplicated {duplicated} (the \
+             start; {joins} joins; duplicated {duplicated} (the \
              faults explain up to {explained})",
-            self.cancelled_late, self.released_runs
+            self.cancelled_late
         )?;
         self.violations.iter().try_for_each(|(violation, subjects)| {
             let first = subjects[..subjects.len().min(5)].join(", ");
@@ -225,7 +218,7 @@ mod tests {
     fn run(evidence: &mut Evidence, job: u8, second: u64) {
         for mark in [Mark::Started, Mark::Done] {
             let line = Line { mark, id: id(job), attempt: 1, at: at(second), parent: None };
-            evidence.journal.push((Build::Current, line));
+            evidence.journal.push(line);
         }
     }
 
@@ -265,7 +258,7 @@ mod tests {
             (Lost, |it| row(it, 0).state = State::Cancelled),
             (Lost, |it| _ = it.batches.insert("b".into(), 2)),
             (Lost, |it| _ = it.rows.remove(&id(LAST_STEP))),
-            (FalseDone, |it| it.journal.retain(|(_, line)| line.id != id(PARENT))),
+            (FalseDone, |it| it.journal.retain(|line| line.id != id(PARENT))),
             (JoinedEarly, |it| run(it, LAST_STEP, 19)),
             (JoinedTwice, |it| row(it, LAST_STEP).releases = Some(2)),
             (JoinedTwice, |it| row(it, 0).releases = Some(1)),

@@ -9,7 +9,6 @@ use std::{
 use federation_sdk::{DeadJob, JobId, Reason};
 use uuid::Uuid;
 
-use super::journals::Build;
 use crate::{Act, Database, Line};
 
 /// What the operator did, each from the time when its command returned.
@@ -50,15 +49,27 @@ pub struct DeadLetter {
     pub kills_its_process: bool,
 }
 
+/// What a wipe of the broker's data took with it.
+#[derive(Default)]
+pub struct Wipe {
+    pub slice: Option<usize>,
+    /// The DLQ just before.
+    pub dead_letters: Vec<DeadLetter>,
+    /// The ledger's dead jobs just after. Their copies may have been in the DLQ.
+    pub dead_rows: Vec<JobId>,
+}
+
 #[derive(Default)]
 pub struct Evidence {
+    /// The plain jobs, and the dead jobs' copies, that a wipe may have taken.
+    pub wiped: HashSet<JobId>,
     /// The plain and tracked jobs that the producer was told are safe.
     pub confirmed: HashSet<JobId>,
     /// How many records it submitted to each batch.
     pub batches: HashMap<String, usize>,
     pub orders: Orders,
     /// The handlers' own record.
-    pub journal: Vec<(Build, Line)>,
+    pub journal: Vec<Line>,
     pub dead_letters: Vec<DeadLetter>,
     pub rows: HashMap<JobId, Row>,
     /// The most duplicates that the faults can account for.
@@ -76,7 +87,7 @@ impl DeadLetter {
 pub(super) async fn rows(database: &Database) -> HashMap<JobId, Row> {
     let select = "
         SELECT s.id, s.state, s.batch, parent_id, s.queue = $1, CASE WHEN join_rule IS NOT NULL THEN
-                   (SELECT count(*) FROM federation.events e WHERE (e.batch, e.id, what) = (j.batch, j.id, 'joined')) END
+                   (SELECT count(*) FROM federation.events e WHERE (e.batch_id, e.id, what) = (j.batch_id, j.id, 'joined')) END
         FROM federation.job_status s JOIN federation.jobs j USING (id)";
     type Columns = (Uuid, String, Option<String>, Option<Uuid>, bool, Option<i64>);
     let select = sqlx::query_as::<_, Columns>(select).bind(super::work::SPLITS);

@@ -6,10 +6,11 @@ use tokio::time::sleep;
 
 use super::{
     Workload,
+    evidence::{self, DeadLetter, State, Wipe},
     fleet::{Fleet, IN_DOUBT, WORKERS},
     work::{batch_name, cancel_running},
 };
-use crate::{Act, Flow, Proxy, QUEUE, until};
+use crate::{Act, Broker, Flow, Proxy, QUEUE, until};
 
 /// The most copies that a replay has awaiting their confirm.
 const REPLAY_WINDOW: usize = 64;
@@ -25,6 +26,8 @@ pub enum Fault {
     CutConnections,
     /// Kills the broker or, in a cluster, the node that leads the work queue.
     KillBroker,
+    /// Deletes all the broker's data, and applies the topology again.
+    WipeBroker,
     MemoryAlarm,
     InterruptReplay,
     /// Stops a worker's process for longer than a lease, while the run goes on.
@@ -69,12 +72,16 @@ impl Fault {
         random.shuffle(&mut faults);
         // The replay comes in the second half, so that there are dead jobs to replay.
         faults.insert(random.usize(faults.len() / 2..=faults.len()), Self::InterruptReplay);
+        // The wipe comes early, because the audit must excuse the plain jobs before it.
+        if workload == Workload::Everything {
+            faults.insert(1, Self::WipeBroker);
+        }
         faults
     }
 
     /// Injects it while slice number `slice` runs, and returns how many duplicates it can cause.
     pub(super) async fn inject(self, fleet: &mut Fleet, slice: usize) -> usize {
-        let all_in_doubt = (WORKERS + 1) * IN_DOUBT;
+        let all_in_doubt = WORKERS * IN_DOUBT;
         match self {
             Self::KillWorker => {
                 fleet.any_worker().process.kill();
@@ -96,6 +103,10 @@ impl Fault {
                 // were not on disk yet, and retries moving between two queues.
                 3 * all_in_doubt
             }
+            Self::WipeBroker => {
+                wipe_broker(fleet, slice).await;
+                all_in_doubt
+            }
             Self::MemoryAlarm => {
                 fleet.brokers[0].set_memory_alarm(true);
                 sleep(Duration::from_secs(3)).await;
@@ -110,7 +121,7 @@ impl Fault {
                 REPLAY_WINDOW
             }
             Self::FreezeWorker => {
-                // From 45 s on, the upkeep sends its jobs again.
+                // From 30 s on, the upkeep sends its jobs again.
                 let length = Duration::from_secs(fleet.random.u64(20..60));
                 fleet.any_worker().freeze(length);
                 IN_DOUBT
@@ -159,6 +170,15 @@ async fn kill_broker(fleet: &mut Fleet) {
     fleet.brokers[at].boot();
 }
 
+async fn wipe_broker(fleet: &mut Fleet, slice: usize) {
+    let dead_letters = fleet.site.dead(DeadLetter::of).await;
+    Broker::wipe_all(&fleet.brokers);
+    let rows = evidence::rows(&fleet.postgres().database).await;
+    let dead_rows = rows.into_iter().filter(|(_, row)| row.state == State::Dead).map(|(id, _)| id);
+    fleet.wipe = Some(Wipe { slice: Some(slice), dead_letters, dead_rows: dead_rows.collect() });
+    order(fleet, "topology apply --file definitions.json").await;
+}
+
 /// Repeats a command until it succeeds, since a server may still be recovering.
 async fn order(fleet: &Fleet, arguments: &str) -> SystemTime {
     let succeeds = async || fleet.site.fedctl(arguments).await.status.success();
@@ -169,11 +189,11 @@ async fn order(fleet: &Fleet, arguments: &str) -> SystemTime {
 async fn pause_queue(fleet: &mut Fleet) {
     let answer = fleet.site.fedctl("pause --all --json").await;
     let began = SystemTime::now();
-    // It promises nothing of a worker that it names, and it must name the released one.
-    let is_obeyed = answer.lines().first().is_some_and(|it| {
-        let mut named = it["disobeying"].as_array().unwrap().iter();
-        it["doubt"].is_null() && named.all(|worker| worker["state"] == "unknown")
-    });
+    // It promises nothing of a worker that it names.
+    let is_obeyed = answer
+        .lines()
+        .first()
+        .is_some_and(|it| it["doubt"].is_null() && it["disobeying"][0].is_null());
     sleep(Duration::from_secs(2)).await;
     fleet.orders.pauses.extend(is_obeyed.then(|| began..SystemTime::now()));
     order(fleet, "resume --all").await;

@@ -1,7 +1,6 @@
 //! The servers and workers of a chaos run.
 
 use std::{
-    path::PathBuf,
     process::Command,
     time::{Duration, Instant, SystemTime},
 };
@@ -11,8 +10,8 @@ use rustix::process::Signal;
 
 use super::{
     Plan, Workload,
-    evidence::Orders,
-    journals::{Build, Journals},
+    evidence::{Orders, Wipe},
+    journals::Journals,
     work::SPLITS,
 };
 use crate::{Broker, Database, Process, Proxy, QUEUE, Queues, Site, until_within};
@@ -56,6 +55,7 @@ pub(super) struct Fleet {
     workers: Vec<Worker>,
     pub journals: Journals,
     pub orders: Orders,
+    pub wipe: Option<Wipe>,
     pub proxies: Vec<Proxy>,
     pub brokers: Vec<Broker>,
     pub postgres: Option<Postgres>,
@@ -82,20 +82,11 @@ impl Fleet {
             Process::start(&mut add).ended().await.exits(0);
         }
 
-        let mut journals = Journals::default();
-        journals.follow(Build::Current, &site.path(""));
-        let current = || site.command(&format!("drill-worker 1 {SLOTS} {SPLITS}"));
-        let mut workers: Vec<_> = (0..WORKERS).map(|_| Worker::start(current())).collect();
-        if let Some(programs) = &plan.released {
-            let folder: PathBuf = site.path("released");
-            std::fs::create_dir(&folder).unwrap();
-            journals.follow(Build::Released, &folder);
-            let mut command = site.program(programs.join("drill-worker"));
-            command.current_dir(folder);
-            workers.push(Worker::start(command));
-        }
+        let journals = Journals::follow(&site.path("journal"));
+        let command = || site.command(&format!("drill-worker 1 {SLOTS} {SPLITS}"));
+        let workers = (0..WORKERS).map(|_| Worker::start(command())).collect();
         let orders = Orders::default();
-        Self { site, workers, journals, orders, proxies, brokers, postgres, random }
+        Self { site, workers, journals, orders, wipe: None, proxies, brokers, postgres, random }
     }
 
     pub(super) fn postgres(&self) -> &Postgres {

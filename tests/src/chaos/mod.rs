@@ -7,14 +7,14 @@ mod fleet;
 mod journals;
 mod work;
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
 pub use audit::Audit;
 use evidence::{DeadLetter, Evidence};
 pub use faults::Fault;
 use fleet::Fleet;
 use tokio::{sync::watch, time::Instant};
-use work::{Receipts, Slice};
+use work::{Receipts, Slice, plain_ids};
 
 use crate::until_within;
 
@@ -36,8 +36,6 @@ pub struct Plan {
     pub jobs: usize,
     pub nodes: usize,
     pub workload: Workload,
-    /// The folder with a release's programs, one of whose workers joins the fleet.
-    pub released: Option<PathBuf>,
     /// If this has any, every fault is one of them.
     pub only: Vec<Fault>,
 }
@@ -90,11 +88,21 @@ pub async fn run(plan: Plan) -> Audit {
         Some(postgres) => evidence::rows(&postgres.database).await,
         None => <_>::default(),
     };
+    let mut dead_letters = fleet.site.dead(DeadLetter::of).await;
+    let wipe = fleet.wipe.unwrap_or_default();
+    dead_letters.extend(wipe.dead_letters);
+    // Only the ledger outlasts a wipe. The next slice may have been on its way already.
+    let plain = wipe
+        .slice
+        .into_iter()
+        .flat_map(|last| 0..=last + 1)
+        .flat_map(|slice| plain_ids(slice, plan.jobs));
     Audit::of(&Evidence {
+        wiped: plain.chain(wipe.dead_rows).collect(),
         confirmed,
         batches,
         orders: fleet.orders,
-        dead_letters: fleet.site.dead(DeadLetter::of).await,
+        dead_letters,
         journal: fleet.journals.lines,
         rows,
         explained: explained + unsure,

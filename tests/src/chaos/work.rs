@@ -17,7 +17,7 @@ use tokio::{sync::watch, time::sleep};
 use super::{PATIENCE, Workload};
 use crate::{Act, Site, until_within};
 
-/// The queue of the jobs that make joins. A worker of the first release cannot read them.
+/// The queue of the jobs that make joins.
 pub(super) const SPLITS: &str = "drill.splits";
 pub(super) const CHILDREN: usize = 5;
 /// How many tracked jobs are enqueued in one transaction.
@@ -155,6 +155,12 @@ pub(super) async fn produce(
 
 pub(super) fn batch_name(slice: usize) -> String {
     format!("slice-{slice}")
+}
+
+/// The ids that the first `jobs` plain jobs of a slice have.
+pub(super) fn plain_ids(slice: usize, jobs: usize) -> impl Iterator<Item = JobId> {
+    let queue = crate::QUEUE.parse().unwrap();
+    (0..jobs).map(move |number| JobId::for_key(&queue, &format!("{slice}/{number}")))
 }
 
 /// Publishes until each job is confirmed. Returns the ids, and how many sends may have doubled one.

@@ -47,7 +47,7 @@ async fn results_that_fill_several_pages_come_whole_and_once() {
     let finish = "
         UPDATE federation.jobs SET state = 'done', finished_at = now();
         INSERT INTO federation.job_results
-        SELECT batch, id, json_build_array(n, repeat('x', CASE WHEN n <= 12 THEN 1000000 ELSE 0 END))
+        SELECT batch_id, id, json_build_array(n, repeat('x', CASE WHEN n <= 12 THEN 1000000 ELSE 0 END))
         FROM (SELECT *, row_number() OVER (ORDER BY seq) AS n FROM federation.jobs) AS numbered";
     it.database.execute(finish).await;
     let results = it.results().await;

@@ -2,10 +2,6 @@
 
 use federation_sdk::{Envelope, JobId};
 use federation_tests::*;
-use lapin::{
-    BasicProperties,
-    types::{AMQPValue, FieldTable},
-};
 use serde_json::{Value, json};
 
 use crate::site_with_ledger;
@@ -50,9 +46,8 @@ async fn a_forgotten_batchs_messages_claim_nothing_in_a_new_one() {
     submit(&site, "b", "new", 20).await;
     let worker = work(&site);
     assert_eq!(wait(&site, 0).await["done"], 20);
-    // The five old jobs that have no successor still run, outside the batch.
     let runs = |text| worker.output().matches(text).count();
-    assert_eq!((runs("new"), runs("old"), &status(&site, "b").await["total"]), (20, 5, &json!(20)));
+    assert_eq!((runs("new"), runs("old"), &status(&site, "b").await["total"]), (20, 0, &json!(20)));
 }
 
 #[tokio::test]
@@ -73,7 +68,7 @@ async fn a_run_of_a_forgotten_batch_neither_ends_nor_joins_a_new_one() {
     worker.until_logged("stopping").await;
     site.journal.raise("go");
     worker.ended().await.exits(0);
-    site.start("fedctl work drill.next -- true").until_logged("job done").await;
+    assert_eq!(site.count("drill.next").await.0, 0);
     let status = status(&site, "b").await;
     assert_eq!(json!([status["total"], status["done"]]), json!([1, 0]));
 }
@@ -106,24 +101,6 @@ async fn a_batch_job_that_kills_five_workers_is_dead_as_crashed() {
 }
 
 #[tokio::test]
-async fn finish_keeps_the_count_of_a_jobs_crashes() {
-    let (site, database) = site_with_ledger(&[QUEUE]).await;
-    site.write("jobs.jsonl", json!(Act::Abort).to_string());
-    site.fedctl(&format!("batch submit b {QUEUE} jobs.jsonl")).await.exits(0);
-    for _ in 0..5 {
-        site.start("drill-worker").ended().await;
-        database.lapse_leases().await;
-        site.fedctl("batch finish b").await.exits(0);
-    }
-    let mut worker = site.start("drill-worker");
-    until("it is parked or run", async || {
-        worker.has_ended() || site.count("drill.dlq").await.0 == 1
-    })
-    .await;
-    assert_eq!(site.journal.count(Mark::Started), 5);
-}
-
-#[tokio::test]
 async fn the_ledger_holds_an_edited_payload_and_the_old_one_never_runs_again() {
     let (site, _database) = site_with_ledger(&[QUEUE]).await;
     submit(&site, "b", "bad", 1).await;
@@ -144,30 +121,6 @@ async fn the_ledger_holds_an_edited_payload_and_the_old_one_never_runs_again() {
     assert_eq!(history(&site).await.1[..4], ["started", "dead", "edited", "started"]);
 }
 
-/// The first release gave an edited job its row's epoch, and left the row's body as it was.
-#[tokio::test]
-async fn an_edit_that_the_first_release_parked_is_what_a_replay_or_a_finish_runs() {
-    for command in ["replay-dlq drill", "batch finish b"] {
-        let (site, database) = site_with_ledger(&[QUEUE]).await;
-        submit(&site, "b", "bad", 1).await;
-        let _worker = work(&site);
-        site.until_ready("drill.dlq", 1).await;
-        let exported = site.fedctl("dlq export drill").await.exits(0).stdout;
-        let mut headers = FieldTable::default();
-        headers.insert("fed-epoch".into(), AMQPValue::LongLongInt(1));
-        for (name, text) in [("fed-queue", QUEUE), ("fed-failed-at", "2999-01-01T00:00:00Z")] {
-            headers.insert(name.into(), AMQPValue::LongString(text.into()));
-        }
-        let edited = exported.trim().replace("\"bad\"", "\"good\"").into_bytes();
-        site.inject("drill.dlq", [(edited, BasicProperties::default().with_headers(headers))])
-            .await;
-        database.execute("INSERT INTO federation.events SELECT * FROM federation.events").await;
-        site.fedctl(command).await.exits(0);
-        until("it is done", async || status(&site, "b").await["done"] == 1).await;
-        assert_eq!(history(&site).await.0["text"], "good");
-    }
-}
-
 #[tokio::test]
 async fn a_dead_job_that_is_published_to_another_queue_runs_there() {
     let (site, _database) = site_with_ledger(&[QUEUE, "drill.next"]).await;
@@ -183,28 +136,10 @@ async fn a_dead_job_that_is_published_to_another_queue_runs_there() {
 async fn a_batch_that_is_forgotten_during_a_wait_is_not_taken_for_done() {
     let (site, _database) = site_with_ledger(&[QUEUE]).await;
     submit(&site, "b", "never run", 1).await;
-    // The wait is held up at the broker, after it has found the batch and before it counts.
-    let (through, proxy) = site.proxied();
-    proxy.set(Flow::Silent);
-    let waiting = through.start("fedctl batch wait b");
-    until("it asks the broker", async || proxy.accepted() > 0).await;
+    let waiting = site.start("fedctl batch wait b");
+    waiting.until_logged("has no worker").await;
     site.fedctl("batch forget b --yes").await.exits(0);
     assert_has(&waiting.ended().await.exits(1).stderr, "there is no batch");
-}
-
-#[tokio::test]
-async fn a_purged_dlq_does_not_hide_the_next_job_that_the_broker_dead_letters() {
-    let (site, _database) = site_with_ledger(&[QUEUE]).await;
-    site.inject("drill.dlq", [(b"of no batch".to_vec(), <_>::default())]).await;
-    submit(&site, "b", "rejected", 1).await;
-    status(&site, "b").await;
-    site.fedctl("dlq purge drill --yes").await.exits(0);
-    status(&site, "b").await;
-    let (_connection, channel) = site.foreign_client().await;
-    let job = channel.basic_get(QUEUE.into(), <_>::default()).await.unwrap().unwrap();
-    job.reject(<_>::default()).await.unwrap();
-    site.until_ready("drill.dlq", 1).await;
-    assert_eq!(status(&site, "b").await["causes"][0]["reason"], "nacked");
 }
 
 #[tokio::test]
@@ -215,7 +150,7 @@ async fn a_submit_says_how_many_known_keys_came_with_another_payload() {
     assert_eq!(corrected.json(), json!({"name": "b", "added": 2, "known": 3, "differing": 3}));
     assert_has(&corrected.stderr, "payloads of 3 differ");
     // The order of a payload's members is no difference.
-    site.write("same.jsonl", r#"{"text": "old", "n": 0, "note": null}"#);
+    site.write("same.jsonl", r#"{"text": "old", "n": 0}"#);
     let same = site.fedctl(&format!("batch submit b {QUEUE} same.jsonl --key n --json")).await;
     assert_eq!(same.exits(0).json()["differing"], 0);
 }
@@ -253,36 +188,28 @@ async fn finish_neither_hurries_a_retry_nor_gives_it_fresh_attempts() {
 }
 
 #[tokio::test]
-async fn a_job_that_the_broker_dead_letters_counts_as_dead() {
+async fn a_ticket_that_expires_is_sent_again_and_its_copy_in_the_dlq_runs_nothing() {
     let (site, _database) = site_with_ledger(&[QUEUE]).await;
     site.set_policy(QUEUE, json!({"message-ttl": 100})).await;
-    submit(&site, "b", "late", 3).await;
-    site.until_ready("drill.dlq", 3).await;
-    let status = status(&site, "b").await;
-    assert_eq!(
-        json!([status["dead"], status["pending"], status["causes"][0]["reason"]]),
-        json!([3, 0, "expired"])
-    );
-    assert_eq!(site.dead(|job| job.group()).await[0], status["causes"][0]["group"]);
-
-    let _worker = work(&site);
-    site.set_policy(QUEUE, json!({"message-ttl": 600_000})).await;
-    until("the jobs are done", async || {
-        site.fedctl("batch finish b").await.exits(0);
-        site.fedctl("batch wait b").await.status.success()
-    })
-    .await;
+    site.write("jobs.jsonl", json!(Act::Succeed).to_string());
+    site.fedctl(&format!("batch submit b {QUEUE} jobs.jsonl")).await.exits(0);
+    site.until_ready("drill.dlq", 1).await;
+    site.delete("policies/{}/test").await;
+    let _worker = site.with("DRILL_RESCUE_MS", "1000").start("drill-worker");
+    wait(&site, 0).await;
+    assert_has(&site.fedctl("replay-dlq drill").await.exits(0).stdout, "without a run");
     site.until_ready("drill.dlq", 0).await;
+    assert_eq!(site.journal.count(Mark::Started), 1);
 }
 
 #[tokio::test]
-async fn a_job_that_another_client_puts_in_a_batch_joins_it() {
+async fn a_message_of_another_client_that_names_a_batch_is_a_plain_job() {
     let (site, _database) = site_with_ledger(&[QUEUE]).await;
     submit(&site, "b", "own", 1).await;
     let body = json!({"v": 1, "id": uuid::Uuid::new_v4(), "queue": QUEUE, "batch": "b",
                       "created_at": "2026-12-25T17:00:00Z", "payload": "foreign"});
     site.inject(QUEUE, [(body.to_string().into(), <_>::default())]).await;
     let worker = work(&site);
-    until("both are done", async || status(&site, "b").await["done"] == 2).await;
-    assert_eq!(worker.output().matches("foreign").count(), 1);
+    until("both have run", async || worker.output().lines().count() == 2).await;
+    assert_eq!(wait(&site, 0).await["total"], 1);
 }

@@ -1,8 +1,6 @@
 //! Batches, observability, stored formats and the examples, end to end.
 #![allow(clippy::unwrap_used)]
 
-mod api;
-mod api_pipelines;
 mod architecture;
 mod authoring;
 mod batch_controls;

@@ -51,8 +51,8 @@ async fn of_the_copies_of_a_job_that_arrive_together_one_runs() {
     let other = uuid::Uuid::now_v7().to_string();
     let body = String::from_utf8(message.data).unwrap().replace(&id, &other);
     let add = format!(
-        "INSERT INTO federation.jobs (batch, id, queue, state) SELECT batch, '{other}', queue, state FROM federation.jobs;
-         INSERT INTO federation.job_bodies (batch, id, body) SELECT batch, '{other}', '{body}' FROM federation.job_bodies"
+        "INSERT INTO federation.jobs (batch_id, id, queue, state) SELECT batch_id, '{other}', queue, state FROM federation.jobs;
+         INSERT INTO federation.job_bodies (batch_id, id, body) SELECT batch_id, '{other}', '{body}' FROM federation.job_bodies"
     );
     it.database.execute(&add).await;
     it.site.inject(QUEUE, vec![(body.into_bytes(), message.properties); SLOTS - 1]).await;

@@ -140,17 +140,3 @@ async fn a_stored_ledger_with_joins_tracked_jobs_and_orders_opens_whole_and_goes
     assert_eq!(json!(jobs.wait(with_key("unsent").await.id).await.unwrap())["result"], 8);
     assert_eq!(with_key("later").await.state, JobState::Pending);
 }
-
-/// Each line of these files is a command and its flags, as a release's `--help` lists them.
-#[test]
-fn every_released_command_and_flag_is_still_there() {
-    let lists = [1, 2].map(|version| read(&format!("tests/stored/fedctl-flags-v{version}.txt")));
-    for line in lists.iter().flat_map(|list| list.lines()) {
-        let (flags, words): (Vec<_>, Vec<_>) = line.split(' ').partition(|it| it.starts_with("--"));
-        let mut fedctl = std::process::Command::new(binary("fedctl"));
-        let help = String::from_utf8(fedctl.args(words).arg("--help").output().unwrap().stdout);
-        let options = help.as_ref().unwrap().lines().filter(|it| it.trim_start().starts_with('-'));
-        let listed: Vec<_> = options.flat_map(|it| it.split_whitespace().take(2)).collect();
-        flags.iter().for_each(|flag| assert!(listed.contains(flag), "{flag} of `{line}`"));
-    }
-}

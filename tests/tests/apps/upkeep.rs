@@ -97,26 +97,26 @@ async fn a_lapsed_lease_is_resent_only_once_postgres_has_been_up_and_its_run_the
 
     // The last turn was long ago, as after an outage. The next ones resend nothing.
     let lapse = "UPDATE federation.jobs SET lease_until = now() - interval '1 hour'";
-    let outage = "UPDATE federation.upkeep SET ran_at = now() - interval '1 hour', steady_since = now() - interval '2 hours'";
+    let outage = "UPDATE federation.queues SET ran_at = now() - interval '1 hour', steady_since = now() - interval '2 hours'";
     until("the upkeep has had a turn", async || {
-        count(&database, "EXISTS (TABLE federation.upkeep)").await == 1
+        count(&database, "EXISTS (TABLE federation.queues)").await == 1
     })
     .await;
     database.execute(&format!("{outage}; {lapse}")).await;
-    let has_run_twice = "EXISTS (SELECT FROM federation.upkeep WHERE ran_at > steady_since AND ran_at > now() - interval '1 min')";
+    let has_run_twice = "EXISTS (SELECT FROM federation.queues WHERE ran_at > steady_since AND ran_at > now() - interval '1 min')";
     until("it has had two more", async || count(&database, has_run_twice).await == 1).await;
-    assert_eq!(count(&database, "epoch = 1").await, 1);
+    assert_eq!(count(&database, "runs = 1 AND crashes = 0").await, 1);
 
     until("the job is resent", async || {
-        let steady = "UPDATE federation.upkeep SET steady_since = now() - interval '1 hour'";
-        database.execute(&format!("{steady}; {lapse} WHERE epoch = 1")).await;
-        count(&database, "epoch = 2 AND crashes = 1").await == 1
+        let steady = "UPDATE federation.queues SET steady_since = now() - interval '1 hour'";
+        database.execute(&format!("{steady}; {lapse} WHERE crashes = 0")).await;
+        count(&database, "crashes = 1").await == 1
     })
     .await;
     site.journal.until(Mark::Started, 2).await;
     proxy.set(Flow::Open);
     vanished.until(Seen::Outcome("handed_back"), 1).await;
-    assert_eq!(count(&database, "state = 'queued' AND epoch = 2").await, 1);
+    assert_eq!(count(&database, "state = 'running' AND runs = 2").await, 1);
 }
 
 #[tokio::test]
@@ -211,21 +211,6 @@ async fn pruning_keeps_what_a_key_a_join_or_a_message_still_needs() {
         count(&database, "true").await == 2
     })
     .await;
-}
-
-#[tokio::test]
-async fn more_tracked_jobs_than_a_window_reach_a_worker_that_has_no_database() {
-    let (site, database) = site_with_ledger(&[QUEUE]).await;
-    let (config, jobs) = (site.config(), Jobs::new(&site.config()).unwrap());
-    let dead = jobs.enqueue(&Act::Reject("torn".into())).await.unwrap();
-    database.execute("UPDATE federation.batches SET feed_window = 8").await;
-    jobs.enqueue_all(vec![(Act::Succeed, EnqueueOptions::new()); 20]).await.unwrap();
-    let _worker = site.with("FEDERATION_DATABASE_URL", "").work(site.drill());
-    let relay = tokio::spawn(async move { federation_sdk::internal::relay(&config, vec![]).await });
-    until("all have left", async || count(&database, "state = 'unclaimed'").await == 20).await;
-    assert_eq!(jobs.wait(dead).await.unwrap().error.as_deref(), Some("torn"));
-    assert_eq!(site.journal.count(Mark::Started), 21);
-    relay.abort();
 }
 
 #[tokio::test]

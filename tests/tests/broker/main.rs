@@ -39,15 +39,8 @@ fn envelope(payload: impl serde::Serialize) -> (JobId, Vec<u8>) {
 
 #[tokio::test]
 async fn a_short_chaos_run_loses_nothing() {
-    let (workload, released) = (chaos::Workload::Plain, None);
-    let audit = chaos::run(chaos::Plan {
-        seed: 1,
-        jobs: 1500,
-        nodes: 1,
-        workload,
-        released,
-        only: Vec::new(),
-    })
-    .await;
+    let workload = chaos::Workload::Plain;
+    let audit =
+        chaos::run(chaos::Plan { seed: 1, jobs: 1500, nodes: 1, workload, only: Vec::new() }).await;
     assert!(audit.passes() && audit.done + audit.dead == 1500 && audit.dead > 0, "{audit}");
 }

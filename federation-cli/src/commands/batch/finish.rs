@@ -1,4 +1,4 @@
-//! `fedctl batch finish`: sends dead and lost jobs again.
+//! `fedctl batch finish`: sends dead jobs again.
 
 use std::{num::NonZeroU16, process::ExitCode};
 
@@ -31,7 +31,7 @@ pub(super) async fn finish(
     let (replayed, republished, failing) =
         (finished.replayed, finished.republished, &finished.still_failing);
     let mut text = format!(
-        "Replayed {}, and republished {republished} that the broker may have lost. `fedctl batch wait {}` follows them.",
+        "Replayed {}, and republished {republished} that were in their queue. `fedctl batch wait {}` follows them.",
         counted(replayed, "dead job"),
         shell_word(name),
     );
@@ -41,9 +41,16 @@ pub(super) async fn finish(
             causes_table(failing)
         );
     }
+    let key_taken = &finished.key_taken;
+    if let Some(id) = key_taken.first() {
+        text += &format!(
+            "\nLeft {} dead, such as {id}: a later job has taken its key.",
+            counted(key_taken.len(), "job")
+        );
+    }
     form.print(
-        &json!({"replayed": replayed, "republished": republished, "still_failing": failing}),
+        &json!({"replayed": replayed, "republished": republished, "still_failing": failing, "key_taken": key_taken}),
         text,
     )?;
-    Ok(output::exit_status(failing.is_empty()))
+    Ok(output::exit_status(failing.is_empty() && key_taken.is_empty()))
 }

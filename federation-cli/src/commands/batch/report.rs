@@ -39,6 +39,10 @@ fn queues_table(queues: &[QueueCounts]) -> String {
 pub(super) fn summary(report: &BatchReport) -> String {
     let BatchStatus { total, done, dead, cancelled, pending, running, .. } = &report.status;
     let cancelled = if *cancelled > 0 { format!(", {cancelled} cancelled") } else { String::new() };
+    let cancelled = match report.status.withdrawn {
+        0 => cancelled,
+        withdrawn => format!("{cancelled} ({withdrawn} that a retry did not need)"),
+    };
     let counts = format!("{done} of {total} done, {dead} dead{cancelled}, {pending} pending");
     let (rate, left) = (known(report.status.rate.map(rate)), known(report.time_left().map(span)));
     if *pending == 0 {
@@ -82,6 +86,7 @@ pub(super) fn stall_lines(report: &BatchReport) -> Vec<String> {
                 }
                 _ => format!("`fedctl workers {queue}` shows its workers"),
             },
+            Stall::WrongWorker { .. } => "Give them this FEDERATION_DATABASE_URL".to_owned(),
             Stall::BlockedJoins { .. } => {
                 format!("Mend them, then run `fedctl batch finish {name}`")
             }

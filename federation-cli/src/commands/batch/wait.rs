@@ -38,7 +38,8 @@ pub(super) async fn wait(config: &Config, name: &str, form: Form) -> Result<Exit
         if printed_at.elapsed() > PRINT_INTERVAL {
             printed_at = Instant::now();
             if ended_before.replace(ended) == Some(ended) && is_idle_without_cause(report) {
-                let advice = "Nothing is running. Check the workers; if the broker lost jobs, run `fedctl batch finish`.";
+                let advice =
+                    "Nothing is running. `fedctl workers` shows what the workers are doing.";
                 bar.suspend(|| tell(advice));
             } else if bar.is_hidden() {
                 tell(summary(report));

@@ -64,13 +64,21 @@ impl Replay {
                 plain(cause)
             );
         }
-        let causes = summary
-            .kept
-            .iter()
-            .map(|(cause, (count, id))| json!({"cause": cause, "count": count, "sample": id}));
+        for (cause, (count, id)) in &summary.needless {
+            text += &format!(
+                "\nRemoved {} from the DLQ without a run, such as {id}: {cause}",
+                counted(count, "job")
+            );
+        }
+        let [causes, removed] =
+            [&summary.kept, &summary.needless].map(|causes| {
+                Vec::from_iter(causes.iter().map(
+                    |(cause, (count, id))| json!({"cause": cause, "count": count, "sample": id}),
+                ))
+            });
         let value = json!({
             "dry_run": self.dry_run, "replayed": replayed, "queues": summary.by_queue,
-            "kept": kept, "kept_causes": causes.collect::<Vec<_>>(), "set": summary.changes,
+            "kept": kept, "kept_causes": causes, "removed": removed, "set": summary.changes,
             "is_complete": summary.error.is_none() && !interrupt.cut_short(),
         });
         form.print(&value, text)?;

@@ -41,17 +41,18 @@ impl Job {
     pub async fn run(self, form: Form) -> Result<ExitCode> {
         let _telemetry = Telemetry::init()?;
         let config = Config::from_env()?;
-        let ids = match &self.key {
+        let mut ids = match &self.key {
             Some(key) => jobs::with_key(&config, key, self.queue.as_ref()).await?,
             None => Vec::from_iter(self.id),
         };
         let mut is_fine = true;
         if self.wait {
             let patience = self.timeout.unwrap_or(Duration::MAX);
-            is_fine = timeout(patience, are_done(&config, &ids)).await.unwrap_or_else(|_| {
-                tell(format!("Gave up waiting after {}.", span(patience)));
-                Ok(false)
-            })?;
+            is_fine =
+                timeout(patience, are_done(&config, &mut ids)).await.unwrap_or_else(|_| {
+                    tell(format!("Gave up waiting after {}.", span(patience)));
+                    Ok(false)
+                })?;
         }
         for id in ids {
             for history in jobs::histories(&config, id).await? {
@@ -62,8 +63,9 @@ impl Job {
     }
 }
 
-/// Waits until every job has ended, and says what a slow one waits for.
-async fn are_done(config: &Config, ids: &[JobId]) -> Result<bool> {
+/// Waits until every job has ended, and says what a slow one waits for. The id of a job that made
+/// a join is replaced by that of its last step, or of the dead job that blocks it.
+async fn are_done(config: &Config, ids: &mut [JobId]) -> Result<bool> {
     let (mut are_done, mut said) = (true, None);
     for id in ids {
         let waiting = jobs::wait(config, *id, |history| {
@@ -73,7 +75,12 @@ async fn are_done(config: &Config, ids: &[JobId]) -> Result<bool> {
             }
             said = obstacle;
         });
-        are_done &= waiting.await? == JobState::Done;
+        let ended = waiting.await?;
+        if ended.id != *id {
+            tell(format!("Job {id} goes on in a join, which has come to job {}.", ended.id));
+        }
+        are_done &= matches!(ended.state, JobState::Done | JobState::Sent);
+        *id = ended.id;
     }
     Ok(are_done)
 }

@@ -35,9 +35,6 @@ pub fn obstacle(job: &JobHistory) -> Option<String> {
             )
         }
         WaitingFor::Worker => format!("a free worker of {queue} that is not paused or holding"),
-        WaitingFor::Report => "a report that may never come: it was taken by a worker without \
-                               the database, or it was purged"
-            .into(),
     })
 }
 

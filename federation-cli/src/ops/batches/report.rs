@@ -16,6 +16,7 @@ use serde::{Serialize, Serializer};
 use serde_json::json;
 
 use crate::{
+    doctor::wrong_workers_obstacle,
     ops::conditions::{self, Condition},
     text::{amount, counted},
 };
@@ -79,6 +80,11 @@ pub enum Stall {
         queue: QueueName,
         condition: Condition,
     },
+    /// A queue for which it has jobs has only workers with no database, or another one.
+    WrongWorker {
+        queue: QueueName,
+        workers: Vec<String>,
+    },
 }
 
 impl fmt::Display for Stall {
@@ -97,6 +103,9 @@ impl fmt::Display for Stall {
                 )
             }
             Self::BlockedJoins { joins } => write!(f, "dead jobs block {}", counted(joins, "join")),
+            Self::WrongWorker { queue, workers } => {
+                write!(f, "{queue} {}", wrong_workers_obstacle(workers))
+            }
             Self::Queue { queue, condition } => {
                 write!(f, "{queue} {}", condition.obstacle().unwrap_or_default())
             }
@@ -127,7 +136,10 @@ impl BatchReport {
 
     /// The queues for which it has jobs that could start, unless it has stopped as a whole.
     pub fn needed_queues(&self) -> Vec<QueueName> {
-        let is_going = self.stalls.iter().all(|it| matches!(it, Stall::Queue { .. }));
+        let is_going = self
+            .stalls
+            .iter()
+            .all(|it| matches!(it, Stall::Queue { .. } | Stall::WrongWorker { .. }));
         let is_needed = |it: &&QueueCounts| it.pending > it.joining + it.delayed + it.running;
         let stages = self.status.queues.iter().filter(|_| is_going && !self.status.is_cancelled);
         stages.filter(is_needed).flat_map(|it| it.queue.parse()).collect()
@@ -141,6 +153,16 @@ impl BatchReport {
             }
         }
         self
+    }
+
+    fn with_review(self, review: &Review) -> Self {
+        let mut report = self.with_conditions(|queue| review.conditions.get(queue));
+        for queue in report.needed_queues() {
+            if let Some(workers) = review.wrong_workers.get(&queue).cloned() {
+                report.stalls.push(Stall::WrongWorker { queue, workers });
+            }
+        }
+        report
     }
 
     /// Unknown while the batch is stalled. It is rounded up, so it is 0 only at the end.
@@ -162,7 +184,7 @@ impl BatchReport {
 
     /// Whether every job is done.
     pub fn has_succeeded(&self) -> bool {
-        self.status.done == self.status.total && !self.status.is_cancelled
+        self.status.done + self.status.withdrawn == self.status.total && !self.status.is_cancelled
     }
 }
 
@@ -179,16 +201,25 @@ impl Serialize for BatchReport {
 pub async fn report(config: &Config, name: &str) -> Result<BatchReport> {
     let status = Batch::new(config, name)?.status().await?;
     let report = BatchReport::new(name, status);
-    let known = read_conditions(config, &report.needed_queues()).await;
-    Ok(report.with_conditions(|queue| known.get(queue)))
+    let known = review(config, &report.needed_queues()).await;
+    Ok(report.with_review(&known))
 }
 
-/// A batch's counts are of use without them, so a failure gives none.
-async fn read_conditions(config: &Config, queues: &[QueueName]) -> BTreeMap<QueueName, Condition> {
-    match queues {
-        [] => BTreeMap::new(),
-        _ => conditions::read(config, queues).await.unwrap_or_default(),
+/// What is known of the queues that batches need.
+#[derive(Default)]
+struct Review {
+    conditions: BTreeMap<QueueName, Condition>,
+    wrong_workers: BTreeMap<QueueName, Vec<String>>,
+}
+
+/// A batch's counts are of use without it, so a failure gives nothing.
+async fn review(config: &Config, queues: &[QueueName]) -> Review {
+    if queues.is_empty() {
+        return Review::default();
     }
+    let (conditions, wrong) =
+        tokio::join!(conditions::read(config, queues), conditions::wrong_workers(config, queues));
+    Review { conditions: conditions.unwrap_or_default(), wrong_workers: wrong.unwrap_or_default() }
 }
 
 /// How many of its jobs had ended at each of about a hundred times.
@@ -218,10 +249,10 @@ pub async fn list(config: &Config) -> Result<Vec<BatchSummary>> {
         batches.push((created_at.into(), BatchReport::new(&name, status)));
     }
     let needed: Vec<_> = batches.iter().flat_map(|(_, report)| report.needed_queues()).collect();
-    let known = read_conditions(config, &needed).await;
+    let known = review(config, &needed).await;
     let summary = |(created_at, report): (_, BatchReport)| BatchSummary {
         created_at,
-        report: report.with_conditions(|queue| known.get(queue)),
+        report: report.with_review(&known),
     };
     Ok(batches.into_iter().map(summary).collect())
 }
@@ -233,17 +264,17 @@ pub async fn wait(
     mut progress: impl FnMut(&BatchReport),
 ) -> Result<BatchReport> {
     let batch = Batch::new(config, name)?;
-    let (needed, known) = (Mutex::new(Vec::new()), Mutex::new(BTreeMap::new()));
+    let (needed, known) = (Mutex::new(Vec::new()), Mutex::new(Review::default()));
     let waiting = batch.wait(|status| {
         let (report, known) = (BatchReport::new(name, status.clone()), known.lock());
         *needed.lock() = report.needed_queues();
-        progress(&report.with_conditions(|queue| known.get(queue)));
+        progress(&report.with_review(&known));
     });
     let reviewing = async {
         loop {
             tokio::time::sleep(REVIEW_INTERVAL).await;
             let queues = needed.lock().clone();
-            let conditions = read_conditions(config, &queues).await;
+            let conditions = review(config, &queues).await;
             *known.lock() = conditions;
         }
     };

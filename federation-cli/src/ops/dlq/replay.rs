@@ -18,6 +18,8 @@ pub struct Replayed {
     pub by_queue: BTreeMap<String, u64>,
     /// For each cause that kept jobs in the dead-letter queue: how many, and one of them.
     pub kept: BTreeMap<String, (u64, JobId)>,
+    /// The same for the ledger's jobs that needed no run, and whose copies were removed.
+    pub needless: BTreeMap<String, (u64, JobId)>,
     /// What each assignment did to the replayed jobs.
     pub changes: Vec<FieldChanges>,
     /// What ended the pass before it had covered every job.
@@ -27,7 +29,13 @@ pub struct Replayed {
 impl Replayed {
     fn new(assignments: &[Assignment]) -> Self {
         let changes = assignments.iter().map(FieldChanges::none).collect();
-        Self { by_queue: BTreeMap::new(), kept: BTreeMap::new(), changes, error: None }
+        Self {
+            by_queue: BTreeMap::new(),
+            kept: BTreeMap::new(),
+            needless: BTreeMap::new(),
+            changes,
+            error: None,
+        }
     }
 
     fn count(&mut self, job: &DeadJob, assignments: &[Assignment], result: Result<(), String>) {
@@ -79,7 +87,12 @@ pub async fn replay(
     let mut replayed = Replayed::new(assignments);
     let replaying = stop_pass_on(selection.narrow(pass), stop).replay(|job, result| {
         progress(ReplayProgress::Advanced);
-        replayed.count(job, assignments, result.map_err(why_kept));
+        match result {
+            Err(PublishError::Needless { cause, .. }) => {
+                replayed.needless.entry(cause).or_insert((0, job.id())).0 += 1
+            }
+            result => replayed.count(job, assignments, result.map_err(why_kept)),
+        }
     });
     let error = replaying.await.err();
     Ok(Replayed { error, ..replayed })

@@ -90,6 +90,7 @@ pub(super) async fn watch(
     loop {
         let (is_overdue, is_early) = (obeyed_at.elapsed() >= PATIENCE, began.elapsed() < API_LAG);
         let (fleet, clients) = tokio::join!(records.snapshot(&[]), Client::fetch_all(&broker.api));
+        let clients = clients.map_err(Into::into);
         match fleet {
             Err(error) if is_overdue => return Err(error.into()),
             Err(_) => {}

@@ -65,8 +65,8 @@ pub async fn list(config: &Config, queue: Option<&QueueName>) -> Result<Workers>
     let records = FleetRecords::optional(config)?;
     let reading = async { Some(records.as_ref()?.snapshot(&[]).await) };
     let (fleet, clients) = match tokio::join!(reading, Client::fetch_all(&api)) {
-        (None, Err(error)) => return Err(error),
-        (Some(Err(first)), Err(error)) => return Err(error.context(first)),
+        (None, Err(error)) => return Err(error.into()),
+        (Some(Err(first)), Err(error)) => return Err(anyhow::Error::from(error).context(first)),
         answers => answers,
     };
     let database_error = fleet.as_ref().and_then(|it| it.as_ref().err()).map(ToString::to_string);

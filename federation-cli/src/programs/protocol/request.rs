@@ -99,7 +99,13 @@ impl Fields<'_> {
     }
 
     fn delayed_destination(&mut self) -> Result<PublishOptions, String> {
-        Ok(self.destination()?.with_delay(self.duration("delay_ms")?.unwrap_or_default()))
+        let options =
+            self.destination()?.with_delay(self.duration("delay_ms")?.unwrap_or_default());
+        Ok(if self.optional("keep_first")? == Some(true) {
+            options.keeping_first()
+        } else {
+            options
+        })
     }
 
     fn keyed(&mut self, options: PublishOptions) -> Result<PublishOptions, String> {

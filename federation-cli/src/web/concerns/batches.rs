@@ -37,7 +37,7 @@ pub fn of_batch(report: &BatchReport) -> Vec<Concern> {
     };
     let of_stall = |stall: &Stall| {
         Some(match *stall {
-            Stall::Queue { .. } => return None,
+            Stall::Queue { .. } | Stall::WrongWorker { .. } => return None,
             Stall::Paused => {
                 concern(Severity::Warning, format!("is paused, with {pending} pending"))
                     .advice("None of them starts until you resume it.")

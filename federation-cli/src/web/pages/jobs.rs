@@ -237,10 +237,6 @@ async fn cancel(view: View, Path(id): Path<String>, fields: Fields) -> Response 
             (Some(JobState::Running), _) => {
                 Done::new(format!("Cancelled {jobs}. Its run has been told to stop."), &cancelled)
             }
-            _ if cancelled.may_have_run => {
-                let text = "Cancelled, but a worker without the database may have run it already.";
-                Done::new(text, &cancelled).map(Done::warning)
-            }
             (Some(_), _) => Done::new(format!("Cancelled {jobs}."), &cancelled),
         }
     })

@@ -11,7 +11,6 @@ use chrono::{DateTime, FixedOffset, Utc};
 use federation_core::{JobId, QueueName, internal::id_from_uuid};
 use serde::Serialize;
 use serde_json::value::RawValue;
-use sqlx::query;
 
 pub(super) use self::fire::fire_due;
 pub use self::{
@@ -22,7 +21,7 @@ pub use self::{
 use crate::{
     config::Config,
     error::{Error, ErrorKind},
-    postgres::{Database, Statements, Transaction},
+    postgres::{Database, Statements, Transaction, row},
 };
 
 /// What a schedule does, and when.
@@ -53,16 +52,15 @@ pub struct SavedSchedule {
     pub next: Vec<DateTime<FixedOffset>>,
 }
 
-/// Returns no row if nothing changed. The next tick moves only if the timetable does, so
-/// that frequent deploys cannot keep a schedule from firing. Only a new row has no `xmax`.
-const SAVE: &str = "
-    INSERT INTO federation.schedules AS old (name, queue, cron, zone, payload, overlap, next_at)
-    VALUES ($1, $2, $3, $4, $5::jsonb, $6, $7)
-    ON CONFLICT (name) DO UPDATE SET
-        queue = $2, cron = $3, zone = $4, payload = $5::jsonb, overlap = $6, error = NULL, retry_at = NULL,
-        next_at = CASE WHEN (upper(old.cron), old.zone) = (upper($3), $4) THEN old.next_at ELSE $7 END
-    WHERE (old.queue, old.cron, old.zone, old.payload::text, old.overlap) <> ($2, $3, $4, $5::jsonb::text, $6)
-    RETURNING xmax = 0";
+row! {
+    /// A schedule's row, and Postgres's time.
+    struct Locked {
+        cron: String,
+        zone: String,
+        next_at: DateTime<Utc>,
+        now: DateTime<Utc>,
+    }
+}
 
 /// The schedules of one database.
 #[derive(Clone)]
@@ -80,12 +78,12 @@ impl Schedules {
         let transaction = self.0.begin().await?;
         // A trial that is undone refuses today what every tick would refuse later.
         transaction.script("SAVEPOINT trial").await?;
-        let trial = query("SELECT federation.enqueue($1, $2::jsonb)");
+        let trial = sql!("schedules/try_enqueue");
         transaction.execute(trial.bind(queue.as_str()).bind(payload.get())).await?;
         transaction.script("ROLLBACK TO trial").await?;
 
-        let (now,) = transaction.one(query("SELECT clock_timestamp()")).await?;
-        let save = query(SAVE).bind(name.as_str()).bind(queue.as_str());
+        let now = transaction.value(sql!("now")).await?;
+        let save = sql!("schedules/save").bind(name.as_str()).bind(queue.as_str());
         let save = save.bind(timetable.expression()).bind(timetable.zone()).bind(payload.get());
         let save = save.bind(overlap).bind(timetable.required_after(now)?);
         let change = match transaction.optional(save).await? {
@@ -123,39 +121,31 @@ impl Schedules {
     /// No tick is fired after this returns.
     pub async fn pause(&self, name: &ScheduleName) -> Result<ScheduleStatus, Error> {
         let (transaction, _) = self.lock(name).await?;
-        let pause = query("UPDATE federation.schedules SET paused = true WHERE name = $1");
+        let pause = sql!("schedules/pause");
         transaction.execute(pause.bind(name.as_str())).await?;
         commit_and_show(transaction, name).await
     }
 
     /// Goes on from the next tick. The ticks of the pause are not made up for.
     pub async fn resume(&self, name: &ScheduleName) -> Result<ScheduleStatus, Error> {
-        let (transaction, (cron, zone, now)) = self.lock(name).await?;
+        let (transaction, Locked { cron, zone, now, .. }) = self.lock(name).await?;
         let next_at = Timetable::new(&cron, &zone)?.required_after(now)?;
-        let resume = query(
-            "UPDATE federation.schedules SET paused = false, next_at = $2, error = NULL, retry_at = NULL
-             WHERE name = $1 AND paused",
-        );
+        let resume = sql!("schedules/resume");
         transaction.execute(resume.bind(name.as_str()).bind(next_at)).await?;
         commit_and_show(transaction, name).await
     }
 
     /// Deletes a schedule and its record of ticks. The jobs that it made stay.
     pub async fn remove(&self, name: &ScheduleName) -> Result<(), Error> {
-        let remove = query("DELETE FROM federation.schedules WHERE name = $1 RETURNING true");
+        let remove = sql!("schedules/remove");
         let removed: Option<(bool,)> = self.0.optional(remove.bind(name.as_str())).await?;
         removed.map(drop).ok_or_else(|| not_found(name))
     }
 
-    /// Locks a schedule's row. Returns its expression, its zone and Postgres's time.
-    async fn lock(
-        &self,
-        name: &ScheduleName,
-    ) -> Result<(Transaction, (String, String, DateTime<Utc>)), Error> {
+    /// Locks a schedule's row.
+    async fn lock(&self, name: &ScheduleName) -> Result<(Transaction, Locked), Error> {
         let transaction = self.0.begin().await?;
-        let lock = query(
-            "SELECT cron, zone, clock_timestamp() FROM federation.schedules WHERE name = $1 FOR UPDATE",
-        );
+        let lock = sql!("schedules/lock");
         let row = transaction.optional(lock.bind(name.as_str())).await?;
         Ok((transaction, row.ok_or_else(|| not_found(name))?))
     }

@@ -4,13 +4,12 @@ use chrono::{DateTime, FixedOffset, TimeDelta, Utc};
 use federation_core::{JobId, internal::id_from_uuid};
 use serde::Serialize;
 use serde_json::value::RawValue;
-use sqlx::query;
 use uuid::Uuid;
 
 use super::{ScheduleName, Timetable};
 use crate::{
     error::{Error, ErrorKind},
-    postgres::Statements,
+    postgres::{Statements, row},
 };
 
 /// Workers poll once a second, so a tick that has waited this long has no worker.
@@ -57,29 +56,30 @@ pub struct Tick {
     pub job_state: Option<String>,
 }
 
-const SCHEDULES: &str = "
-    SELECT name, queue, cron, zone, payload::text, overlap, paused, next_at, error, now()
-    FROM federation.schedules WHERE name = $1 OR $1 IS NULL ORDER BY name";
+row! {
+    struct ScheduleRow {
+        name: String,
+        queue: String,
+        cron: String,
+        zone: String,
+        payload: String,
+        overlap: bool,
+        paused: bool,
+        next_at: DateTime<Utc>,
+        error: Option<String>,
+        now: DateTime<Utc>,
+    }
+}
 
-const TICKS: &str = "
-    SELECT name, due_at, fired_at, job, (SELECT state FROM federation.job_status WHERE id = job LIMIT 1)
-    FROM unnest($1::text[]) AS name, LATERAL (
-        SELECT * FROM federation.schedule_ticks WHERE schedule = name ORDER BY seq DESC LIMIT $2
-    ) AS tick ORDER BY seq DESC";
-
-/// The columns of [`SCHEDULES`].
-type ScheduleRow = (
-    String,
-    String,
-    String,
-    String,
-    String,
-    bool,
-    bool,
-    DateTime<Utc>,
-    Option<String>,
-    DateTime<Utc>,
-);
+row! {
+    struct TickRow {
+        name: String,
+        due_at: Option<DateTime<Utc>>,
+        fired_at: DateTime<Utc>,
+        job: Option<Uuid>,
+        job_state: Option<String>,
+    }
+}
 
 /// One schedule or all of them, each with its latest `ticks`.
 pub(super) async fn read(
@@ -87,12 +87,11 @@ pub(super) async fn read(
     only: Option<&ScheduleName>,
     ticks: u16,
 ) -> Result<Vec<ScheduleStatus>, Error> {
-    let rows = database.all(query(SCHEDULES).bind(only.map(ScheduleName::as_str))).await?;
+    let rows = database.all(sql!("schedules/list").bind(only.map(ScheduleName::as_str))).await?;
     let mut schedules = rows.into_iter().map(status).collect::<Result<Vec<_>, _>>()?;
     let names: Vec<&str> = schedules.iter().map(|schedule| &*schedule.name).collect();
-    let ticks: Vec<(String, _, _, Option<Uuid>, _)> =
-        database.all(query(TICKS).bind(names).bind(i64::from(ticks))).await?;
-    for (name, due_at, fired_at, job, job_state) in ticks {
+    let ticks = database.all(sql!("schedules/ticks").bind(names).bind(i64::from(ticks))).await?;
+    for TickRow { name, due_at, fired_at, job, job_state } in ticks {
         if let Some(schedule) = schedules.iter_mut().find(|schedule| schedule.name == name) {
             let (skipped, job) = (job.is_none(), job.map(id_from_uuid));
             schedule.ticks.push(Tick { due_at, fired_at, skipped, job, job_state });
@@ -102,7 +101,8 @@ pub(super) async fn read(
 }
 
 fn status(row: ScheduleRow) -> Result<ScheduleStatus, Error> {
-    let (name, queue, cron, tz, payload, overlap, paused, next_at, error, now) = row;
+    let ScheduleRow { name, queue, cron, zone: tz, payload, overlap, paused, next_at, error, now } =
+        row;
     let timetable = Timetable::new(&cron, &tz).ok();
     let state = match (paused, &error) {
         (true, _) => ScheduleState::Paused,

@@ -87,11 +87,11 @@ async fn end_jobs(site: &Site, database: &Database, done: usize, dead: usize) {
              WHERE seq > {last} - {done};
              UPDATE federation.jobs SET state = 'dead', finished_at = now(), reason = 'rejected',
                  error = '/scans/' || seq || CASE WHEN seq % 10 < 3 THEN '.pdf is encrypted' ELSE '.pdf timed out' END
-             WHERE state = 'held' AND seq > {last} - {done} - {dead}"
+             WHERE state = 'ready' AND seq > {last} - {done} - {dead}"
         ))
         .await;
     let select =
-        "SELECT body, error FROM federation.jobs JOIN federation.job_bodies USING (batch, id)
+        "SELECT body, error FROM federation.jobs JOIN federation.job_bodies USING (batch_id, id)
                   WHERE state = 'dead'";
     let rows: Vec<(Vec<u8>, String)> =
         sqlx::query_as(select).fetch_all(&mut database.connect().await).await.unwrap();

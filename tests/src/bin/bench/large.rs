@@ -73,8 +73,8 @@ pub async fn operator() {
 /// Microseconds a job for one worker on a batch, over 1,200 jobs.
 async fn job_time(site: &Site, pool: &sqlx::PgPool) -> f64 {
     // Counting the jobs themselves would disturb the run.
-    let events = "SELECT count(*) FROM federation.events WHERE what = 'done'";
-    let done = async || sqlx::query_scalar::<_, i64>(events).fetch_one(pool).await.unwrap();
+    let fed = "SELECT min(seq) FROM federation.jobs WHERE state = 'ready'";
+    let done = async || sqlx::query_scalar::<_, i64>(fed).fetch_one(pool).await.unwrap();
     let (worker, before) = (site.start("bench-worker"), done().await);
     until("it runs", async || done().await > before + 50).await;
     let (began, first) = (Instant::now(), done().await);
@@ -98,7 +98,7 @@ pub async fn ledger(rounds: u8) {
             .await;
         // Half of the large batch is marked done, so that it has both done and held rows.
         let pool = sqlx::PgPool::connect(&database.url()).await.unwrap();
-        let half = "UPDATE federation.jobs SET state = 'done', finished_at = now() WHERE state = 'held' AND seq < $1";
+        let half = "UPDATE federation.jobs SET state = 'done', finished_at = now() WHERE state = 'ready' AND seq < $1";
         sqlx::query(half)
             .bind(if count > 10_000 { count as i64 / 2 } else { 0 })
             .execute(&pool)

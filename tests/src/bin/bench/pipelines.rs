@@ -51,8 +51,8 @@ pub async fn joins() {
 
 /// The jobs a second that batch `other` has ended over the next `span`.
 async fn pace(pool: &PgPool, span: Duration) -> f64 {
-    let done = "SELECT count(*)::float8 FROM federation.events
-                WHERE what = 'done' AND batch = (SELECT id FROM federation.batches WHERE name = 'other')";
+    let done = "SELECT count(*)::float8 FROM federation.jobs
+                WHERE state = 'done' AND batch_id = (SELECT id FROM federation.batches WHERE name = 'other')";
     let (before, began) = (scalar(pool, done).await, Instant::now());
     tokio::time::sleep(span).await;
     (scalar(pool, done).await - before) / began.elapsed().as_secs_f64()
@@ -61,14 +61,14 @@ async fn pace(pool: &PgPool, span: Duration) -> f64 {
 /// Fills a batch of one job with copies of it. The part `ledger` measures a real submit.
 const COPY_JOB: &str = "
     WITH copies AS MATERIALIZED (
-        SELECT batch, md5(concat(batch, '/', n))::uuid AS id, id AS original, body
+        SELECT batch_id, md5(concat(batch_id, '/', n))::uuid AS id, id AS original, body
         FROM federation.job_bodies, generate_series(1, $2) AS n
-        WHERE batch = (SELECT id FROM federation.batches WHERE name = $1)
+        WHERE batch_id = (SELECT id FROM federation.batches WHERE name = $1)
     ), bodies AS (
-        INSERT INTO federation.job_bodies (batch, id, body)
-        SELECT batch, id, convert_to(replace(convert_from(body, 'UTF8'), original::text, id::text), 'UTF8') FROM copies
+        INSERT INTO federation.job_bodies (batch_id, id, body)
+        SELECT batch_id, id, convert_to(replace(convert_from(body, 'UTF8'), original::text, id::text), 'UTF8') FROM copies
     )
-    INSERT INTO federation.jobs (batch, id, queue) SELECT batch, id, 'drill.jobs' FROM copies";
+    INSERT INTO federation.jobs (batch_id, id, queue, state) SELECT batch_id, id, 'drill.jobs', 'ready' FROM copies";
 
 pub async fn cancel() {
     println!("\nCancelling a batch of 1,000,000 beside another on its queue");
@@ -91,8 +91,8 @@ pub async fn cancel() {
     let returned = began.elapsed().as_secs_f64();
     let just_after = pace(&pool, Duration::from_secs(3)).await;
     let later = pace(&pool, Duration::from_secs(20)).await;
-    let last_run = "SELECT date_part('epoch', max(at)) FROM federation.events
-                    WHERE what IN ('started', 'done') AND batch = (SELECT id FROM federation.batches WHERE name = 'mistake')";
+    let last_run = "SELECT date_part('epoch', max(finished_at)) FROM federation.jobs
+                    WHERE runs > 0 AND batch_id = (SELECT id FROM federation.batches WHERE name = 'mistake')";
     println!("  its last run ended after {:.2} s", scalar(&pool, last_run).await - asked_at);
     println!("  the command returned after {returned:.2} s");
     println!(

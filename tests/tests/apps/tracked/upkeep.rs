@@ -53,7 +53,7 @@ async fn the_job_of_a_vanished_machine_is_sent_again_once_its_lease_has_lapsed()
     let _other = site.start("drill-worker");
     until("the job runs again", async || {
         // This skips the minute in which the lease lapses and Postgres proves steady.
-        let skip = "UPDATE federation.upkeep SET steady_since = now() - interval '1 h';
+        let skip = "UPDATE federation.queues SET steady_since = now() - interval '1 h';
                         UPDATE federation.jobs SET lease_until = now() - interval '1 min'
                         WHERE lease_until IS NOT NULL AND epoch = 1";
         app.database.execute(skip).await;
@@ -81,7 +81,7 @@ async fn pruning_works_in_small_steps_around_locks_and_keeps_what_is_still_neede
     // The trigger notes how many jobs each transaction deletes.
     let old_jobs = format!(
         "SELECT federation.enqueue('{QUEUE}', '1', key => n::text) FROM generate_series(1, 3000) AS n;
-         UPDATE federation.jobs SET state = 'done', finished_at = now() - interval '8 days' WHERE state = 'held';
+         UPDATE federation.jobs SET state = 'done', finished_at = now() - interval '8 days' WHERE state = 'ready';
          CREATE TABLE public.deletes (transaction bigint);
          CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
              AS 'BEGIN INSERT INTO public.deletes VALUES (txid_current()); RETURN NULL; END';

@@ -138,7 +138,8 @@ impl Action {
         let Some(at) = state.targets.find(Death::of(job), Fate::Taken) else { return };
         let has_row = self.config.has_database() && state.targets.get(at).batch.is_some();
         match result {
-            Ok(()) => {
+            // The ledger says what became of a job that needed no replay, too.
+            Ok(()) | Err(PublishError::Needless { .. }) => {
                 state.targets.set(at, if has_row { Fate::InLedger } else { Fate::InBroker });
                 state.targets.queues.extend(job.queue().map(str::to_owned));
             }

@@ -1,0 +1,25 @@
+//! What an operator sees: a batch's status and results, and a job's history.
+
+mod backlog;
+pub(super) mod children;
+mod history;
+pub(super) mod job_status;
+mod outlines;
+mod results;
+pub(super) mod standings;
+pub(super) mod status;
+mod timeline;
+mod tree;
+mod wait;
+
+pub use self::{
+    backlog::{LedgerBacklog, ledger_backlogs},
+    history::{JobEvent, JobHistory, WaitingFor, job_histories, jobs_with_key},
+    job_status::JobStatus,
+    outlines::{BatchOutline, batch_names, batch_outlines},
+    results::{BatchResults, StoredResult},
+    standings::{Standing, job_standings},
+    status::{BatchStatus, Cause, QueueCounts},
+    timeline::{Tally, batch_timeline},
+    tree::{Children, Join, cancellable_jobs},
+};

@@ -1,0 +1,98 @@
+//! Reads the results of a batch's jobs, a page at a time.
+
+use std::collections::VecDeque;
+
+use federation_core::{Envelope, QueueName};
+use uuid::Uuid;
+
+use crate::{
+    error::{Error, ErrorKind},
+    ledger::{Batch, state::BatchId},
+    postgres::{Statements, row},
+};
+
+/// No index has the jobs in order, so each scan of the batch finds this many. A cursor
+/// would need one scan, but would hold up vacuuming for as long as a slow reader takes.
+const IDS_PER_SCAN: i64 = 200_000;
+const PAGE_JOBS: usize = 1000;
+const PAGE_BYTES: i64 = 8 * 1024 * 1024;
+
+row! {
+    struct Scan {
+        ids: Vec<Uuid>,
+        last_seq: Option<i64>,
+    }
+}
+
+row! {
+    struct Row {
+        queue: Option<String>,
+        body: Option<Vec<u8>>,
+        result: Option<String>,
+    }
+}
+
+/// A job that is done, and the result that it set.
+#[derive(Debug)]
+pub struct StoredResult {
+    /// The queue that it ran in.
+    pub queue: String,
+    /// The job itself.
+    pub envelope: Envelope,
+    /// The result, as JSON.
+    pub json: String,
+}
+
+/// A batch's results, in the order in which its jobs were added.
+#[derive(Debug)]
+pub struct BatchResults<'a> {
+    batch: &'a Batch,
+    id: BatchId,
+    queues: Vec<String>,
+    unread: VecDeque<Uuid>,
+    /// The `seq` after which the next scan starts. `None` after the last scan.
+    scanned_to: Option<i64>,
+}
+
+impl<'a> BatchResults<'a> {
+    /// Covers the jobs of `queues`, or all jobs if it is empty.
+    pub async fn open(batch: &'a Batch, queues: &[QueueName]) -> Result<Self, Error> {
+        let (id, queues) = (batch.id().await?, queues.iter().map(QueueName::to_string).collect());
+        Ok(Self { batch, id, queues, unread: VecDeque::new(), scanned_to: Some(0) })
+    }
+
+    /// The next results, which may be none, or `None` after the last.
+    pub async fn next_page(&mut self) -> Result<Option<Vec<StoredResult>>, Error> {
+        let database = &self.batch.database;
+        if self.unread.is_empty()
+            && let Some(after) = self.scanned_to
+        {
+            let scan = sql!("done_ids").bind(self.id.0).bind(after).bind(&self.queues);
+            let snapshot = database.snapshot().await?;
+            snapshot.plan_freely().await?;
+            let Scan { ids, last_seq } = snapshot.one(scan.bind(IDS_PER_SCAN)).await?;
+            snapshot.commit().await?;
+            self.scanned_to = last_seq.filter(|_| ids.len() as i64 == IDS_PER_SCAN);
+            self.unread = ids.into();
+        }
+        if self.unread.is_empty() {
+            // The results of a batch that was forgotten meanwhile must not pass for complete.
+            return match self.batch.id().await? == self.id {
+                true => Ok(None),
+                false => Err(Error::new(ErrorKind::NotFound, "the batch was forgotten meanwhile")),
+            };
+        }
+        let ids: Vec<Uuid> = self.unread.iter().take(PAGE_JOBS).copied().collect();
+        let rows: Vec<Row> =
+            database.all(sql!("results").bind(self.id.0).bind(ids).bind(PAGE_BYTES)).await?;
+        self.unread.drain(..rows.len());
+        let stored = rows.into_iter().filter_map(|row| Some((row.queue?, row.body?, row.result?)));
+        let decode = |(queue, body, json): (_, Vec<u8>, _)| {
+            let envelope = Envelope::decode(&body).map_err(|fault| {
+                Error::new(ErrorKind::Database, format!("a job's body is damaged: {fault}"))
+            })?;
+            Ok(StoredResult { queue, envelope, json })
+        };
+        stored.map(decode).collect::<Result<_, _>>().map(Some)
+    }
+}

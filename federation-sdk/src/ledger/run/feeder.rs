@@ -1,0 +1,280 @@
+//! Sends tickets for ready jobs, so that each queue has a window of each batch and no more.
+//!
+//! A row becomes queued before its ticket is published, so no transaction waits for the broker.
+//! If the process dies in between, the ticket is lost, and `rescue` sends another.
+
+use std::{
+    collections::HashSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use chrono::{DateTime, Utc};
+use federation_core::{
+    Priority, QueueName, Reason,
+    internal::{error_shape, group_id, id_from_uuid, without_batch},
+};
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use uuid::Uuid;
+
+use super::{dead_copies, stamp::stamp};
+use crate::{
+    amqp::{DeliveryState, Depth, Properties, Route, size_limit},
+    error::Error,
+    ledger::state::{BatchId, State, Transition},
+    observe::TraceContext,
+    postgres::{Database, Statements, column, row},
+    publish::{Message, Origin, PublishConnection, PublishError},
+};
+
+const ROUND_JOBS: i64 = 500;
+/// Bounds the bodies that are in memory at once.
+pub(super) const ROUND_BYTES: i64 = 16 * 1024 * 1024;
+/// A hand-off waits while its queue has this many jobs.
+const HAND_OFF_LENGTH: u32 = 1000;
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+
+/// What a queue is to be sent.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Wanted {
+    Tickets(QueueName),
+    DeadCopies(QueueName),
+}
+
+pub(in crate::ledger) struct Feeder {
+    pub database: Database,
+    pub publishing: Arc<PublishConnection>,
+    /// Whether tracked jobs are sent as plain ones.
+    hands_off: bool,
+    wanted: Mutex<HashSet<Wanted>>,
+    is_wanted: Notify,
+    /// Held during a pass over what is wanted.
+    passing: tokio::sync::Mutex<()>,
+    last_warning: Mutex<Option<Instant>>,
+}
+
+row! {
+    struct Sending {
+        batch_id: BatchId,
+        id: Uuid,
+        seq: i64,
+        epoch: i64,
+        sent_at: DateTime<Utc>,
+        attempt: i64,
+        crashes: i64,
+        is_urgent: bool,
+        body: Vec<u8>,
+        traceparent: Option<String>,
+        tracestate: Option<String>,
+        ledger: Uuid,
+    }
+}
+
+/// A row that no claim will follow.
+struct Unclaimed<'a> {
+    job: &'a Sending,
+    state: State,
+    error: Option<String>,
+}
+
+impl Feeder {
+    pub(in crate::ledger) fn new(database: Database, publishing: Arc<PublishConnection>) -> Self {
+        let (wanted, is_wanted, passing, last_warning) = <_>::default();
+        Self { database, publishing, hands_off: false, wanted, is_wanted, passing, last_warning }
+    }
+
+    pub(super) fn handing_off(self) -> Self {
+        Self { hands_off: true, ..self }
+    }
+
+    pub(super) fn hands_off(&self) -> bool {
+        self.hands_off
+    }
+
+    /// Asks [`serve`](Self::serve) to feed `queue`. Asking twice counts once.
+    pub(in crate::ledger) fn wake(&self, queue: &QueueName) {
+        self.want(Wanted::Tickets(queue.clone()));
+    }
+
+    /// Asks [`serve`](Self::serve) to copy the dead jobs of `queue` to its DLQ.
+    pub(super) fn wake_for_dead(&self, queue: &QueueName) {
+        self.want(Wanted::DeadCopies(queue.clone()));
+    }
+
+    fn want(&self, wanted: Wanted) {
+        self.wanted.lock().insert(wanted);
+        self.is_wanted.notify_one();
+    }
+
+    /// Runs until it is dropped. What fails is left to the next poll.
+    pub(super) async fn serve(&self) {
+        loop {
+            self.is_wanted.notified().await;
+            self.pass().await;
+        }
+    }
+
+    /// Sends all that has been asked for so far.
+    pub(super) async fn flush(&self) {
+        self.pass().await;
+        self.pass().await;
+    }
+
+    /// One round for each queue, so that a busy one does not keep the others waiting.
+    async fn pass(&self) {
+        let _passing = self.passing.lock().await;
+        let all = std::mem::take(&mut *self.wanted.lock());
+        for wanted in all {
+            let has_sent = match &wanted {
+                Wanted::Tickets(queue) => self.round(queue, None).await,
+                Wanted::DeadCopies(queue) => dead_copies::round(self, queue).await,
+            };
+            if self.warn_of(has_sent) == Some(true) {
+                self.want(wanted);
+            }
+        }
+    }
+
+    /// Fills the windows of one batch. A queue that is missing or full shows in its status.
+    pub(in crate::ledger) async fn feed_batch(&self, batch: BatchId) -> Result<(), Error> {
+        for queue in self.database.values::<String>(sql!("ready_queues").bind(batch.0)).await? {
+            let queue = queue.parse()?;
+            if !self.publishing.has_queue(&queue).await? {
+                tracing::warn!(%queue, "the batch has jobs for a queue that does not exist");
+                continue;
+            }
+            // Workers may make room as fast as this fills it, and they feed the queue themselves.
+            let deadline = Instant::now() + Duration::from_secs(1);
+            while self.round(&queue, Some(batch)).await? && Instant::now() < deadline {}
+        }
+        Ok(())
+    }
+
+    /// Returns whether it sent anything, and so whether there may be more.
+    async fn round(&self, queue: &QueueName, only: Option<BatchId>) -> Result<bool, Error> {
+        // This waits for the broker, so no row is queued while its ticket cannot be sent.
+        self.publishing.expect_queue(queue).await?;
+        // No claim makes room after a hand-off, so the queue's own length sets the pace.
+        if self.hands_off
+            && !matches!(
+                self.publishing.depth(queue).await?,
+                Depth::Counted { ready: ..HAND_OFF_LENGTH, .. }
+            )
+        {
+            return Ok(false);
+        }
+        let send = Transition::Send.statement().bind(queue.as_str()).bind(ROUND_JOBS);
+        let send = send.bind(ROUND_BYTES).bind(only.map(|batch| batch.0));
+        let mut jobs: Vec<Sending> = self.database.all(send).await?;
+        jobs.sort_unstable_by_key(|job| (!job.is_urgent, job.seq));
+        let results = join_all(jobs.iter().map(|job| self.publish(job, queue))).await;
+
+        // A message that is too large closes the channel, under all that were in flight with it.
+        let limit = results.iter().find_map(|it| size_limit(&it.as_ref().err()?.to_string()));
+        let unclaimed = jobs.iter().zip(&results).filter_map(|(job, result)| {
+            let (state, error) = match (result, limit) {
+                (Ok(()), _) if self.is_handed_off(job) => (State::Sent, None),
+                (Ok(()), _) => return None,
+                (Err(_), Some(limit)) if job.body.len() > limit => {
+                    let error = format!(
+                        "the job is {} bytes, and the broker's max_message_size is {limit}",
+                        job.body.len()
+                    );
+                    tracing::error!(id = %job.id, %queue, error, "the job is dead");
+                    (State::Dead, Some(error))
+                }
+                (Err(_), _) => (State::Ready, None),
+            };
+            Some(Unclaimed { job, state, error })
+        });
+        self.end_sends(&unclaimed.collect::<Vec<_>>(), queue).await?;
+        match results.into_iter().find_map(Result::err) {
+            Some(PublishError::Rejected { .. }) => Ok(false),
+            Some(error) if limit.is_none() => Err(error.into_error()),
+            _ => Ok(!jobs.is_empty()),
+        }
+    }
+
+    fn is_handed_off(&self, job: &Sending) -> bool {
+        self.hands_off && job.batch_id == BatchId::TRACKED
+    }
+
+    async fn publish(&self, job: &Sending, queue: &QueueName) -> Result<(), PublishError> {
+        let mut state = row_state(job.attempt, job.crashes, job.is_urgent);
+        state.trace = trace(&job.traceparent, &job.tracestate);
+        let plain = self.is_handed_off(job).then(|| without_batch(&job.body));
+        if plain.is_none() {
+            state.epoch = Some(job.epoch);
+            state.stamp = Some(stamp(job.ledger, job.sent_at, &job.body));
+        }
+        let id = id_from_uuid(job.id);
+        let (route, properties) = (Route::Work(queue.clone()), Properties::fresh(id, &state));
+        let body = plain.as_deref().unwrap_or(&job.body);
+        self.publishing
+            .send(&Message { id, route, body, properties, origin: Origin::Producer })
+            .await
+    }
+
+    async fn end_sends(&self, jobs: &[Unclaimed<'_>], queue: &QueueName) -> Result<(), Error> {
+        if jobs.is_empty() {
+            return Ok(());
+        }
+        let cause = |error| group_id(queue.as_str(), Reason::Oversized, &error_shape(error));
+        let end = Transition::EndSend
+            .statement()
+            .bind(column(jobs, |it| it.job.batch_id.0))
+            .bind(column(jobs, |it| it.job.id))
+            .bind(column(jobs, |it| it.job.epoch))
+            .bind(column(jobs, |it| it.state.name()))
+            .bind(column(jobs, |it| it.error.as_deref()))
+            .bind(column(jobs, |it| it.error.as_deref().map(cause)));
+        self.database.execute(end).await
+    }
+
+    /// Whatever fails in the background is tried again, so an outage is logged only once a minute.
+    pub(super) fn warn_of<T>(&self, result: Result<T, Error>) -> Option<T> {
+        let error = match result {
+            Ok(value) => return Some(value),
+            Err(error) => error,
+        };
+        let mut last = self.last_warning.lock();
+        if last.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
+            tracing::warn!(%error, "the ledger's upkeep failed, and will try again");
+            *last = Some(Instant::now());
+        }
+        None
+    }
+}
+
+/// Decides those last steps that wait no longer, and wakes the feeder for them. Call it after a
+/// member's outcome is committed: then the call for the last member sees them all.
+pub(in crate::ledger) async fn end_joins(
+    feeder: &Feeder,
+    last_steps: &[(BatchId, Uuid)],
+) -> Result<(), Error> {
+    if last_steps.is_empty() {
+        return Ok(());
+    }
+    let end = Transition::EndJoin.statement().bind(column(last_steps, |(batch, _)| batch.0));
+    for queue in
+        feeder.database.values::<String>(end.bind(column(last_steps, |(_, id)| *id))).await?
+    {
+        feeder.wake(&queue.parse()?);
+    }
+    Ok(())
+}
+
+pub(super) fn row_state(attempt: i64, crashes: i64, is_urgent: bool) -> DeliveryState {
+    DeliveryState {
+        attempt: attempt.try_into().unwrap_or(u32::MAX),
+        crashes: crashes.try_into().unwrap_or(u32::MAX),
+        priority: if is_urgent { Priority::High } else { Priority::Normal },
+        ..DeliveryState::default()
+    }
+}
+
+pub(super) fn trace(parent: &Option<String>, state: &Option<String>) -> Option<TraceContext> {
+    parent.clone().map(|parent| TraceContext { parent, state: state.clone() })
+}

@@ -1,0 +1,230 @@
+//! The ledger as one run sees it: its checkpoint, its follow-ups and joins, and its outcome.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use federation_core::{
+    JobId, Outcome, QueueName,
+    internal::{id_from_uuid, uuid_of},
+};
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use uuid::Uuid;
+
+use super::{Lease, Shared, completer::Ending, end_joins};
+use crate::{
+    error::Error,
+    handler::{
+        CheckpointKey, Checkpoints, Child, Interruption, Joins, Members, NewJoin, Reply, RunReport,
+    },
+    ledger::{
+        Recorded, RunStore,
+        read::children,
+        state::BatchId,
+        submit::{self, Parent, interrupted},
+    },
+    postgres::{Statements, column},
+    publish::{Outgoing, PublishOptions},
+    runtime,
+};
+
+/// A run that took longer is worth a write of its own.
+const QUICK_RUN: Duration = Duration::from_secs(1);
+
+pub(super) struct Run {
+    shared: Arc<Shared>,
+    job: Uuid,
+    /// `None` for a plain job.
+    lease: Option<Arc<Lease>>,
+    report: Arc<RunReport>,
+    has_crashed: bool,
+    trail: Mutex<Trail>,
+}
+
+/// What the run has done so far.
+#[derive(Default, Clone)]
+struct Trail {
+    last_steps: Vec<Uuid>,
+    /// How many of those were made before the latest checkpoint.
+    checkpointed: usize,
+    has_resumed: bool,
+    has_used_database: bool,
+}
+
+impl Run {
+    pub(super) fn plain(shared: Arc<Shared>, job: JobId) -> Self {
+        let (report, trail) = <_>::default();
+        Self { shared, job: uuid_of(job), lease: None, report, has_crashed: false, trail }
+    }
+
+    pub(super) fn claimed(shared: Arc<Shared>, lease: Arc<Lease>, has_crashed: bool) -> Self {
+        let (job, report) = (lease.job, lease.report.clone());
+        Self { shared, job, lease: Some(lease), report, has_crashed, trail: <_>::default() }
+    }
+
+    fn parent(&self) -> Parent<'_> {
+        self.lease.as_deref().map_or(Parent::Plain(self.job), Parent::Claimed)
+    }
+
+    async fn complete(
+        &self,
+        lease: &Arc<Lease>,
+        outcome: &Outcome,
+        wait: Duration,
+    ) -> Result<Recorded, Error> {
+        let (Shared { database, completer, .. }, trail) =
+            (&*self.shared, self.trail.lock().clone());
+        let (is_done, cost) = (*outcome == Outcome::Done, self.report.cost());
+        // The cost comes first, so that a batch at its budget is paused before this slot is free.
+        if cost > 0.0 {
+            lease.store_cost(database, cost).await?;
+        }
+        let last_steps = match is_done && !lease.is_first_run {
+            true => {
+                submit::settle_joins(database, self.parent(), &trail.last_steps, trail.has_resumed)
+                    .await?
+            }
+            false => trail.last_steps,
+        };
+        let result = self.report.result().filter(|_| is_done);
+        let ending =
+            Ending { lease: lease.clone(), outcome: outcome.clone(), wait, result, last_steps };
+        // A job that has seen a crash must not be blamed for another after it has ended.
+        if is_done && cost == 0.0 && !self.has_crashed && lease.began.elapsed() < QUICK_RUN {
+            completer.write_soon(ending);
+            return Ok(Recorded::AsGiven);
+        }
+        completer.write(ending).await
+    }
+}
+
+/// Clears the checkpoint of a plain job that has succeeded, and lets its last steps run.
+async fn end_plain_job(shared: &Shared, job: Uuid, trail: &Trail) -> Result<(), Error> {
+    let database = &shared.database;
+    let last_steps =
+        submit::settle_joins(database, Parent::Plain(job), &trail.last_steps, trail.has_resumed)
+            .await?;
+    database.execute(sql!("end_plain_job").bind(job).bind(&last_steps)).await?;
+    let last_steps: Vec<_> = last_steps.into_iter().map(|step| (BatchId::TRACKED, step)).collect();
+    end_joins(&shared.feeder, &last_steps).await
+}
+
+impl RunStore for Run {
+    fn has_row(&self) -> bool {
+        self.lease.is_some()
+    }
+
+    fn report(&self) -> &Arc<RunReport> {
+        &self.report
+    }
+
+    fn add_follow_up<'a>(
+        &'a self,
+        job: &'a Outgoing,
+        options: &'a PublishOptions,
+    ) -> Reply<'a, ()> {
+        Box::pin(async move {
+            let Shared { database, feeder, .. } = &*self.shared;
+            // A row for a queue that does not exist would stay pending for good.
+            feeder.publishing.expect_queue(&job.queue).await?;
+            submit::add_follow_up(database, self.parent(), job, options).await?;
+            feeder.wake(&job.queue);
+            Ok(())
+        })
+    }
+
+    fn record<'a>(&'a self, outcome: &'a Outcome, wait: Duration) -> Reply<'a, Recorded> {
+        Box::pin(async move {
+            if let Some(lease) = &self.lease {
+                return self.complete(lease, outcome, wait).await;
+            }
+            let (shared, job, trail) = (self.shared.clone(), self.job, self.trail.lock().clone());
+            if *outcome == Outcome::Done && trail.has_used_database {
+                end_plain_job(&shared, job, &trail).await?;
+            } else if *outcome == Outcome::Done
+                && let Ok(permit) = shared.tidying.clone().try_acquire_owned()
+            {
+                // An earlier run may have left a checkpoint or a join. This run needed no
+                // database, so no outage may hold it up.
+                runtime::handle().spawn(async move {
+                    let _ = end_plain_job(&shared, job, &trail).await;
+                    drop(permit);
+                });
+            }
+            Ok(Recorded::AsGiven)
+        })
+    }
+}
+
+impl Joins for Run {
+    fn add<'a>(&'a self, join: &'a NewJoin) -> Reply<'a, JobId> {
+        Box::pin(async move {
+            let Shared { database, feeder, .. } = &*self.shared;
+            let queues: HashSet<&QueueName> =
+                HashSet::from_iter(column(&join.children, |child| &child.queue));
+            feeder.publishing.expect_queue(&join.last_step.queue).await?;
+            for queue in &queues {
+                feeder.publishing.expect_queue(queue).await?;
+            }
+            self.trail.lock().has_used_database = true;
+            let last_step = submit::add_join(database, self.parent(), join).await?;
+            self.trail.lock().last_steps.push(last_step);
+            queues.into_iter().for_each(|queue| feeder.wake(queue));
+            Ok(id_from_uuid(last_step))
+        })
+    }
+
+    fn members(&self, members: Members) -> Reply<'_, Vec<JobId>> {
+        Box::pin(async move {
+            let Some(lease) = &self.lease else { return Ok(Vec::new()) };
+            children::ids(&self.shared.database, lease.batch, lease.job, members).await
+        })
+    }
+
+    fn read<'a>(&'a self, ids: &'a [JobId]) -> Reply<'a, Vec<Child>> {
+        children::read(&self.shared.database, self.parent().batch(), ids).boxed()
+    }
+}
+
+impl Checkpoints for Run {
+    fn load(&self, key: CheckpointKey) -> Reply<'_, Option<String>> {
+        Box::pin(async move {
+            let load = sql!("load_checkpoint").bind(self.lease.as_ref().map(|it| it.batch.0));
+            let load = load.bind(self.job).bind(key.payload_digest);
+            let saved = self.shared.database.values(load).await?.pop();
+            let mut trail = self.trail.lock();
+            (trail.has_used_database, trail.has_resumed) =
+                (true, trail.has_resumed || saved.is_some());
+            Ok(saved)
+        })
+    }
+
+    fn save<'a>(&'a self, key: CheckpointKey, json: &'a str) -> Reply<'a, ()> {
+        Box::pin(async move {
+            let (database, trail) = (&self.shared.database, self.trail.lock().clone());
+            self.trail.lock().has_used_database = true;
+            if let made @ [_, ..] = &trail.last_steps[trail.checkpointed..] {
+                let note = sql!("note_checkpointed_joins").bind(self.parent().batch().0);
+                database.execute(note.bind(made)).await?;
+                self.trail.lock().checkpointed = trail.last_steps.len();
+            }
+            let save = |text: fn(&str) -> String| match &self.lease {
+                None => sql!("save_plain_checkpoint")
+                    .bind(self.job)
+                    .bind(key.payload_digest)
+                    .bind(text(json)),
+                Some(lease) => sql!("save_checkpoint")
+                    .bind(lease.batch.0)
+                    .bind(self.job)
+                    .bind(key.payload_digest)
+                    .bind(text(json))
+                    .bind(lease.run)
+                    .bind(lease.epoch)
+                    .bind(*lease.last_added.lock()),
+            };
+            match database.all_with_text::<()>(save).await?.is_empty() && self.has_row() {
+                true => Err(interrupted(self.parent(), Interruption::LeaseLost)),
+                false => Ok(()),
+            }
+        })
+    }
+}

@@ -1,0 +1,1 @@
+SELECT federation.cancel($1, $2)

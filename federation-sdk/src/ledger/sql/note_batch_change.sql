@@ -1,0 +1,1 @@
+INSERT INTO federation.batch_changes (batch_id) VALUES ($1)

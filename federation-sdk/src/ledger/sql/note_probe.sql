@@ -1,0 +1,1 @@
+UPDATE federation.queues SET probed_at = now() WHERE queue = $1

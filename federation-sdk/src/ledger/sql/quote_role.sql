@@ -1,0 +1,1 @@
+SELECT quote_ident(rolname) FROM pg_roles WHERE rolname::text = $1

@@ -1,0 +1,5 @@
+-- Saves a checkpoint in the row, if the run $5 still has it, and the ledger still has the job $7 that the run added.
+UPDATE federation.jobs SET checkpoint_of = $3, checkpoint = $4
+WHERE (batch_id, id) = ($1, $2) AND CASE state WHEN 'running' THEN run = $5 WHEN 'queued' THEN epoch = $6 END
+  AND ($7::uuid IS NULL OR EXISTS (SELECT FROM federation.jobs WHERE (batch_id, id) = ($1, $7)))
+RETURNING true

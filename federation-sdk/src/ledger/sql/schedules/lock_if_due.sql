@@ -1,0 +1,2 @@
+SELECT cron, zone, next_at, clock_timestamp() AS now FROM federation.schedules
+WHERE name = $1 AND NOT paused AND next_at <= now() FOR UPDATE SKIP LOCKED

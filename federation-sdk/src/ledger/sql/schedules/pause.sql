@@ -1,0 +1,1 @@
+UPDATE federation.schedules SET paused = true WHERE name = $1

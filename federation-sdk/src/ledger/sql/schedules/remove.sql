@@ -1,0 +1,1 @@
+DELETE FROM federation.schedules WHERE name = $1 RETURNING true

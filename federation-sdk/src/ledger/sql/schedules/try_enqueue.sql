@@ -1,0 +1,1 @@
+SELECT federation.enqueue($1, $2::jsonb)

@@ -1,0 +1,1 @@
+SELECT max(version) FROM federation.migrations

@@ -1,0 +1,1 @@
+SELECT pg_advisory_xact_lock(hashtextextended('federation:submit:' || $1, 0))

@@ -1,0 +1,18 @@
+//! What an operator changes: a batch's pause, limits and cancel, replays and edits, and deletions.
+
+mod controls;
+mod finish;
+mod forget;
+mod prune;
+mod restart;
+
+pub use self::{
+    controls::PauseReason,
+    finish::Finished,
+    restart::{Republished, Republisher},
+};
+pub(super) use self::{
+    controls::{Limits, enforce_limits},
+    prune::prune,
+    restart::{Restart, RestartAnswer, remove_old_copies, restart, restart_one},
+};

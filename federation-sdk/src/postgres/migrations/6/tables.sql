@@ -1,0 +1,118 @@
+-- The row becomes the job, and the message its ticket. specs/ledger.md has the design.
+
+-- The view must let go of the columns that change. Dropping it would lose its grants.
+CREATE OR REPLACE VIEW federation.job_status AS
+SELECT NULL::uuid AS id, NULL::text AS queue, NULL::text AS state, NULL::text AS key, NULL::text AS batch,
+       NULL::uuid AS parent_id, NULL::json AS result, NULL::json AS progress, NULL::text AS error,
+       NULL::bigint AS runs, NULL::numeric AS cost, NULL::timestamptz AS created_at,
+       NULL::timestamptz AS run_at, NULL::timestamptz AS finished_at;
+
+-- Every statement of an earlier release on these tables names one of these columns. So an old
+-- worker that comes back fails, and changes nothing.
+ALTER TABLE federation.jobs RENAME batch TO batch_id;
+ALTER TABLE federation.job_bodies RENAME batch TO batch_id;
+ALTER TABLE federation.job_results RENAME batch TO batch_id;
+ALTER TABLE federation.job_costs RENAME batch TO batch_id;
+ALTER TABLE federation.job_keys RENAME batch TO batch_id;
+ALTER TABLE federation.events RENAME batch TO batch_id;
+ALTER TABLE federation.batches RENAME feed_window TO window_size;
+
+DROP TRIGGER keep_tracked_jobs ON federation.batches;
+DROP FUNCTION federation.keep_tracked_jobs;
+DROP TABLE federation.dlq_scans;
+DROP INDEX federation.jobs_held, federation.jobs_queued, federation.jobs_urgent, federation.jobs_scheduled,
+    federation.jobs_unclaimed, federation.jobs_prunable, federation.jobs_awaited, federation.events_of_job;
+
+-- One row, with the name that this ledger's tickets carry.
+CREATE TABLE federation.ledger (id uuid PRIMARY KEY);
+INSERT INTO federation.ledger
+SELECT left(encode(sha256(convert_to(concat(random(), random(), clock_timestamp()), 'UTF8')), 'hex'), 32)::uuid;
+
+-- An epoch comes from the clock, so that a database that is restored never gives one out again.
+CREATE FUNCTION federation.next_epoch(epoch bigint) RETURNS bigint LANGUAGE sql STABLE AS $$
+    SELECT greatest(epoch + 1, (date_part('epoch', statement_timestamp()) * 1e6)::bigint)
+$$;
+
+ALTER TABLE federation.batches ALTER window_size SET DEFAULT 200;
+UPDATE federation.batches SET window_size = 200 WHERE window_size = 0;
+
+ALTER TABLE federation.jobs
+    DROP CONSTRAINT jobs_state_check,
+    ALTER state DROP DEFAULT,
+    -- Names the one ticket that can claim the row, or a dead job's copy in its DLQ.
+    ALTER epoch TYPE bigint,
+    -- Names the payload. Only a run of this payload can make the job done.
+    ALTER payload_epoch TYPE bigint,
+    ALTER payload_epoch SET DEFAULT federation.next_epoch(0),
+    -- When the latest ticket was sent, and how many were lost since the last claim.
+    ADD sent_at timestamptz,
+    ADD losses smallint NOT NULL DEFAULT 0,
+    ADD runs integer NOT NULL DEFAULT 0,
+    -- The latest run, until an event records it.
+    ADD worker text,
+    ADD started_at timestamptz,
+    -- Set while a dead job's copy has yet to reach its DLQ.
+    ADD needs_copy boolean NOT NULL DEFAULT false,
+    -- Set in a child of a join: its place among the children.
+    ADD position bigint,
+    -- Set in a last step whose parent is a plain job that has not succeeded yet.
+    ADD awaits_parent boolean NOT NULL DEFAULT false,
+    -- Set in a last step whose parent saved a checkpoint after making it.
+    ADD is_checkpointed boolean NOT NULL DEFAULT false,
+    -- Set in what a failed run asked for, and the next run did not. Nothing waits for it.
+    ADD is_withdrawn boolean NOT NULL DEFAULT false,
+    ADD checkpoint text,
+    -- A digest of the payload that the checkpoint was saved for.
+    ADD checkpoint_of uuid;
+
+-- The key stays here when a later job takes it, so that a replay can check it.
+ALTER TABLE federation.job_bodies ADD key text;
+
+ALTER TABLE federation.events
+    ADD seq bigint GENERATED ALWAYS AS IDENTITY,
+    -- Set in an event that ended a run.
+    ADD started_at timestamptz,
+    ADD PRIMARY KEY (batch_id, id, seq);
+
+-- A ticket that was sent before its batch was forgotten is dropped.
+ALTER TABLE federation.cancelled_batches RENAME TO forgotten_batches;
+ALTER TABLE federation.forgotten_batches ADD forgotten_at timestamptz NOT NULL DEFAULT now();
+
+ALTER TABLE federation.upkeep RENAME TO queues;
+ALTER TABLE federation.queues
+    ALTER ran_at SET DEFAULT 'epoch',
+    -- Counts the feeds, so that one which has missed another's tickets sends none.
+    ADD feeds bigint NOT NULL DEFAULT 0,
+    ADD probed_at timestamptz NOT NULL DEFAULT 'epoch';
+
+-- Cancelled jobs whose children have not all been marked yet.
+CREATE TABLE federation.cancels (
+    batch_id bigint NOT NULL,
+    root uuid NOT NULL,
+    id uuid NOT NULL,
+    -- The children are marked up to this `seq`.
+    marked_to bigint NOT NULL,
+    PRIMARY KEY (batch_id, root, id)
+);
+
+-- Keyed follow-ups that a job asked for after another job had added them.
+CREATE TABLE federation.shared_follow_ups (
+    batch_id bigint NOT NULL,
+    asker uuid NOT NULL,
+    id uuid NOT NULL,
+    -- The asker's own.
+    root uuid NOT NULL,
+    join_id uuid,
+    PRIMARY KEY (batch_id, asker, id)
+);
+CREATE INDEX shared_by_join ON federation.shared_follow_ups (batch_id, join_id);
+CREATE INDEX shared_by_root ON federation.shared_follow_ups (batch_id, root);
+CREATE INDEX shared_by_id ON federation.shared_follow_ups (batch_id, id);
+
+-- A row for each change to a batch's records that its last step has yet to be told of. Producers
+-- only insert here, so they never wait for each other.
+CREATE TABLE federation.batch_changes (
+    batch_id bigint NOT NULL,
+    seq bigint GENERATED ALWAYS AS IDENTITY,
+    PRIMARY KEY (batch_id, seq)
+);
