@@ -3,6 +3,7 @@
 //! A redelivery shows that a process died holding a job, but not whether the job
 //! was running or only waiting for its turn. So an empty queue exists for as long
 //! as the job runs alone. If the next worker finds it, that run never ended.
+//! A worker that only loses its connection removes it through another.
 
 use federation_core::QueueName;
 use lapin::{
@@ -12,7 +13,7 @@ use lapin::{
 };
 use uuid::Uuid;
 
-use super::{Delivery, connection::REPLY_SUCCESS};
+use super::{Connection, Delivery, connection::REPLY_SUCCESS};
 use crate::error::{Error, ErrorKind};
 
 /// An unused marker expires after 7 days, as its job does.
@@ -52,6 +53,13 @@ impl<'a> SoloMarker<'a> {
     pub(crate) async fn clear(&self) -> Result<(), Error> {
         let channel = self.channel().await?;
         self.finish(&channel, channel.queue_delete(self.name.clone(), <_>::default())).await
+    }
+
+    /// As [`clear`](Self::clear), when the delivery's own connection is gone.
+    pub(crate) async fn clear_through(&self, connection: &Connection) -> Result<(), Error> {
+        let channel = connection.channel().await?;
+        connection.request(channel.queue_delete(self.name.clone(), <_>::default())).await?;
+        connection.request(channel.close(REPLY_SUCCESS, "".into())).await
     }
 
     async fn declare(&self, options: QueueDeclareOptions) -> Result<(), Error> {

@@ -84,7 +84,7 @@ async fn send_back(
     let envelope = job.edited.clone().or_else(|| job.envelope());
     let restarted = match (envelope.as_ref().and_then(|it| Ticket::of(it, &job.state)), store) {
         (Some(ticket), Some(store)) => store.restart(ticket, &queue, Duration::ZERO).await,
-        (Some(ticket), None) if ticket.needs_ledger() => {
+        (Some(_), None) if job.state.stamp.is_some() => {
             Ok(Restarted::Refused("it is a tracked or batch job, so set FEDERATION_DATABASE_URL"))
         }
         _ => Ok(Restarted::Plain),
@@ -102,6 +102,7 @@ async fn send_back(
         Err(error) => return Err(PublishError::not_sent(error)),
     }
     let DeliveryState { epoch, trace, .. } = job.state.clone();
+    let epoch = epoch.filter(|epoch| *epoch == Ticket::PLAIN_EPOCH);
     let fresh = DeliveryState { epoch, trace, ..DeliveryState::default() };
     let message = Message {
         id: job.id(),

@@ -40,7 +40,7 @@ impl Planned {
     }
 
     /// The job's name among its like: its queue, with its key or else its position.
-    fn name(&self, position: impl fmt::Display) -> String {
+    fn name(&self, position: usize) -> String {
         match self.options.key() {
             Some(key) => format!("{}/key/{key}", self.queue()),
             None => format!("{}/position/{position}", self.queue()),
@@ -101,7 +101,7 @@ impl<'a> FanOut<'a> {
     /// Every id derives from the parent's, so that a second run finds the same join.
     fn encode(self, last_step: &Planned) -> Result<NewJoin, JobError> {
         let Self { ctx, children, rule } = self;
-        let name = last_step.name(ctx.0.asked.lock().place_among(last_step.queue()));
+        let name = last_step.name(ctx.0.asked.lock().count(last_step.queue()));
         let id = derived_id(ctx.id(), &format!("join/{}/{name}", ctx.origin()));
         let (planned, mut seen, mut children) = (children?, HashMap::new(), Vec::new());
         for (position, child) in planned.into_iter().enumerate() {

@@ -29,12 +29,9 @@ impl Asked {
         self.checkpoint = Some(digest(&canonical(json)));
     }
 
-    /// Names one of several requests that are alike by its place among them.
-    pub(super) fn place_among(&mut self, alike: &str) -> String {
-        let since = self.checkpoint.map(|digest| format!("{digest}/")).unwrap_or_default();
-        let count = self.counts.entry(digest(&format!("{since}{alike}"))).or_default();
-        *count += 1;
-        format!("{since}{}", *count - 1)
+    /// How many requests of this name the run has made before.
+    pub(super) fn count(&mut self, name: &str) -> usize {
+        *self.counts.entry(digest(name)).and_modify(|count| *count += 1).or_default()
     }
 }
 
@@ -96,12 +93,12 @@ impl Context {
         })?;
         let (content, mut asked) = (digest(&canonical(payload.get())), self.0.asked.lock());
         let own_id = || {
-            let name = format!(
-                "follow-up/{}/{}/{content}",
-                self.origin(),
-                options.queue.as_deref().unwrap_or(J::QUEUE)
+            let (queue, since) = (
+                options.queue.as_deref().unwrap_or(J::QUEUE),
+                asked.checkpoint.unwrap_or_default(),
             );
-            derived_id(self.id(), &format!("{name}/{}", asked.place_among(&name)))
+            let name = format!("follow-up/{}/{queue}/{content}/{since}", self.origin());
+            derived_id(self.id(), &format!("{name}/{}", asked.count(&name)))
         };
         let lineage = Lineage { parent_id, batch: ledger_batch(envelope) };
         let job = Outgoing::within(lineage, J::QUEUE, &payload, options, own_id)

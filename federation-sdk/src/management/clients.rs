@@ -39,7 +39,7 @@ impl Client {
     /// The connections that work on `queue`.
     #[cfg(feature = "postgres")]
     pub(crate) async fn consuming(
-        config: &crate::Config,
+        config: &crate::config::Config,
         queue: &QueueName,
     ) -> Result<Vec<Self>, Error> {
         let api = Management::new(config)?.with_timeout(std::time::Duration::from_secs(3));

@@ -110,7 +110,7 @@ impl PublishConnection {
     }
 
     /// Waits for a connection that can take a publish.
-    async fn usable(&self) -> Arc<Sender> {
+    pub(crate) async fn usable(&self) -> Arc<Sender> {
         loop {
             match self.current() {
                 // lapin would queue the message and send it long after its deadline.

@@ -20,6 +20,7 @@ mod settlement;
 mod shared;
 mod slot;
 mod startup;
+mod suspect;
 
 use std::{fmt, time::Duration};
 

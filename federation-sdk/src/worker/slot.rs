@@ -26,16 +26,19 @@ use super::{
     redelivery::{CrashCounter, Decision},
     settlement::Settlement,
     shared::QueueShared,
+    suspect,
 };
 use crate::{
     amqp::{Delivery, DeliveryState, SoloMarker},
     handler::{Run, undecodable},
     ledger::{RunStore, Ticket},
     observe::{Event, JobInfo},
+    runtime,
 };
 
-const CRASHED_ALONE: &str = "it crashed the process while it ran alone, unless that was killed or \
-                             lost its connection; four workers had died holding it before";
+const CRASHED_ALONE: &str = "its process died while it ran alone, and four workers had died \
+                             holding it before";
+const CUT_OFF: &str = "ten workers died or lost their connection while they held this job";
 const CRASHED: &str = "five workers died or lost their connection while they held this job";
 /// How long a job waits after the broker could not say whether it crashed alone.
 const MARKER_RETRY: Duration = Duration::from_secs(5);
@@ -52,7 +55,7 @@ pub(super) struct Slot {
 
 /// A delivery, and what it takes up until it is settled.
 struct ActiveDelivery {
-    delivery: Delivery,
+    delivery: Arc<Delivery>,
     job: JobInfo,
     state: DeliveryState,
     permit: Option<Permit<'static>>,
@@ -103,7 +106,7 @@ impl Slot {
             #[cfg(feature = "otel")]
             crate::observe::traces::running(&span, &mut state.trace);
             let active = ActiveDelivery {
-                delivery,
+                delivery: delivery.into(),
                 job,
                 state,
                 permit: None,
@@ -204,9 +207,12 @@ impl Slot {
         if active.state.crashes >= MAX_CRASHES && active.is_ticket() {
             // A row counts only the crashes of its runs, and the last of those was alone.
             verdict = Some(dead(Reason::Crashed, CRASHED_ALONE));
+        } else if active.state.crashes >= 2 * MAX_CRASHES {
+            // A job that outlasts `consumer_timeout` loses its connection in every run.
+            verdict = Some(dead(Reason::Crashed, CUT_OFF));
         } else if active.state.crashes >= MAX_CRASHES {
-            let marker = active.marker();
-            match self.flow.await_step(Box::pin(marker.exists()), StopDeadline::Settling).await {
+            let judging = suspect::is_guilty(active.marker(), self.flow.consumer.sessions() > 1);
+            match self.flow.await_step(Box::pin(judging), StopDeadline::Settling).await {
                 Some(Ok(is_guilty)) => {
                     verdict = is_guilty.then(|| dead(Reason::Crashed, CRASHED_ALONE))
                 }
@@ -305,9 +311,20 @@ impl Slot {
             }
             _ => return active.ended(Outcome::HandedBack, Duration::ZERO),
         }
+        let (delivery, shared) = (active.delivery.clone(), self.shared.clone());
+        let clearing = runtime::spawn(async move {
+            let marker = SoloMarker::of(&delivery, &shared.queue);
+            suspect::clear_when_lost(marker, &delivery, &shared.group.publishing).await;
+        });
         let settlement = self.run_handler(active, envelope, ledger).await;
-        // If this fails, the connection is lost, which counts as a crash anyway.
-        self.flow.await_step(active.marker().clear(), StopDeadline::Settling).await;
+        let marker = active.marker();
+        if !matches!(
+            self.flow.await_step(marker.clear(), StopDeadline::Settling).await,
+            Some(Ok(()))
+        ) && !active.delivery.is_held()
+        {
+            self.flow.await_step(clearing, StopDeadline::Settling).await;
+        }
         settlement
     }
 

@@ -103,3 +103,18 @@ fn each_layer_keeps_to_its_own_means() {
         assert!(file.contains("/amqp/") || !code.contains("lapin::"), "{file} names lapin");
     }
 }
+
+#[test]
+fn only_the_transitions_in_state_rs_write_a_jobs_state() {
+    let ledger = project_file("federation-sdk/src/ledger");
+    let listed = fs::read_to_string(ledger.join("state.rs")).unwrap();
+    for folder in ["sql", "sql/schedules", "sql/state"] {
+        for file in fs::read_dir(ledger.join(folder)).unwrap().map(|entry| entry.unwrap().path()) {
+            let Ok(sql) = fs::read_to_string(&file) else { continue };
+            let writes = ["SET state", ", state = ", "INTO federation.jobs ", "mark_cancelled"];
+            let is_listed =
+                listed.contains(&format!("\"state/{}\"", file.file_stem().unwrap().display()));
+            assert_eq!(writes.iter().any(|it| sql.contains(it)), is_listed, "{file:?}");
+        }
+    }
+}

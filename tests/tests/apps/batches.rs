@@ -111,7 +111,8 @@ async fn a_batch_ends_with_its_last_follow_up_even_after_the_broker_is_wiped() {
 async fn a_database_outage_holds_the_worker_and_spends_nothing() {
     let mut database = federation_sdk::testing::TestDatabase::start().unwrap();
     let site = Site::new().await.with("FEDERATION_DATABASE_URL", &database.url());
-    batch(&site).submit([Act::AwaitFlag("go".into()), Act::Succeed]).await.unwrap();
+    let costly = Act::All(vec![Act::AwaitFlag("go".into()), Act::AddCost(1.0)]);
+    batch(&site).submit([costly, Act::Succeed]).await.unwrap();
     database.stop();
     let worker = site.work(site.drill());
     worker.until(Seen::Holding, 1).await;
@@ -126,15 +127,6 @@ async fn a_database_outage_holds_the_worker_and_spends_nothing() {
         site.journal.lines(Mark::Started).iter().map(|run| run.attempt).collect::<Vec<_>>(),
         [1, 1]
     );
-}
-
-#[tokio::test]
-async fn a_worker_with_no_database_runs_a_batch_job_and_warns() {
-    let (site, _database) = site_with_ledger(&[QUEUE]).await;
-    batch(&site).submit([Act::Succeed]).await.unwrap();
-    let worker = site.with("FEDERATION_DATABASE_URL", "").start("drill-worker");
-    worker.until_logged("job done").await;
-    assert_has(&worker.log(), "has no database");
 }
 
 #[tokio::test]

@@ -137,7 +137,7 @@ async fn a_last_step_for_a_missing_queue_refuses_the_submit() {
 }
 
 #[tokio::test]
-async fn an_edited_parent_keeps_its_join_and_is_dead_if_it_asks_for_another() {
+async fn an_edited_parent_gets_the_join_that_it_asks_for_now() {
     let it = BatchSite::new().await;
     let _worker = it.work(2);
     let submit = async |children: &[u32], ending: Act| {
@@ -148,13 +148,8 @@ async fn an_edited_parent_keeps_its_join_and_is_dead_if_it_asks_for_another() {
         manifest.submit().await.unwrap();
     };
     submit(&[1, 2], Act::Reject("too late".into())).await;
-    assert_fields(&it.wait(1).await, json!({"done": 3, "dead": 1}));
-    for other in [&[1, 2, 3][..], &[1, 7]] {
-        submit(other, Act::Succeed).await;
-        let status = it.wait(1).await;
-        assert_has(&status["causes"].to_string(), "made its join before it was edited");
-        assert_eq!(status["total"], 4);
-    }
-    submit(&[1, 2], Act::Succeed).await;
-    assert_fields(&it.wait(0).await, json!({"total": 4, "records": 1}));
+    assert_fields(&it.wait(1).await, json!({"done": 2, "dead": 1, "blocked": 1}));
+    submit(&[7, 1], Act::Succeed).await;
+    assert_fields(&it.wait(0).await, json!({"total": 5, "records": 1}));
+    assert_eq!(it.results().await, json!([{"failed": [], "results": [7, 1]}, 1, 7]));
 }

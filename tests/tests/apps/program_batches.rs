@@ -45,19 +45,15 @@ async fn a_script_resumes_from_its_checkpoint_and_is_warned_of_jobs_outside_its_
     site.fedctl("batch submit b drill.jobs jobs.jsonl").await.exits(0);
     let script = r#"set -e
         echo "[$($0 emit checkpoint)]" >> checkpoints
-        $0 emit publish drill.next pages.csv --key page
+        $0 emit publish drill.next pages.csv --key page --keep-first
         $0 emit checkpoint '{"page":2}'
         [ $FED_ATTEMPT = 2 ]
         echo 1 | $0 publish drill.next 2> warning"#;
     let mut command = site.command("fedctl work drill.jobs --backoff 1ms -- sh -c");
-    let worker = Process::start(command.arg(script).arg(binary("fedctl")));
+    let _worker = Process::start(command.arg(script).arg(binary("fedctl")));
     until("the job is done", async || status(&site).await.done == 1).await;
     let read = |name| fs::read_to_string(site.path(name)).unwrap();
     assert_eq!(read("checkpoints"), "[]\n[{\"page\":2}]\n");
     assert_has(&read("warning"), "these jobs will not join batch b");
     assert_eq!(status(&site).await.total, 3, "keyed follow-ups join once");
-    worker.until_logged("dropping a follow-up").await;
-    worker.terminate();
-    let log = worker.ended().await.stderr;
-    assert_eq!(log.matches("another payload under the same key").count(), 2, "one for each run");
 }

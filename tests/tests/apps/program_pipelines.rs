@@ -96,8 +96,7 @@ async fn a_rust_last_step_reads_the_results_of_a_python_stage() {
     let _workers = (site.work(Splitter), python_stage(&site, "read"), site.work(Assembler));
     let jobs = Jobs::new(&site.config()).unwrap();
     let id = jobs.enqueue(&Document(vec!["a  b".into(), "c\n".into(), "d".into()])).await.unwrap();
-    let last_step = jobs.wait(id).await.unwrap().result().unwrap();
-    let pages: Vec<String> = jobs.wait(last_step).await.unwrap().result().unwrap();
+    let pages: Vec<String> = jobs.wait(id).await.unwrap().result().unwrap();
     assert_eq!(pages, ["a b", "c", "d"]);
 }
 

@@ -42,25 +42,13 @@ async fn of_the_copies_of_a_job_that_arrive_together_one_runs() {
     let it = BatchSite::new().await;
     it.submit([after_flag(Act::Succeed)], "").await;
     let message = it.site.peek(QUEUE).await;
+    it.site.inject(QUEUE, vec![(message.data, message.properties); SLOTS - 1]).await;
     let _worker = it.work(SLOTS);
-    it.site.journal.until(Mark::Started, 1).await;
-    until("all slots consume", async || it.site.count(QUEUE).await.1 == SLOTS as u32).await;
-
-    // The copies are of a second job, which only the ledger has.
-    let id = Envelope::decode(&message.data).unwrap().id().to_string();
-    let other = uuid::Uuid::now_v7().to_string();
-    let body = String::from_utf8(message.data).unwrap().replace(&id, &other);
-    let add = format!(
-        "INSERT INTO federation.jobs (batch_id, id, queue, state) SELECT batch_id, '{other}', queue, state FROM federation.jobs;
-         INSERT INTO federation.job_bodies (batch_id, id, body) SELECT batch_id, '{other}', '{body}' FROM federation.job_bodies"
-    );
-    it.database.execute(&add).await;
-    it.site.inject(QUEUE, vec![(body.into_bytes(), message.properties); SLOTS - 1]).await;
     let waiting = async || it.site.count("drill.wait.5s").await.0 > 0;
     until("the other copies wait", waiting).await;
     it.site.journal.raise("go");
-    assert_fields(&it.wait(0).await, json!({"done": 2}));
-    assert_eq!(it.runs(), 2);
+    assert_fields(&it.wait(0).await, json!({"done": 1}));
+    assert_eq!(it.runs(), 1);
 }
 
 #[tokio::test]

@@ -174,7 +174,7 @@ async fn nested_joins_pass_their_results_up_and_a_plain_job_can_start_one() {
         of(json!([3]), json!(["dead"])),
         json!(4),
     ];
-    assert_eq!(summary.result::<Value>().unwrap(), of(json!(inner), json!([])));
+    assert_eq!(summary.result::<Value>().unwrap(), of(json!(inner), json!(["dead"])));
     assert_eq!(count(&database, "true").await, 12);
 }
 

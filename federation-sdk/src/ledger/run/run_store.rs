@@ -166,7 +166,8 @@ impl Joins for Run {
                 feeder.publishing.expect_queue(queue).await?;
             }
             self.trail.lock().has_used_database = true;
-            let last_step = submit::add_join(database, self.parent(), join).await?;
+            let has_resumed = self.trail.lock().has_resumed;
+            let last_step = submit::add_join(database, self.parent(), join, has_resumed).await?;
             self.trail.lock().last_steps.push(last_step);
             queues.into_iter().for_each(|queue| feeder.wake(queue));
             Ok(id_from_uuid(last_step))

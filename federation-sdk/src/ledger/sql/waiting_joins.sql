@@ -2,9 +2,9 @@
 -- jobs that block it.
 SELECT step.id, step.queue, awaited.* FROM (
     SELECT id, queue, parent, seq FROM (
-        SELECT * FROM federation.jobs WHERE (batch_id, id) = ($1, $2)
-        UNION ALL SELECT * FROM federation.jobs WHERE (batch_id, parent) = ($1, $2) AND join_rule IS NOT NULL AND id <> $2
-    ) AS j WHERE state = 'waiting' ORDER BY seq LIMIT $3
+        SELECT * FROM federation.job_states WHERE (batch_id, id) = ($1, $2)
+        UNION ALL SELECT * FROM federation.job_states WHERE (batch_id, parent) = ($1, $2) AND join_rule IS NOT NULL AND id <> $2
+    ) AS j WHERE state = 'waiting' AND public_state = 'pending' ORDER BY seq LIMIT $3
 ) AS step, LATERAL (
     SELECT count(*) FILTER (WHERE state NOT IN ('waiting', 'dead', 'cancelled')) AS pending,
            count(*) FILTER (WHERE state = 'dead' AND blocks) AS dead,

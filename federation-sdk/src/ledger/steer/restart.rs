@@ -139,7 +139,7 @@ pub(in crate::ledger) async fn restart_one(
         None if ledger.is_batch_forgotten => {
             Restarted::Refused("its batch was forgotten: submit its payload as a new job")
         }
-        None if state.epoch.is_some() || batch == TRACKED_BATCH => Restarted::Refused(NO_ROW),
+        None if state.stamp.is_some() || batch == TRACKED_BATCH => Restarted::Refused(NO_ROW),
         None => Restarted::Plain,
     })
 }

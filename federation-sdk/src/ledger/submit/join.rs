@@ -22,6 +22,7 @@ row! {
         state: State,
         awaits_parent: bool,
         is_withdrawn: bool,
+        is_checkpointed: bool,
         children: Vec<Uuid>,
     }
 }
@@ -31,6 +32,7 @@ pub(in crate::ledger) async fn add_join(
     database: &Database,
     parent: Parent<'_>,
     join: &NewJoin,
+    has_resumed: bool,
 ) -> Result<Uuid, Error> {
     let (batch, is_large) = (parent.batch(), join.children.len() > NewJobs::MAX_ROWS);
     let _turn = if is_large { Some(database.long_transaction_turn().await?) } else { None };
@@ -42,23 +44,22 @@ pub(in crate::ledger) async fn add_join(
             break None;
         }
         let lock = sql!("lock_last_step").bind(batch.0).bind(id).bind(parent.job());
-        match transaction.one(lock).await? {
-            LastStep { is_withdrawn: true, .. } => {
-                last_step = last_step.renamed(id_from_uuid(Uuid::new_v5(&id, b"again")));
-            }
-            earlier => break Some(earlier),
+        let earlier: LastStep = transaction.one(lock).await?;
+        let kept = equal_children(&transaction, batch, &earlier.children, join).await?;
+        let is_same = kept.len() == join.children.len() && kept.len() == earlier.children.len();
+        // A run that resumed may have skipped the join that had this place, which then stands.
+        if !(earlier.is_withdrawn || earlier.is_checkpointed && has_resumed && !is_same) {
+            break Some((earlier, kept, is_same));
         }
+        last_step = last_step.renamed(id_from_uuid(Uuid::new_v5(&id, b"again")));
     };
     let step = uuid_of(last_step.id);
     let mut last_added = earlier.is_none().then_some(step);
-    let mut kept = HashMap::new();
-    if let Some(earlier) = &earlier {
-        kept = equal_children(&transaction, batch, &earlier.children, join).await?;
-        let is_same = kept.len() == join.children.len() && kept.len() == earlier.children.len();
+    if let Some((earlier, kept, is_same)) = &earlier {
         let is_plain = parent.lease().is_none();
         if earlier.state != State::Waiting || is_plain && !earlier.awaits_parent {
             // A plain job may be delivered again after its success, and that run's join stands.
-            if is_same || is_plain || earlier.state == State::Cancelled {
+            if *is_same || is_plain || earlier.state == State::Cancelled {
                 return transaction.commit().await.map(|()| step);
             }
             let text = "this job's last step has already been started, with other children than \
@@ -77,7 +78,9 @@ pub(in crate::ledger) async fn add_join(
 
     // An earlier run's child may have the id of a new one, which comes from its position.
     let are_ids_taken = earlier.is_some() || last_step.id != join.last_step.id;
-    let new: Vec<_> = (0..join.children.len()).filter(|at| !kept.contains_key(at)).collect();
+    let new: Vec<_> = (0..join.children.len())
+        .filter(|at| earlier.as_ref().is_none_or(|(_, kept, _)| !kept.contains_key(at)))
+        .collect();
     let mut new = new.into_iter().peekable();
     while new.peek().is_some() {
         let mut rows = NewJobs::default();

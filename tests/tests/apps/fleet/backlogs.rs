@@ -28,7 +28,7 @@ async fn held_jobs_are_counted_and_doctor_names_those_that_nobody_sends() {
     site.delete("queues/{}/drill.jobs").await;
     assert_has(
         &site.fedctl("doctor --file definitions.json").await.exits(1).stdout,
-        "7 due jobs for a queue that does not exist",
+        "9 due jobs for a queue that does not exist",
     );
 }
 

@@ -1,72 +1,110 @@
-//! Plays random sequences of operations on real programs and servers, and checks
-//! the invariants of `specs/ledger.md` after each. `MODEL_SEEDS=N` plays more.
-//!
-//! The model here is of payloads and their sendings. That in `trees` is of jobs and their descendants.
+//! Plays random sequences of operations and faults on real workers and servers. After each it
+//! checks the promise of `specs/ledger.md`, and at the end that all work ends.
+//! `MODEL_SEEDS=N` plays more, and `MODEL_SEEDS=A..B` plays those.
 
-mod model;
-mod spy;
+mod play;
+mod promise;
 mod system;
-mod trees;
 
-use model::{Model, Violation};
+use futures_util::{StreamExt, stream};
+use play::Play;
 
-const STEPS: usize = 30;
+const STEPS: usize = 40;
+const AT_ONCE: usize = 6;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Operation {
-    /// Makes a batch, or submits its keys again with other payloads.
+    /// Enqueues a tracked job under one of a few keys.
+    Enqueue,
+    /// Enqueues a job whose time is far off.
+    Schedule,
+    /// Brings the time of every such job.
+    MakeDue,
+    /// Adds a record to the batch, which has a last step.
     Submit,
-    Forget,
-    Finish,
-    Purge,
-    /// Delivers again any message that the queue ever had.
-    Duplicate,
-    /// Exports a dead job, changes its payload and publishes it.
-    Edit,
+    EnqueueInBatch,
+    /// Gives a record of the batch a new payload.
+    Update,
     Replay,
+    Cancel,
+    Pause,
+    Resume,
+    CancelBatch,
+    Forget,
+
+    /// What a running job does. A job that runs again may ask for the same, or for something else.
+    FollowUp,
+    /// A follow-up under a key that other jobs of the batch use too.
+    SharedFollowUp,
+    FanOut,
     Succeed,
     Reject,
     Fail,
+
     Kill,
-    /// Kills the worker now, and whenever this payload runs again.
-    Poison,
-    /// Lets every job succeed, until the worker is idle.
-    Drain,
+    /// Purges the queue.
+    LoseTickets,
+    /// Delivers again any message that the queue ever had.
+    DuplicateTicket,
+    /// Takes a ticket out of the queue, and delivers the one that was taken before.
+    DelayTicket,
+    Backup,
+    Restore,
+    /// Starts or stops a worker that has no database, or another one.
+    ToggleWrongWorker,
 }
 
 /// Each sequence leaves some operations out, which lets the rest meet more often.
 async fn play(seed: u64) -> Result<(), String> {
     use Operation::*;
     let mut random = fastrand::Rng::with_seed(seed);
-    let optional = [Forget, Purge, Duplicate, Edit, Replay, Fail, Kill, Poison, Drain];
-    let mut operations = vec![Submit, Submit, Finish, Finish, Succeed, Reject];
-    operations.extend(optional.into_iter().filter(|_| random.bool()).flat_map(|it| [it; 2]));
-    // Operations come in bursts, because some faults need the same one several times in a row.
-    let burst = || std::iter::repeat_n(*random.choice(&operations).unwrap(), random.usize(1..=3));
-    let steps: Vec<_> = std::iter::repeat_with(burst).flatten().take(STEPS).collect();
-
-    let mut model = Model::start(random).await;
-    let played = async {
-        for operation in [Submit; 3].into_iter().chain(steps) {
-            model.step(operation).await?;
+    let mut operations =
+        vec![Enqueue, Submit, FanOut, FanOut, FollowUp, Succeed, Succeed, Succeed, Fail];
+    let optional = [
+        &[Schedule, MakeDue][..],
+        &[EnqueueInBatch],
+        &[Update],
+        &[Reject, Replay],
+        &[Cancel],
+        &[Pause, Resume],
+        &[SharedFollowUp, SharedFollowUp],
+        &[Kill],
+        &[LoseTickets],
+        &[DuplicateTicket],
+        &[DelayTicket],
+        &[Backup, Restore],
+        &[ToggleWrongWorker],
+    ];
+    operations.extend(optional.into_iter().filter(|_| random.u8(..3) > 0).flatten());
+    let mut steps: Vec<_> = (0..STEPS).map(|_| *random.choice(&operations).unwrap()).collect();
+    for rare in [CancelBatch, Forget] {
+        if random.u8(..3) == 0 {
+            steps[random.usize(STEPS / 3..STEPS)] = rare;
         }
-        model.finish_everything().await
+    }
+
+    let mut play = Play::start(random).await;
+    let played = async {
+        for operation in [Submit, Enqueue, Backup].into_iter().chain(steps) {
+            play.step(operation).await?;
+        }
+        play.finish_everything().await
     };
-    played.await.map_err(|violation: Violation| {
-        format!("seed {seed}: {violation:?}\n  after {}", model.log.join(", "))
+    played.await.map_err(|violation| {
+        format!(
+            "seed {seed}: {violation:?}\n  after {}\n  with {:#?}",
+            play.log.join(", "),
+            play.summary()
+        )
     })
 }
 
-async fn play_seeds(play: impl AsyncFn(u64) -> Result<(), String>) {
-    let seeds = std::env::var("MODEL_SEEDS").map_or(4, |count| count.parse().unwrap());
-    let mut failures = Vec::new();
-    for seed in 0..seeds {
-        failures.extend(play(seed).await.err());
-    }
-    assert!(failures.is_empty(), "{}", failures.join("\n"));
-}
-
 #[tokio::test]
-async fn random_operations_keep_the_ledgers_invariants() {
-    play_seeds(play).await;
+async fn random_operations_and_faults_keep_the_ledgers_promise() {
+    let seeds = std::env::var("MODEL_SEEDS").unwrap_or("6".into());
+    let (first, end) = seeds.split_once("..").unwrap_or(("0", &seeds));
+    let seeds = stream::iter(first.parse::<u64>().unwrap()..end.parse().unwrap());
+    let ends: Vec<_> = seeds.map(play).buffer_unordered(AT_ONCE).collect().await;
+    let failures: Vec<_> = ends.into_iter().filter_map(Result::err).collect();
+    assert!(failures.is_empty(), "{} failed:\n{}", failures.len(), failures.join("\n"));
 }

@@ -1,166 +1,235 @@
-//! The system under test: one worker whose every run waits for the test's
-//! verdict, and a spy that sees each message that the queue gets.
+//! The system under test: a worker whose every run does as the test says, the ledger's rows, and
+//! a client that sees each message that the queue gets.
 
-use federation_sdk::Envelope;
+use federation_sdk::{Envelope, JobId};
 use federation_tests::*;
-use lapin::{message::Delivery, types::AMQPValue};
-use serde::{Deserialize, Serialize};
-use serde_json::json;
-use sqlx::PgPool;
+use futures_util::FutureExt;
+use lapin::{Channel, Connection, message::Delivery, options::*};
+use sqlx::{PgPool, Row as _, postgres::PgRow};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     net::{TcpListener, TcpStream},
-    time::timeout,
 };
+use uuid::Uuid;
 
-use super::spy::Spy;
+use crate::site_with_ledger;
 
-/// No two submits or edits make the same payload.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Payload {
-    pub batch: String,
-    /// Counts how often a batch of this name was forgotten.
-    pub generation: u32,
-    pub key: u32,
-    pub version: u32,
-}
+pub const SLOTS: usize = 2;
+const SPY: &str = "spy";
 
-/// A job's row in the ledger.
+/// A job's row. `job` is the number in its payload.
 #[derive(Debug, Clone)]
 pub struct Row {
-    pub batch: String,
-    pub payload: Payload,
+    pub job: usize,
+    pub id: JobId,
+    pub seq: i64,
+    pub envelope: Envelope,
     pub state: String,
-    pub epoch: i64,
-    pub is_leased: bool,
+    pub run: Option<Uuid>,
+    pub join: Option<JobId>,
+    pub is_last_step: bool,
+    pub is_withdrawn: bool,
+    /// It could start now, given a free slot.
+    pub is_due: bool,
+    /// Upkeep has yet to act on it.
+    pub is_changing: bool,
 }
 
-/// A handler that waits to be told its exit status.
-pub struct Run(BufReader<TcpStream>);
+const ROWS: &str = "
+    SELECT j.seq, body, state, run, join_id, join_rule IS NOT NULL AS is_last_step, is_withdrawn,
+           b.paused IS NULL AND (state IN ('ready', 'queued') OR state = 'scheduled' AND not_before < now() + interval '1 min') AS is_due,
+           needs_copy AND state = 'dead' OR EXISTS (TABLE federation.batch_changes) OR EXISTS (TABLE federation.cancels)
+               OR state NOT IN ('done', 'dead', 'cancelled') AND (is_cancelled OR b.cancelled_at IS NOT NULL)
+               OR state = 'waiting' AND federation.join_verdict(batch_id, j.id, false) IN ('ready', 'cancelled') AS is_changing
+    FROM federation.job_states j JOIN federation.job_bodies USING (batch_id, id)
+    JOIN federation.batches b ON b.id = batch_id ORDER BY j.seq";
+
+/// Runs `$statement` for each table of the ledger, whose name it gets as `%1$I`.
+macro_rules! for_each_table {
+    ($statement:literal) => {
+        concat!(
+            "DO $$ DECLARE name text; BEGIN
+                 FOR name IN SELECT tablename FROM pg_tables WHERE schemaname = 'federation' AND tablename NOT IN ('workers', 'migrations')
+                 LOOP EXECUTE format('", $statement, "', name); END LOOP;
+             END $$;"
+        )
+    };
+}
+
+/// A handler that waits for its next act.
+pub struct Run {
+    pub job: usize,
+    stream: BufReader<TcpStream>,
+}
 
 impl Run {
-    pub async fn exit(mut self, status: u8) {
-        self.0.write_all(format!("{status}\n").as_bytes()).await.unwrap();
+    /// Returns whether the act succeeded, so that the run goes on.
+    pub async fn perform(&mut self, act: &Act) -> bool {
+        let line = serde_json::to_string(act).unwrap() + "\n";
+        self.stream.write_all(line.as_bytes()).await.is_ok()
+            && self.stream.read_line(&mut String::new()).await.is_ok_and(|bytes| bytes > 0)
+    }
+
+    /// Whether the handler has returned by itself, as it does after a cancel.
+    pub fn has_ended(&mut self) -> bool {
+        self.stream.fill_buf().now_or_never().is_some()
     }
 }
 
 pub struct System {
     pub site: Site,
-    pub spy: Spy,
+    /// Every message that was routed to the queue, in order.
+    pub messages: Vec<Delivery>,
+    pub wrong_worker: Option<Process>,
     pool: PgPool,
     handlers: TcpListener,
     worker: Process,
-    probes: u64,
+    channel: Channel,
+    _connection: Connection,
 }
 
 impl System {
     pub async fn start() -> Self {
-        let database = Database::shared().await;
-        let pool = PgPool::connect(&database.url()).await.unwrap();
-        let site = Site::new().await.with("FEDERATION_DATABASE_URL", &database.url());
-        let (spy, handlers) =
-            (Spy::start(&site).await, TcpListener::bind("127.0.0.1:0").await.unwrap());
-        Self { worker: start_worker(&site, &handlers), site, spy, pool, handlers, probes: 0 }
+        let (site, database) = site_with_ledger(&[QUEUE]).await;
+        let site = site.with("DRILL_RESCUE_MS", "400");
+        let pool = sqlx::pool::PoolOptions::new()
+            .max_connections(1)
+            .connect(&database.url())
+            .await
+            .unwrap();
+        let (_connection, channel) = site.foreign_client().await;
+        channel
+            .queue_declare(SPY.into(), QueueDeclareOptions::exclusive(), <_>::default())
+            .await
+            .unwrap();
+        let bind = channel.queue_bind(
+            SPY.into(),
+            "federation.work".into(),
+            QUEUE.into(),
+            <_>::default(),
+            <_>::default(),
+        );
+        bind.await.unwrap();
+        let (handlers, worker) =
+            (TcpListener::bind("127.0.0.1:0").await.unwrap(), start_worker(&site));
+        let (messages, wrong_worker) = <_>::default();
+        Self { site, messages, wrong_worker, pool, handlers, worker, channel, _connection }
+    }
+
+    pub fn payload(&self, job: usize) -> Act {
+        Act::Obey { port: self.handlers.local_addr().unwrap().port(), job }
+    }
+
+    /// A run that has begun since the last call.
+    pub async fn next_run(&self) -> Option<Run> {
+        let mut stream = BufReader::new(self.handlers.accept().now_or_never()?.unwrap().0);
+        let mut line = String::new();
+        stream.read_line(&mut line).await.ok()?;
+        Some(Run { job: line.trim().parse().ok()?, stream })
     }
 
     pub async fn rows(&self) -> Vec<Row> {
-        let rows = sqlx::query_as(
-            "SELECT name, body, state, epoch::bigint, coalesce(lease_until > now(), false)
-             FROM federation.jobs JOIN federation.job_bodies USING (batch, id)
-             JOIN federation.batches b ON b.id = batch",
-        );
-        let row = |(batch, body, state, epoch, is_leased): (_, Vec<u8>, _, _, _)| {
-            let payload = Envelope::decode(&body).unwrap().payload().unwrap();
-            Row { batch, payload, state, epoch, is_leased }
+        let row = |row: PgRow| {
+            let envelope = Envelope::decode(row.get("body")).unwrap();
+            let Act::Obey { job, .. } = envelope.payload().unwrap() else { panic!("{envelope:?}") };
+            Row {
+                job,
+                id: envelope.id(),
+                envelope,
+                seq: row.get("seq"),
+                state: row.get("state"),
+                run: row.get("run"),
+                join: row
+                    .get::<Option<Uuid>, _>("join_id")
+                    .map(|id| JobId::from_bytes(id.into_bytes())),
+                is_last_step: row.get("is_last_step"),
+                is_withdrawn: row.get("is_withdrawn"),
+                is_due: row.get("is_due"),
+                is_changing: row.get("is_changing"),
+            }
         };
-        rows.fetch_all(&self.pool).await.unwrap().into_iter().map(row).collect()
+        sqlx::query(ROWS).map(row).fetch_all(&self.pool).await.unwrap()
     }
 
-    /// Runs `batch finish`. It waits until a live lease is renewed, so this renews them sooner.
-    pub async fn finish(&self, batch: &str) {
-        let mut finish = self.site.start(&format!("fedctl batch finish {batch}"));
-        let renew = "UPDATE federation.jobs SET lease_until = lease_until + interval '1 ms' WHERE lease_until > now()";
-        until("the batch is finished", async || {
-            sqlx::query(renew).execute(&self.pool).await.unwrap();
-            finish.has_ended()
+    /// Tries again if a worker's statement deadlocks with it.
+    pub async fn execute(&self, script: &'static str) {
+        until(script, async || {
+            let ran = sqlx::raw_sql(script).execute(&self.pool).await;
+            let is_deadlock = |error: &sqlx::Error| error.to_string().contains("deadlock");
+            ran.inspect_err(|error| assert!(is_deadlock(error), "{error}")).is_ok()
         })
         .await;
-        finish.ended().await.exits(0);
     }
 
-    /// Kills the worker and starts another, which meets the dead one's lease if `is_soon`.
-    pub async fn kill_worker(&mut self, is_soon: bool) -> Option<(Payload, Run)> {
+    /// Makes the upkeep's next round come now.
+    pub async fn hurry(&self) {
+        self.execute(
+            "UPDATE federation.queues SET ran_at = now() - interval '5 s', steady_since = now() - interval '1 h';
+             NOTIFY federation, 'drill.jobs'",
+        )
+        .await;
+    }
+
+    /// Spares the test the wait for the leases of these runs.
+    pub async fn lapse(&self, runs: Vec<Uuid>) {
+        let lapse = "UPDATE federation.jobs SET lease_until = now() - interval '1 h' WHERE state = 'running' AND run = ANY($1)";
+        sqlx::query(lapse).bind(runs).execute(&self.pool).await.unwrap();
+    }
+
+    pub async fn backup(&self) {
+        self.execute(concat!(
+            "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; DROP SCHEMA IF EXISTS backup CASCADE; CREATE SCHEMA backup;",
+            for_each_table!("CREATE TABLE backup.%1$I AS TABLE federation.%1$I"),
+        ))
+        .await;
+    }
+
+    /// The sequences go back too, so that ids are given out again.
+    pub async fn restore(&self) {
+        self.execute(concat!(
+            "SET LOCAL deadlock_timeout = '50ms';",
+            for_each_table!("LOCK federation.%1$I"),
+            for_each_table!("DELETE FROM federation.%1$I; INSERT INTO federation.%1$I OVERRIDING SYSTEM VALUE TABLE backup.%1$I"),
+            "SELECT setval('federation.batches_id_seq', greatest(max(id), 1)) FROM federation.batches;
+             SELECT setval('federation.jobs_seq_seq', greatest(max(seq), 1)) FROM federation.jobs",
+        ))
+        .await;
+    }
+
+    pub async fn restart_worker(&mut self) {
         self.worker.kill();
-        until("the broker has seen it die", async || self.site.count(QUEUE).await.1 == 0).await;
-        let leased = "SELECT ARRAY(SELECT seq FROM federation.jobs WHERE lease_until > now())";
-        let leased: Vec<i64> = sqlx::query_scalar(leased).fetch_one(&self.pool).await.unwrap();
-        let lapse = sqlx::query(
-            "UPDATE federation.jobs SET lease_until = now() WHERE seq = ANY($1) AND lease_until IS NOT NULL",
+        self.lapse(self.rows().await.iter().filter_map(|row| row.run).collect()).await;
+        self.worker = start_worker(&self.site);
+    }
+
+    pub async fn take(&self, queue: &str) -> Option<Delivery> {
+        let taken = self.channel.basic_get(queue.into(), BasicGetOptions { no_ack: true });
+        taken.await.unwrap().map(|message| message.delivery)
+    }
+
+    pub async fn read_messages(&mut self) {
+        while let Some(message) = self.take(SPY).await {
+            self.messages.push(message);
+        }
+    }
+
+    pub async fn deliver(&self, message: &Delivery) {
+        let properties = message.properties.clone();
+        let sent = self.channel.basic_publish(
+            "".into(),
+            QUEUE.into(),
+            <_>::default(),
+            &message.data,
+            properties,
         );
-        let (lapse, pool) = (lapse.bind(leased), self.pool.clone());
-        if !is_soon {
-            lapse.execute(&pool).await.unwrap();
-            self.worker = start_worker(&self.site, &self.handlers);
-            return None;
-        }
-        self.worker = start_worker(&self.site, &self.handlers);
-        let run = self.run_before_probe().await;
-        lapse.execute(&pool).await.unwrap();
-        run
+        assert!(sent.await.unwrap().await.unwrap().is_ack());
     }
 
-    /// The next run, or `None` once the worker has nothing left to do.
-    pub async fn next_run(&mut self) -> Option<(Payload, Run)> {
-        loop {
-            self.spy.observe().await;
-            let seen = self.spy.messages.len();
-            if let Some(run) = self.run_before_probe().await {
-                return Some(run);
-            }
-            self.spy.observe().await;
-            if self.spy.messages.len() == seen {
-                return None;
-            }
-        }
-    }
-
-    /// Puts a plain job at the end of the queue. When that runs, all before it are settled.
-    async fn run_before_probe(&mut self) -> Option<(Payload, Run)> {
-        self.probes += 1;
-        let probe = json!({"v": 1, "id": uuid::Uuid::new_v4(), "queue": QUEUE,
-                           "created_at": "2026-12-25T17:00:00Z", "payload": self.probes});
-        self.spy.publish("", probe.to_string().as_bytes(), <_>::default()).await;
-        loop {
-            let accepted =
-                timeout(std::time::Duration::from_secs(60), self.handlers.accept()).await;
-            let (mut stream, mut line) =
-                (BufReader::new(accepted.unwrap().unwrap().0), String::new());
-            stream.read_line(&mut line).await.unwrap();
-            let Ok(probe) = line.trim().parse::<u64>() else {
-                return Some((serde_json::from_str(&line).unwrap(), Run(stream)));
-            };
-            Run(stream).exit(0).await;
-            if probe == self.probes {
-                return None;
-            }
-        }
+    pub async fn purge(&self) {
+        self.channel.queue_purge(QUEUE.into(), <_>::default()).await.unwrap();
     }
 }
 
-/// A message's payload and epoch.
-pub fn read(message: &Delivery) -> (Payload, Option<i64>) {
-    let epoch =
-        message.properties.headers().as_ref().and_then(|it| it.inner().get("fed-epoch").cloned());
-    let payload = Envelope::decode(&message.data).unwrap().payload().unwrap();
-    (payload, epoch.as_ref().and_then(AMQPValue::as_long_long_int))
-}
-
-fn start_worker(site: &Site, handlers: &TcpListener) -> Process {
-    let port = handlers.local_addr().unwrap().port();
-    let script = format!(
-        "exec 3<>/dev/tcp/127.0.0.1/{port}; read -r job; echo \"$job\" >&3; read -r status <&3; exit \"$status\""
-    );
-    let mut work =
-        site.command(&format!("fedctl work {QUEUE} --max-attempts 2 --backoff 5m -- bash -c"));
-    Process::start(work.arg(script))
+fn start_worker(site: &Site) -> Process {
+    site.start(&format!("drill-worker 1 {SLOTS}"))
 }

@@ -111,7 +111,7 @@ async fn relay_sends_jobs_and_fires_schedules_for_a_worker_that_has_no_database(
     let add = format!("schedule add s {QUEUE} --cron @yearly --payload \"succeed\"");
     site.fedctl(&add).await.exits(0);
     let _worker = site.with("FEDERATION_DATABASE_URL", "").start("drill-worker");
-    let relay = site.start("fedctl relay");
+    let relay = site.start(&format!("fedctl relay {QUEUE} --hand-off"));
     // The second tick is not skipped, although no worker reports the first one's end.
     for ticks in 1..=2 {
         app.database.execute("UPDATE federation.schedules SET next_at = '2016-01-01Z'").await;
@@ -123,8 +123,8 @@ async fn relay_sends_jobs_and_fires_schedules_for_a_worker_that_has_no_database(
     site.journal.until(Mark::Done, 3).await;
     assert_eq!(started(&site)[2], id);
     let shown = async || site.fedctl(&format!("job {id} --json")).await.exits(0).json();
-    until("it says so", async || shown().await["waiting_for"] == "report").await;
-    assert_has(&site.fedctl(&format!("cancel {id}")).await.stdout, "may have run it already");
+    until("it says so", async || shown().await["state"] == "sent").await;
+    assert_has(&site.fedctl(&format!("cancel {id}")).await.stdout, "cannot be cancelled");
     relay.terminate();
     relay.ended().await.exits(0);
 }
