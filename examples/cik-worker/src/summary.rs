@@ -35,7 +35,7 @@ impl Summary {
                 continue;
             }
             summary.saved += 1;
-            // A worker of the first release sets no result.
+            // A filing that an older release saved has no result.
             summary.bytes += child.result::<Option<Saved>>()?.map_or(0, |saved| saved.bytes);
             *summary.forms.entry(filing.form.unwrap_or("unknown".into())).or_default() += 1;
         }
