@@ -14,22 +14,24 @@ pub use crate::fleet::{
 };
 #[cfg(feature = "postgres")]
 pub use crate::ledger::{
+    Restarted,
     read::{
-        BatchOutline, BatchResults, Children, JobEvent, JobHistory, Join, LedgerBacklog, Standing,
-        StoredResult, Tally, WaitingFor, batch_names, batch_outlines, batch_timeline,
-        cancellable_jobs, job_histories, job_standings, jobs_with_key, ledger_backlogs,
+        BatchOutline, BatchResults, Children, JobEvent, JobHistory, Join, LedgerBacklog,
+        StoredResult, Tally, WaitingFor, batch_outlines, batch_timeline, cancellable_jobs,
+        job_histories, job_standings, jobs_with_key, ledger_backlogs,
     },
     run::{Relaying, relay},
     schedules::{
         SavedSchedule, Schedule, ScheduleChange, ScheduleName, ScheduleState, ScheduleStatus,
         Schedules, Tick, Timetable,
     },
-    schema::migrate,
-    steer::{Republished, Republisher},
+    steer::Republisher,
     submit::{Enqueued, try_enqueue_all},
 };
 #[cfg(feature = "management")]
 pub use crate::management::{Client, Management};
+#[cfg(feature = "postgres")]
+pub use crate::postgres::migrate;
 pub use crate::{
     amqp::{Counter, Depth},
     config::{HEARTBEAT_SEC, database_url_hint, variable, with_shared_pool},

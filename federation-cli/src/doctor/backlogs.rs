@@ -66,7 +66,7 @@ pub async fn backlogs(
             queue: name,
             ready,
             consumers,
-            ledger: recorded.backlogs.get(name).copied().unwrap_or_default(),
+            ledger: recorded.backlogs.get(name).cloned().unwrap_or_default(),
             rate: load.and_then(Load::rate),
             ttl: ttl.map(|(ms, _)| Duration::from_millis(ms.unsigned_abs())),
         };

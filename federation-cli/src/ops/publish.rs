@@ -5,7 +5,7 @@ use std::{cell::RefCell, collections::BTreeSet, future::ready, pin::pin, time::D
 use anyhow::{Result, anyhow};
 use federation_sdk::{
     Config, Envelope, Priority, PublishError, Publisher,
-    internal::{Outgoing, Republished, Republisher, WINDOW, WINDOW_BYTES},
+    internal::{Outgoing, Republisher, Restarted, WINDOW, WINDOW_BYTES},
 };
 use futures_util::{StreamExt, stream};
 
@@ -135,10 +135,16 @@ impl<P: Fn(PublishProgress<'_>)> Sender<P> {
     async fn is_taken_by_ledger(&self, queue: &str, body: &str, delay: Duration) -> Result<bool> {
         let envelope = Envelope::decode(body.as_bytes())?;
         let answer = self.ledger.offer(&envelope, &queue.parse()?, delay).await?;
-        if let Republished::Needless(cause) = answer {
-            (self.progress)(PublishProgress::Needless(envelope.id(), cause));
+        match answer {
+            Restarted::Needless(cause) => {
+                (self.progress)(PublishProgress::Needless(envelope.id(), cause))
+            }
+            Restarted::Refused(cause) => {
+                anyhow::bail!("job {} cannot run again: {cause}", envelope.id())
+            }
+            Restarted::Yes | Restarted::Plain => {}
         }
-        Ok(answer != Republished::Plain)
+        Ok(answer != Restarted::Plain)
     }
 
     async fn send_one(&self, job: &Outgoing) -> Result<()> {

@@ -50,7 +50,7 @@ impl Default for DeliveryState {
 }
 
 /// What a ledger writes on each message that it sends.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Stamp {
     pub ledger: Uuid,
     /// By the ledger's clock.

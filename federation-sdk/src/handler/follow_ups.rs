@@ -45,7 +45,7 @@ pub(super) fn derived_id(from: JobId, name: &str) -> JobId {
 
 pub(crate) fn key_conflict(key: &str, queue: &QueueName) -> String {
     bounded(&format!(
-        "key {key:?} already names a job in {queue} with another payload: give each follow-up a key \
+        "key {key:?} already names a job in {queue} with another payload, which this cannot replace: give each follow-up a key \
          of its own, or keep the first with `keeping_first` or `--keep-first`"
     ))
 }

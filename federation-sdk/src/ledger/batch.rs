@@ -51,7 +51,7 @@ row! {
         pub is_cancelled: bool,
         pub cost: f64,
         pub budget: Option<f64>,
-        pub max_dead: Option<i64>,
+        pub max_dead: Option<u64>,
     }
 }
 

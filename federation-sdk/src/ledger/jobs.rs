@@ -103,7 +103,7 @@ impl Jobs {
 
     /// The latest job that was enqueued to `queue` with `key`.
     pub async fn get_by_key(&self, queue: &str, key: &str) -> Result<Option<JobStatus>, Error> {
-        job_status::by_key(&self.database, queue, key).await
+        self.database.optional(sql!("job_status_by_key").bind(queue).bind(key)).await
     }
 
     /// Returns once the job is done, dead, cancelled or sent. If it made a join, this goes on to
@@ -165,11 +165,11 @@ impl Jobs {
     }
 
     async fn cancel_where(&self, id: JobId, batch: Option<&str>) -> Result<Cancellation, Error> {
-        let jobs: Option<i64> =
+        let jobs: Option<u64> =
             self.database.value(sql!("cancel").bind(uuid_of(id)).bind(batch)).await?;
         let status = job_status::by_id(&self.database, id, batch).await?;
         let (jobs, status) = jobs.zip(status).ok_or_else(|| not_found(id))?;
-        Ok(Cancellation { state: status.state, jobs: jobs.unsigned_abs() })
+        Ok(Cancellation { state: status.state, jobs })
     }
 }
 

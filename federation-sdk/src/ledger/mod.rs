@@ -39,8 +39,6 @@ pub(crate) mod run;
 #[cfg(feature = "postgres")]
 pub(crate) mod schedules;
 #[cfg(feature = "postgres")]
-pub(crate) mod schema;
-#[cfg(feature = "postgres")]
 mod state;
 #[cfg(feature = "postgres")]
 pub(crate) mod steer;
@@ -49,7 +47,8 @@ pub(crate) mod submit;
 
 use std::sync::Arc;
 
-pub(crate) use store::{Claim, JobStore, Recorded, Restarted, RunStore, Ticket, WorkedQueue};
+pub use store::Restarted;
+pub(crate) use store::{Claim, JobStore, Recorded, RunStore, Ticket, WorkedQueue};
 #[cfg(feature = "postgres")]
 pub use {
     batch::Batch,

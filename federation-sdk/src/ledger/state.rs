@@ -10,49 +10,7 @@
 //! No statement outside `sql/state/` writes a job's state, apart from the two functions that
 //! applications call: `federation.enqueue` adds a row, and `federation.cancel` cancels one.
 
-use sqlx::{
-    Decode, Postgres, Type,
-    error::BoxDynError,
-    postgres::{PgTypeInfo, PgValueRef},
-};
-
-use crate::postgres::Query;
-
-/// Declares an enum that is read from, and written as, a column of text.
-macro_rules! named {
-    ($(#[$attribute:meta])* $visibility:vis enum $name:ident {
-        $($(#[$variant_attribute:meta])* $variant:ident = $text:literal),* $(,)?
-    }) => {
-        $(#[$attribute])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-        $visibility enum $name {
-            $($(#[$variant_attribute])* $variant),*
-        }
-
-        impl $name {
-            #[allow(dead_code, reason = "some are only read")]
-            pub(in crate::ledger) fn name(self) -> &'static str {
-                match self { $(Self::$variant => $text),* }
-            }
-        }
-
-        impl sqlx::Type<sqlx::Postgres> for $name {
-            fn type_info() -> sqlx::postgres::PgTypeInfo {
-                <&str as sqlx::Type<sqlx::Postgres>>::type_info()
-            }
-        }
-
-        impl sqlx::Decode<'_, sqlx::Postgres> for $name {
-            fn decode(value: sqlx::postgres::PgValueRef<'_>) -> Result<Self, sqlx::error::BoxDynError> {
-                match value.as_str()? {
-                    $($text => Ok(Self::$variant),)*
-                    other => Err(format!("{other:?} is not a known {}", stringify!($name)).into()),
-                }
-            }
-        }
-    };
-}
-pub(super) use named;
+use crate::postgres::{Column, Query, named};
 
 named! {
     /// The column `jobs.state`. The first five are pending.
@@ -156,14 +114,10 @@ impl BatchId {
     pub(super) const TRACKED: Self = Self(0);
 }
 
-impl Type<Postgres> for BatchId {
-    fn type_info() -> PgTypeInfo {
-        <i64 as Type<Postgres>>::type_info()
-    }
-}
+impl Column for BatchId {
+    type Stored = i64;
 
-impl Decode<'_, Postgres> for BatchId {
-    fn decode(value: PgValueRef<'_>) -> Result<Self, BoxDynError> {
-        <i64 as Decode<Postgres>>::decode(value).map(Self)
+    fn from_stored(id: i64) -> Result<Self, sqlx::error::BoxDynError> {
+        Ok(Self(id))
     }
 }

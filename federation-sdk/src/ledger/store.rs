@@ -71,7 +71,8 @@ pub(crate) enum Recorded {
 
 /// What came of a request to run a job again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Restarted {
+pub enum Restarted {
+    /// The ledger runs it again.
     Yes,
     /// It is no job of a ledger, so its message is to be published.
     Plain,

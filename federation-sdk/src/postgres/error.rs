@@ -32,6 +32,9 @@ pub(super) fn failed(error: sqlx::Error) -> Error {
         code if code.starts_with("22") || code.starts_with("54") => {
             failure(format!("Postgres cannot store this: {cause}")).refused(Refusal::Permanent)
         }
+        _ if matches!(error, sqlx::Error::Decode(_)) => {
+            failure(format!("a stored value is damaged: {cause}")).refused(Refusal::Permanent)
+        }
         _ => with_io_source(failure(format!("the database failed: {cause}")), error),
     }
 }

@@ -3,8 +3,10 @@
 //!
 //! It may use `process` and `config`.
 
+mod column;
 mod connection;
 mod error;
+mod grants;
 mod listener;
 mod migrate;
 mod options;
@@ -12,6 +14,8 @@ mod pool;
 mod statements;
 mod transaction;
 
+pub(crate) use column::{Column, named, row};
+pub use grants::migrate;
 pub(crate) use pool::Database;
-pub(crate) use statements::{Query, Statements, ascii_only, column, row};
+pub(crate) use statements::{Query, Statements, ascii_only, column};
 pub(crate) use transaction::Transaction;

@@ -7,29 +7,10 @@ use sqlx::{
     postgres::{PgArguments, PgRow},
 };
 
-use super::error;
+use super::{Column, error};
 use crate::error::{Error, Refusal};
 
 pub(crate) type Query = sqlx::query::Query<'static, Postgres, PgArguments>;
-
-/// Declares a struct whose fields are read from the columns of the same names.
-macro_rules! row {
-    ($(#[$attribute:meta])* $visibility:vis struct $name:ident {
-        $($(#[$field_attribute:meta])* $field_visibility:vis $field:ident: $type:ty),* $(,)?
-    }) => {
-        $(#[$attribute])*
-        $visibility struct $name {
-            $($(#[$field_attribute])* $field_visibility $field: $type),*
-        }
-
-        impl sqlx::FromRow<'_, sqlx::postgres::PgRow> for $name {
-            fn from_row(row: &sqlx::postgres::PgRow) -> sqlx::Result<Self> {
-                Ok(Self { $($field: sqlx::Row::try_get(row, stringify!($field))?),* })
-            }
-        }
-    };
-}
-pub(crate) use row;
 
 /// One field of each item, as an array for `unnest`.
 pub(crate) fn column<'a, I, T>(items: &'a [I], field: impl Fn(&'a I) -> T) -> Vec<T> {
@@ -66,19 +47,14 @@ pub(crate) trait Statements: Sync {
     }
 
     /// The only column of each row.
-    async fn values<T>(&self, query: Query) -> Result<Vec<T>, Error>
-    where
-        (T,): Row,
-    {
-        Ok(self.all(query).await?.into_iter().map(|(value,)| value).collect())
+    async fn values<T: Column>(&self, query: Query) -> Result<Vec<T>, Error> {
+        let rows = self.rows(query).await?;
+        rows.iter().map(|row| T::read(row, 0)).collect::<Result<_, _>>().map_err(error::failed)
     }
 
     /// The only column of the only row.
-    async fn value<T>(&self, query: Query) -> Result<T, Error>
-    where
-        (T,): Row,
-    {
-        self.one(query).await.map(|(value,)| value)
+    async fn value<T: Column>(&self, query: Query) -> Result<T, Error> {
+        self.values(query).await?.pop().ok_or_else(|| error::failed(sqlx::Error::RowNotFound))
     }
 
     /// Runs a statement that stores text from outside. `build` passes each such

@@ -33,10 +33,16 @@ async fn main() -> Result<()> {
     let database = Database::shared().await;
     let site = Site::new().await.with("FEDERATION_DATABASE_URL", &database.url());
     let old = Release { site: site.clone(), programs: argument(1)?.into() };
-    let (submit, track) = (format!("batch submit b {QUEUE} jobs.json"), format!("publish {QUEUE} jobs.json --track"));
+    let (submit, track) =
+        (format!("batch submit b {QUEUE} jobs.json"), format!("publish {QUEUE} jobs.json --track"));
 
     // Done, retrying and dead jobs, a checkpoint, and joins that wait for each of these.
-    let mut ran = vec![Act::Succeed, Act::RetryAfter(vec![40_000]), Act::RejectUntilFlag("mended".into()), Act::CountTo(4)];
+    let mut ran = vec![
+        Act::Succeed,
+        Act::RetryAfter(vec![40_000]),
+        Act::RejectUntilFlag("mended".into()),
+        Act::CountTo(4),
+    ];
     let (mut jobs, mut runs, mut dead) = (4, 6, 2);
     if has_tracked_jobs {
         ran.push(Act::join(ran.clone()));
@@ -58,7 +64,8 @@ async fn main() -> Result<()> {
     if has_tracked_jobs {
         old.load(&track, &vec![Act::Succeed; 5]).await;
         old.load(&format!("{track} --delay 25s"), &[Act::Succeed]).await;
-        old.load(&format!("schedule add s {QUEUE} --cron @yearly --payload \"succeed\""), &[]).await;
+        old.load(&format!("schedule add s {QUEUE} --cron @yearly --payload \"succeed\""), &[])
+            .await;
         jobs += 7;
     }
     site.journal.until(Mark::Started, runs + 1).await;
@@ -87,8 +94,14 @@ async fn main() -> Result<()> {
         site.until_ready(queue, 0).await;
     }
     let mut successes = HashMap::<_, u32>::new();
-    site.journal.lines(Mark::Done).iter().for_each(|line| *successes.entry(line.id).or_default() += 1);
-    assert!(successes.len() == jobs && successes.values().all(|count| *count == 1), "{successes:?}");
+    site.journal
+        .lines(Mark::Done)
+        .iter()
+        .for_each(|line| *successes.entry(line.id).or_default() += 1);
+    assert!(
+        successes.len() == jobs && successes.values().all(|count| *count == 1),
+        "{successes:?}"
+    );
     // Each dead, retrying or killed job ran once more, so each checkpoint was kept.
     let repeats = if has_tracked_jobs { 4 * 5 } else { 5 } + 1;
     assert_eq!(site.journal.count(Mark::Started), jobs + repeats);

@@ -85,7 +85,7 @@ async fn forget_points_to_cancel_after_which_nothing_runs() {
     let it = BatchSite::new().await;
     it.submit(vec![Act::Succeed; 10], "").await;
     let refused = it.site.fedctl("batch forget b").await.exits(1);
-    assert_has(&refused.stderr, "will still run");
+    assert_has(&refused.stderr, "They never run");
     assert_has(&refused.stderr, "`fedctl batch cancel b`");
     it.site.fedctl("batch cancel b --yes").await.exits(0);
     it.site.fedctl("batch forget b").await.exits(0);

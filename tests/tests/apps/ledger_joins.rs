@@ -290,3 +290,80 @@ async fn a_run_that_resumes_keeps_the_join_before_its_checkpoint_whether_or_not_
         assert_eq!((it.ran(PAGES).len(), it.ran(LAST).len()), (pages, last_steps), "{resumed}");
     }
 }
+
+#[tokio::test]
+async fn a_keyed_follow_up_of_a_withdrawn_child_runs_once_with_all_that_follows_it() {
+    let it = ShellSite::new().await;
+    it.submit([0], "").await;
+    let split = format!(
+        r#"echo $FED_ATTEMPT | fedctl emit publish {PAGES} --format jsonl --then {PAGES}; [ $FED_ATTEMPT = 2 ] || {{ await go; exit 1; }}"#
+    );
+    let page = format!(r#"[ $job = 0 ] || echo '{{"k":1}}' | fedctl emit publish {LAST} --key k"#);
+    let keyed = format!(
+        "[ $job = 9 ] || {{ echo 9 | fedctl emit publish {LAST} --format jsonl --delay 3s; touch go; }}"
+    );
+    let _workers = [
+        it.work(&format!("{QUEUE} --backoff 10ms"), &split),
+        it.work(PAGES, &page),
+        it.work(LAST, &keyed),
+    ];
+    it.wait(0).await;
+    assert_eq!(it.ran(LAST), [r#"{"k":1}"#, "9"]);
+}
+
+#[tokio::test]
+async fn a_tracked_follow_up_runs_though_a_cancelled_or_dead_job_has_its_key() {
+    let it = ShellSite::new().await;
+    let _splitter =
+        it.work(QUEUE, &format!(r#"echo '{{"k":1}}' | fedctl emit publish {PAGES} --key k"#));
+    let first = it.enqueue("'1'").await;
+    it.until_count("state = 'done'", 1).await;
+    it.select(&format!("federation.cancel('{first}') || federation.enqueue('{QUEUE}', '2')::text"))
+        .await;
+    it.until_count("state = 'done'", 2).await;
+    let _reader = it.work(PAGES, "[ -e mended ] || exit 65");
+    it.until_count("state = 'dead'", 1).await;
+    it.raise("mended");
+    it.enqueue("'3'").await;
+    it.until_count("state = 'done'", 4).await;
+    assert_eq!(it.ran(PAGES).len(), 2);
+}
+
+#[tokio::test]
+async fn an_edit_withdraws_the_join_that_the_old_payloads_checkpoint_kept() {
+    let it = ShellSite::new().await;
+    it.submit([json!({"k": 1, "v": "old"})], "--key k").await;
+    let split = format!(
+        r#"fedctl emit checkpoint >/dev/null; fedctl emit checkpoint 1
+           case $job$FED_ATTEMPT in *new*1) exit 1; esac
+           echo "$job" | fedctl emit publish {PAGES} --then {LAST}; fedctl emit checkpoint 2
+           case $job in *old*) exit 65; esac"#
+    );
+    let _workers = [
+        it.work(&format!("{QUEUE} --backoff 10ms"), &split),
+        it.work(PAGES, ""),
+        it.work(LAST, ""),
+    ];
+    it.wait(1).await;
+    it.submit([json!({"k": 1, "v": "new"})], "--key k --update").await;
+    it.wait(0).await;
+    assert!(matches!(&it.ran(LAST)[..], [only] if only.contains("new")), "{:?}", it.ran(LAST));
+}
+
+#[tokio::test]
+async fn a_last_step_that_has_not_started_waits_again_for_a_child_that_is_replayed() {
+    let it = ShellSite::new().await;
+    it.submit([0], "").await;
+    let split = format!(
+        "echo 1 | fedctl emit publish {PAGES} --format jsonl --then {LAST} --despite-failures"
+    );
+    let _workers = [it.work(QUEUE, &split), it.work(PAGES, "[ -e mended ] || exit 65; await go")];
+    it.site.until_ready(LAST, 1).await;
+    it.raise("mended");
+    it.site.fedctl("batch finish b").await.exits(0);
+    let _last = it.work(LAST, "fedctl emit children > children");
+    until("it waits again", async || it.status().await["queues"][2]["joining"] == 1).await;
+    it.raise("go");
+    it.wait(0).await;
+    assert_has(&it.lines("children")[0], "\"done\"");
+}

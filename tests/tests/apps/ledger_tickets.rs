@@ -106,6 +106,14 @@ async fn a_relay_hands_tracked_jobs_off_to_a_worker_that_has_no_database() {
     it.until_count("state = 'sent'", 1200).await;
     it.site.journal.until(Mark::Done, 1200).await;
     let id = it.select("SELECT id FROM federation.job_status LIMIT 1").await;
+    // A worker of another queue leaves its follow-up to the relay.
+    let _parent = it.work(
+        crate::shell_site::PAGES,
+        &format!(r#"echo '"succeed"' | fedctl emit publish {QUEUE} --format jsonl"#),
+    );
+    it.select("federation.enqueue('drill.pages', '1')").await;
+    it.site.journal.until(Mark::Done, 1201).await;
+    assert_eq!(it.site.count("drill.wait.1s").await.0, 0);
     assert_eq!(
         it.site.fedctl(&format!("cancel {id} --json")).await.exits(1).json()["may_have_run"],
         true

@@ -1,6 +1,6 @@
 //! Slots share the ledger's statements, and one job's trouble stays its own.
 
-use federation_sdk::{PublishOptions};
+use federation_sdk::PublishOptions;
 use federation_tests::*;
 use serde_json::json;
 use sqlx::Connection;

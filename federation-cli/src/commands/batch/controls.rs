@@ -73,8 +73,8 @@ pub(super) async fn forget(config: &Config, name: &str, is_agreed: bool, form: F
             if error.downcast_ref().is_some_and(|it: &Error| it.kind() == ErrorKind::Busy) =>
         {
             tell(format!(
-                "warning: {error}. Those that are in a queue will still run, and so will their \
-                 follow-ups. To stop them, run `fedctl batch cancel {}` before you forget it.",
+                "warning: {error}. They never run, and the running ones are told to stop. \
+                 `fedctl batch cancel {}` does that and keeps the record.",
                 shell_word(name)
             ));
             if !is_agreed {

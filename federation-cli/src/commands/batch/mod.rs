@@ -67,7 +67,7 @@ enum Action {
         #[arg(long, short)]
         yes: bool,
     },
-    /// Send the dead jobs again, and those that the broker may have lost
+    /// Send the dead jobs again
     #[command(after_help = "Example:\n  fedctl batch finish december --canary 5")]
     Finish {
         /// The batch
@@ -84,7 +84,7 @@ enum Action {
     Forget {
         /// The batch
         name: String,
-        /// Do not ask. Pending jobs that are in a queue will still run, and the others never will
+        /// Do not ask. Pending jobs never run
         #[arg(long, short)]
         yes: bool,
     },

@@ -28,6 +28,7 @@ pub fn obstacle(job: &JobHistory) -> Option<String> {
             0 => "the jobs of its join".into(),
             dead => format!("a replay of {} in its join", counted(dead, "dead job")),
         },
+        WaitingFor::Parent => "its parent, a plain job, to succeed; it may be in the DLQ".into(),
         WaitingFor::Resume => "its batch to be resumed".into(),
         WaitingFor::Sending => {
             format!(
@@ -116,7 +117,7 @@ fn list(children: &Children, depth: usize, lines: &mut Vec<String>) {
     }
 }
 
-fn join(Join { last_step, queue, pending, dead, blocked_by }: &Join) -> String {
+fn join(Join { last_step, queue, pending, dead, blocked_by, .. }: &Join) -> String {
     let mut text =
         format!("Last step {last_step} in {queue} waits for {}", counted(pending, "pending job"));
     if *dead == 0 {

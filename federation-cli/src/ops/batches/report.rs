@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 use federation_sdk::{
     Batch, BatchStatus, Config, PauseReason, QueueCounts, QueueName,
-    internal::{Tally, batch_names, batch_timeline},
+    internal::{BatchOutline, Tally, batch_outlines, batch_timeline},
 };
 use parking_lot::Mutex;
 use serde::{Serialize, Serializer};
@@ -244,7 +244,7 @@ fn as_rfc_3339<S: Serializer>(at: &SystemTime, serializer: S) -> Result<S::Ok, S
 /// Every batch, oldest first.
 pub async fn list(config: &Config) -> Result<Vec<BatchSummary>> {
     let mut batches = Vec::new();
-    for (name, created_at) in batch_names(config).await? {
+    for BatchOutline { name, created_at, .. } in batch_outlines(config).await? {
         let status = Batch::new(config, &name)?.status().await?;
         batches.push((created_at.into(), BatchReport::new(&name, status)));
     }

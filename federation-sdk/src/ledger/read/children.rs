@@ -1,13 +1,10 @@
 //! Reads what a last step has waited for.
 
-use federation_core::{
-    Envelope, JobId,
-    internal::{id_from_uuid, state_named, uuid_of},
-};
+use federation_core::{Envelope, JobId, JobState, internal::uuid_of};
 use uuid::Uuid;
 
 use crate::{
-    error::{Error, Refusal},
+    error::Error,
     handler::{Child, Members},
     ledger::state::BatchId,
     postgres::{Database, Statements, column, row},
@@ -26,14 +23,13 @@ pub(in crate::ledger) async fn ids(
         Members::Children => sql!("child_ids"),
         Members::Failures => sql!("failed_member_ids"),
     };
-    let ids: Vec<Uuid> = database.value(ids.bind(batch.0).bind(last_step)).await?;
-    Ok(ids.into_iter().map(id_from_uuid).collect())
+    database.value(ids.bind(batch.0).bind(last_step)).await
 }
 
 row! {
     struct StoredChild {
-        body: Vec<u8>,
-        state: String,
+        body: Envelope,
+        state: JobState,
         result: Option<String>,
         error: Option<String>,
     }
@@ -46,11 +42,7 @@ pub(in crate::ledger) async fn read(
 ) -> Result<Vec<Child>, Error> {
     let ids = column(ids, |id| uuid_of(*id));
     let rows = database.all(sql!("children").bind(batch.0).bind(ids).bind(PAGE_BYTES)).await?;
-    let child = |StoredChild { body, state, result, error }| {
-        let envelope = Envelope::decode(&body).map_err(|fault| {
-            Error::config(format!("a child's body is damaged: {fault}")).refused(Refusal::Permanent)
-        })?;
-        Ok(Child { envelope, state: state_named(&state), result, error })
-    };
-    rows.into_iter().map(child).collect()
+    let child =
+        |StoredChild { body, state, result, error }| Child { envelope: body, state, result, error };
+    Ok(rows.into_iter().map(child).collect())
 }

@@ -8,49 +8,24 @@ use crate::{
     postgres::{Database, Statements, row},
 };
 
-/// The facts of a batch that cost little to read, whatever its size.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct BatchOutline {
-    /// Its name.
-    pub name: String,
-    /// When it was first submitted.
-    pub created_at: DateTime<Utc>,
-    /// How many of its jobs are dead.
-    pub dead: u64,
-    /// Whether it has jobs that are due or running.
-    pub has_due_jobs: bool,
-    /// Whether it is cancelled as a whole.
-    pub is_cancelled: bool,
-}
-
 row! {
-    struct Row {
-        name: String,
-        created_at: DateTime<Utc>,
-        dead: i64,
-        has_due_jobs: bool,
-        is_cancelled: bool,
+    /// The facts of a batch that cost little to read, whatever its size.
+    #[derive(Debug, Clone, PartialEq, Eq)]
+    pub struct BatchOutline {
+        /// Its name.
+        pub name: String,
+        /// When it was first submitted.
+        pub created_at: DateTime<Utc>,
+        /// How many of its jobs are dead.
+        pub dead: u64,
+        /// Whether it has jobs that are due or running.
+        pub has_due_jobs: bool,
+        /// Whether it is cancelled as a whole.
+        pub is_cancelled: bool,
     }
 }
 
 /// Every batch, oldest first.
 pub async fn batch_outlines(config: &Config) -> Result<Vec<BatchOutline>, Error> {
-    let outline = |Row { name, created_at, dead, has_due_jobs, is_cancelled }| BatchOutline {
-        name,
-        created_at,
-        dead: dead.unsigned_abs(),
-        has_due_jobs,
-        is_cancelled,
-    };
-    Ok(Database::required(config)?
-        .all(sql!("batch_outlines"))
-        .await?
-        .into_iter()
-        .map(outline)
-        .collect())
-}
-
-/// Each batch and when it was first submitted, oldest first.
-pub async fn batch_names(config: &Config) -> Result<Vec<(String, DateTime<Utc>)>, Error> {
-    Database::required(config)?.all(sql!("batch_names")).await
+    Database::required(config)?.all(sql!("batch_outlines")).await
 }

@@ -27,7 +27,7 @@ row! {
 row! {
     struct Row {
         queue: Option<String>,
-        body: Option<Vec<u8>>,
+        body: Option<Envelope>,
         result: Option<String>,
     }
 }
@@ -86,13 +86,9 @@ impl<'a> BatchResults<'a> {
         let rows: Vec<Row> =
             database.all(sql!("results").bind(self.id.0).bind(ids).bind(PAGE_BYTES)).await?;
         self.unread.drain(..rows.len());
-        let stored = rows.into_iter().filter_map(|row| Some((row.queue?, row.body?, row.result?)));
-        let decode = |(queue, body, json): (_, Vec<u8>, _)| {
-            let envelope = Envelope::decode(&body).map_err(|fault| {
-                Error::new(ErrorKind::Database, format!("a job's body is damaged: {fault}"))
-            })?;
-            Ok(StoredResult { queue, envelope, json })
+        let stored = |row: Row| {
+            Some(StoredResult { queue: row.queue?, envelope: row.body?, json: row.result? })
         };
-        stored.map(decode).collect::<Result<_, _>>().map(Some)
+        Ok(Some(rows.into_iter().filter_map(stored).collect()))
     }
 }

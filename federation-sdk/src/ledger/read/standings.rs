@@ -2,10 +2,7 @@
 
 use std::time::Duration;
 
-use federation_core::{
-    JobId, JobState,
-    internal::{state_named, uuid_of},
-};
+use federation_core::{JobId, JobState, internal::uuid_of};
 
 use crate::{
     error::Error,
@@ -13,40 +10,22 @@ use crate::{
     postgres::{Database, Statements, column, row},
 };
 
-/// What the ledger knows of one job.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
-    /// It has no row, or it was handed off.
-    Unrecorded,
-    /// It has not ended.
-    Open,
-    /// It succeeded.
-    Done,
-    /// It has been dead for this long. A length needs no agreement between clocks.
-    Dead(Duration),
-    /// It was cancelled, alone or with its batch.
-    Cancelled,
-}
-
 row! {
-    /// All null for a job that has no row.
-    pub(in crate::ledger) struct Row {
-        state: Option<String>,
-        pub epoch: Option<i64>,
-        ended_ago: Option<f64>,
-    }
-}
-
-impl Row {
-    pub(in crate::ledger) fn state(&self) -> Option<JobState> {
-        self.state.as_deref().map(state_named)
+    /// What the ledger knows of one job. It is all `None` for a job that has no row.
+    #[derive(Debug)]
+    pub struct Standing {
+        /// Its state.
+        pub state: Option<JobState>,
+        /// For how long it has been done or dead. A length needs no agreement between clocks.
+        pub ended_ago: Option<Duration>,
+        pub(in crate::ledger) epoch: Option<i64>,
     }
 }
 
 pub(in crate::ledger) async fn read(
     database: &Database,
     jobs: &[(&str, JobId)],
-) -> Result<Vec<Row>, Error> {
+) -> Result<Vec<Standing>, Error> {
     let select = sql!("standings").bind(column(jobs, |(batch, _)| batch.as_bytes()));
     database.all(select.bind(column(jobs, |(_, id)| uuid_of(*id)))).await
 }
@@ -56,14 +35,5 @@ pub async fn job_standings(
     records: &FleetRecords,
     jobs: &[(&str, JobId)],
 ) -> Result<Vec<Standing>, Error> {
-    let standing = |row: &Row| match row.state() {
-        None | Some(JobState::Sent) => Standing::Unrecorded,
-        Some(JobState::Done) => Standing::Done,
-        Some(JobState::Cancelled) => Standing::Cancelled,
-        Some(JobState::Dead) => Standing::Dead(
-            Duration::try_from_secs_f64(row.ended_ago.unwrap_or(0.0)).unwrap_or_default(),
-        ),
-        Some(_) => Standing::Open,
-    };
-    Ok(read(&records.database, jobs).await?.iter().map(standing).collect())
+    read(&records.database, jobs).await
 }

@@ -27,8 +27,8 @@ row! {
     struct Span {
         first: DateTime<Utc>,
         last: DateTime<Utc>,
-        done: i64,
-        dead: i64,
+        done: u64,
+        dead: u64,
     }
 }
 
@@ -49,11 +49,8 @@ pub async fn batch_timeline(config: &Config, name: &str) -> Result<Vec<Tally>, E
         if first - latest.at > length / STEPS as i32 * 2 {
             tallies.push(Tally { at: first, ..latest });
         }
-        latest = Tally {
-            at: last.max(latest.at),
-            done: latest.done + done.unsigned_abs(),
-            dead: latest.dead + dead.unsigned_abs(),
-        };
+        latest =
+            Tally { at: last.max(latest.at), done: latest.done + done, dead: latest.dead + dead };
         tallies.push(latest);
     }
     Ok(tallies)

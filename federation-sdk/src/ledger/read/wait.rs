@@ -34,13 +34,6 @@ impl Batch {
                 Err(error) => return Err(error),
             }
             pause = began.elapsed();
-            // A submitter that was killed after its commit has sent nothing.
-            if status.held == status.pending
-                && status.paused.is_none()
-                && let Err(error) = async { self.feeder.feed_batch(self.id().await?).await }.await
-            {
-                tracing::warn!(%error, "cannot feed the batch");
-            }
         }
     }
 }

@@ -15,14 +15,14 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
-use super::{Lease, Shared, leases::LEASE, run_store::Run, stamp::digest};
+use super::{Lease, Shared, leases::LEASE, outbound::stamp, run_store::Run};
 use crate::{
     error::{Error, ErrorKind, Refusal},
     ledger::{
         Claim, Ticket,
-        state::{BatchId, State, Transition, named},
+        state::{BatchId, State, Transition},
     },
-    postgres::{Database, Statements, ascii_only, column, row},
+    postgres::{Database, Statements, ascii_only, column, named, row},
     process::identity,
     runtime,
 };
@@ -66,10 +66,10 @@ row! {
         run: Uuid,
         answer: Answer,
         batch_id: Option<BatchId>,
-        queue: Option<String>,
-        attempt: Option<i64>,
+        queue: Option<QueueName>,
+        attempt: Option<u32>,
         payload_epoch: Option<i64>,
-        runs: Option<i32>,
+        is_first_run: bool,
         root: Option<Uuid>,
         join_id: Option<Uuid>,
         last_step: Option<Uuid>,
@@ -154,7 +154,8 @@ async fn claim_row(
     queue: &QueueName,
 ) -> Result<Claim, Error> {
     let (database, state, job) = (&shared.database, ticket.state, ticket.envelope.id());
-    if state.stamp.is_some_and(|it| it.digest != digest(ticket.envelope.as_json().as_bytes())) {
+    let body = ticket.envelope.as_json().as_bytes();
+    if state.stamp.is_some_and(|it| it != stamp(it.ledger, it.sent_at, body)) {
         return Ok(Claim::Orphaned(BYPASSED));
     } else if state.stamp.is_none() && state.epoch.is_none() {
         return identify(database, ticket).await;
@@ -167,7 +168,7 @@ async fn claim_row(
         return Ok(Claim::Foreign);
     }
     shared.sightings.note(queue, state);
-    let (Some(batch), Some(own_queue)) = (found.batch_id, found.queue) else {
+    let (Some(batch), Some(queue)) = (found.batch_id, found.queue) else {
         // A probe has no epoch, and has done its work by being seen.
         return if state.epoch.is_none() {
             Ok(Claim::Void)
@@ -175,7 +176,6 @@ async fn claim_row(
             identify(database, ticket).await
         };
     };
-    let queue: QueueName = own_queue.parse()?;
     match found.answer {
         Answer::Granted => {
             let lease = Lease {
@@ -185,17 +185,16 @@ async fn claim_row(
                 epoch,
                 payload_epoch: found.payload_epoch.unwrap_or_default(),
                 run,
-                is_first_run: found.runs == Some(0),
+                is_first_run: found.is_first_run,
                 root: found.root.unwrap_or(uuid_of(job)),
                 join: found.join_id,
                 last_of_batch: found.last_step,
                 began: Instant::now(),
                 report: <_>::default(),
-                last_added: <_>::default(),
+                witness: <_>::default(),
             };
             let run = Run::claimed(shared.clone(), shared.leases.keep(lease), state.crashes > 0);
-            let attempt = found.attempt.and_then(|it| it.try_into().ok()).unwrap_or(u32::MAX);
-            return Ok(Claim::Granted(Arc::new(run), attempt));
+            return Ok(Claim::Granted(Arc::new(run), found.attempt.unwrap_or(1)));
         }
         Answer::Busy => return Ok(Claim::Busy(RUNNING_WAIT)),
         Answer::Unknown => return identify(database, ticket).await,

@@ -158,7 +158,7 @@ async fn write(feeder: &Feeder, endings: &[&Ending]) -> Result<Vec<Written>, Err
             .bind(column(endings, |it| it.lease.epoch))
             .bind(column(endings, |it| it.lease.payload_epoch))
             .bind(column(endings, |it| it.lease.run))
-            .bind(column(endings, |it| *it.lease.last_added.lock()))
+            .bind(column(endings, |it| it.lease.witness.lock().map(|it| it.id)))
             .bind(column(endings, |it| it.outcome.name()))
             .bind(column(endings, |it| it.outcome.error().map(text)))
             .bind(column(endings, |it| it.outcome.reason().map(|reason| reason.name())))
@@ -167,6 +167,7 @@ async fn write(feeder: &Feeder, endings: &[&Ending]) -> Result<Vec<Written>, Err
             .bind(column(endings, |it| it.result.as_deref().map(text)))
             .bind(column(endings, |it| it.lease.progress_json()))
             .bind(ascii_only(&identity::PROCESS))
+            .bind(column(endings, |it| it.lease.witness.lock().map(|it| it.payload_epoch)))
     };
     let written = feeder.database.all_with_text(complete).await?;
 

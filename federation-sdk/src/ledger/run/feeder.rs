@@ -9,29 +9,27 @@ use std::{
     time::{Duration, Instant},
 };
 
-use chrono::{DateTime, Utc};
 use federation_core::{
     Priority, QueueName, Reason,
-    internal::{error_shape, group_id, id_from_uuid, without_batch},
+    internal::{error_shape, group_id, uuid_of},
 };
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use uuid::Uuid;
 
-use super::{dead_copies, stamp::stamp};
+use super::outbound::{Outbound, broken_size_limit};
 use crate::{
-    amqp::{DeliveryState, Depth, Properties, Route, size_limit},
+    amqp::Depth,
     error::Error,
     ledger::state::{BatchId, State, Transition},
-    observe::TraceContext,
-    postgres::{Database, Statements, column, row},
-    publish::{Message, Origin, PublishConnection, PublishError},
+    postgres::{Database, Statements, column},
+    publish::{PublishConnection, PublishError},
 };
 
 const ROUND_JOBS: i64 = 500;
 /// Bounds the bodies that are in memory at once.
-pub(super) const ROUND_BYTES: i64 = 16 * 1024 * 1024;
+const ROUND_BYTES: i64 = 16 * 1024 * 1024;
 /// A hand-off waits while its queue has this many jobs.
 const HAND_OFF_LENGTH: u32 = 1000;
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
@@ -47,7 +45,7 @@ pub(in crate::ledger) struct Feeder {
     pub database: Database,
     pub publishing: Arc<PublishConnection>,
     /// Whether tracked jobs are sent as plain ones.
-    hands_off: bool,
+    pub hands_off: bool,
     wanted: Mutex<HashSet<Wanted>>,
     is_wanted: Notify,
     /// Held during a pass over what is wanted.
@@ -55,26 +53,9 @@ pub(in crate::ledger) struct Feeder {
     last_warning: Mutex<Option<Instant>>,
 }
 
-row! {
-    struct Sending {
-        batch_id: BatchId,
-        id: Uuid,
-        seq: i64,
-        epoch: i64,
-        sent_at: DateTime<Utc>,
-        attempt: i64,
-        crashes: i64,
-        is_urgent: bool,
-        body: Vec<u8>,
-        traceparent: Option<String>,
-        tracestate: Option<String>,
-        ledger: Uuid,
-    }
-}
-
 /// A row that no claim will follow.
 struct Unclaimed<'a> {
-    job: &'a Sending,
+    job: &'a Outbound,
     state: State,
     error: Option<String>,
 }
@@ -83,14 +64,6 @@ impl Feeder {
     pub(in crate::ledger) fn new(database: Database, publishing: Arc<PublishConnection>) -> Self {
         let (wanted, is_wanted, passing, last_warning) = <_>::default();
         Self { database, publishing, hands_off: false, wanted, is_wanted, passing, last_warning }
-    }
-
-    pub(super) fn handing_off(self) -> Self {
-        Self { hands_off: true, ..self }
-    }
-
-    pub(super) fn hands_off(&self) -> bool {
-        self.hands_off
     }
 
     /// Asks [`serve`](Self::serve) to feed `queue`. Asking twice counts once.
@@ -129,7 +102,7 @@ impl Feeder {
         for wanted in all {
             let has_sent = match &wanted {
                 Wanted::Tickets(queue) => self.round(queue, None).await,
-                Wanted::DeadCopies(queue) => dead_copies::round(self, queue).await,
+                Wanted::DeadCopies(queue) => self.copy_dead(queue).await,
             };
             if self.warn_of(has_sent) == Some(true) {
                 self.want(wanted);
@@ -139,8 +112,7 @@ impl Feeder {
 
     /// Fills the windows of one batch. A queue that is missing or full shows in its status.
     pub(in crate::ledger) async fn feed_batch(&self, batch: BatchId) -> Result<(), Error> {
-        for queue in self.database.values::<String>(sql!("ready_queues").bind(batch.0)).await? {
-            let queue = queue.parse()?;
+        for queue in self.database.values(sql!("ready_queues").bind(batch.0)).await? {
             if !self.publishing.has_queue(&queue).await? {
                 tracing::warn!(%queue, "the batch has jobs for a queue that does not exist");
                 continue;
@@ -166,16 +138,14 @@ impl Feeder {
             return Ok(false);
         }
         let send = Transition::Send.statement().bind(queue.as_str()).bind(ROUND_JOBS);
-        let send = send.bind(ROUND_BYTES).bind(only.map(|batch| batch.0));
-        let mut jobs: Vec<Sending> = self.database.all(send).await?;
-        jobs.sort_unstable_by_key(|job| (!job.is_urgent, job.seq));
-        let results = join_all(jobs.iter().map(|job| self.publish(job, queue))).await;
-
-        // A message that is too large closes the channel, under all that were in flight with it.
-        let limit = results.iter().find_map(|it| size_limit(&it.as_ref().err()?.to_string()));
+        let send = send.bind(ROUND_BYTES).bind(only.map(|batch| batch.0)).bind(self.hands_off);
+        let mut jobs: Vec<Outbound> = self.database.all(send).await?;
+        jobs.sort_unstable_by_key(|job| (job.priority != Priority::High, job.seq));
+        let results = join_all(jobs.iter().map(|job| job.publish(&self.publishing, queue))).await;
+        let limit = broken_size_limit(&results);
         let unclaimed = jobs.iter().zip(&results).filter_map(|(job, result)| {
             let (state, error) = match (result, limit) {
-                (Ok(()), _) if self.is_handed_off(job) => (State::Sent, None),
+                (Ok(()), _) if job.is_plain => (State::Sent, None),
                 (Ok(()), _) => return None,
                 (Err(_), Some(limit)) if job.body.len() > limit => {
                     let error = format!(
@@ -197,24 +167,24 @@ impl Feeder {
         }
     }
 
-    fn is_handed_off(&self, job: &Sending) -> bool {
-        self.hands_off && job.batch_id == BatchId::TRACKED
-    }
-
-    async fn publish(&self, job: &Sending, queue: &QueueName) -> Result<(), PublishError> {
-        let mut state = row_state(job.attempt, job.crashes, job.is_urgent);
-        state.trace = trace(&job.traceparent, &job.tracestate);
-        let plain = self.is_handed_off(job).then(|| without_batch(&job.body));
-        if plain.is_none() {
-            state.epoch = Some(job.epoch);
-            state.stamp = Some(stamp(job.ledger, job.sent_at, &job.body));
-        }
-        let id = id_from_uuid(job.id);
-        let (route, properties) = (Route::Work(queue.clone()), Properties::fresh(id, &state));
-        let body = plain.as_deref().unwrap_or(&job.body);
-        self.publishing
-            .send(&Message { id, route, body, properties, origin: Origin::Producer })
-            .await
+    /// Returns whether there were any. The rows stay locked until the broker has confirmed their
+    /// copies, so that no copy is lost and two processes do not both make one.
+    async fn copy_dead(&self, queue: &QueueName) -> Result<bool, Error> {
+        // This waits for the broker, so that the transaction need not.
+        self.publishing.has_queue(queue).await?;
+        let transaction = self.database.begin().await?;
+        let dead = sql!("dead_to_copy").bind(queue.as_str()).bind(ROUND_BYTES);
+        let jobs: Vec<Outbound> = transaction.all(dead).await?;
+        let results = join_all(jobs.iter().map(|job| job.publish(&self.publishing, queue))).await;
+        let limit = broken_size_limit(&results).unwrap_or(usize::MAX);
+        let ended =
+            jobs.iter().zip(&results).filter(|(job, it)| it.is_ok() || job.body.len() > limit);
+        let (batches, ids): (Vec<_>, Vec<_>) =
+            ended.map(|(job, _)| (job.batch_id.0, uuid_of(job.id))).unzip();
+        transaction.execute(sql!("note_copies").bind(batches).bind(ids)).await?;
+        transaction.commit().await?;
+        results.into_iter().collect::<Result<(), _>>().map_err(PublishError::into_error)?;
+        Ok(!jobs.is_empty())
     }
 
     async fn end_sends(&self, jobs: &[Unclaimed<'_>], queue: &QueueName) -> Result<(), Error> {
@@ -225,7 +195,7 @@ impl Feeder {
         let end = Transition::EndSend
             .statement()
             .bind(column(jobs, |it| it.job.batch_id.0))
-            .bind(column(jobs, |it| it.job.id))
+            .bind(column(jobs, |it| uuid_of(it.job.id)))
             .bind(column(jobs, |it| it.job.epoch))
             .bind(column(jobs, |it| it.state.name()))
             .bind(column(jobs, |it| it.error.as_deref()))
@@ -258,23 +228,7 @@ pub(in crate::ledger) async fn end_joins(
         return Ok(());
     }
     let end = Transition::EndJoin.statement().bind(column(last_steps, |(batch, _)| batch.0));
-    for queue in
-        feeder.database.values::<String>(end.bind(column(last_steps, |(_, id)| *id))).await?
-    {
-        feeder.wake(&queue.parse()?);
-    }
+    let queues = feeder.database.values(end.bind(column(last_steps, |(_, id)| *id))).await?;
+    queues.iter().for_each(|queue| feeder.wake(queue));
     Ok(())
-}
-
-pub(super) fn row_state(attempt: i64, crashes: i64, is_urgent: bool) -> DeliveryState {
-    DeliveryState {
-        attempt: attempt.try_into().unwrap_or(u32::MAX),
-        crashes: crashes.try_into().unwrap_or(u32::MAX),
-        priority: if is_urgent { Priority::High } else { Priority::Normal },
-        ..DeliveryState::default()
-    }
-}
-
-pub(super) fn trace(parent: &Option<String>, state: &Option<String>) -> Option<TraceContext> {
-    parent.clone().map(|parent| TraceContext { parent, state: state.clone() })
 }

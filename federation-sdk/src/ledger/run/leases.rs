@@ -44,9 +44,17 @@ pub(in crate::ledger) struct Lease {
     pub last_of_batch: Option<Uuid>,
     pub began: Instant,
     pub report: Arc<RunReport>,
-    /// The latest job that the run added. A restore of the database loses the latest writes
-    /// first, so while this row is there, so are the run's others.
-    pub last_added: Mutex<Option<Uuid>>,
+    pub witness: Mutex<Option<Witness>>,
+}
+
+row! {
+    /// The newest job that a run has asked for. A restore of the database loses the latest writes
+    /// first, so while the ledger has this one, it has the run's others too.
+    #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+    pub(in crate::ledger) struct Witness {
+        pub payload_epoch: i64,
+        pub id: Uuid,
+    }
 }
 
 impl Lease {

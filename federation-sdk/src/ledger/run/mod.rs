@@ -3,14 +3,13 @@
 
 mod claim;
 mod completer;
-mod dead_copies;
 mod feeder;
 mod leases;
 mod listen;
+mod outbound;
 mod relay;
 mod rescue;
 mod run_store;
-mod stamp;
 mod upkeep;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};

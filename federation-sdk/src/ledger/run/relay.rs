@@ -34,9 +34,9 @@ pub async fn relay(
 ) -> Result<Infallible, Error> {
     let database = Database::required(config)?;
     database.execute(sql!("now")).await?;
-    let feeder = Feeder::new(database, PublishConnection::new(config).into());
-    let feeder =
-        Arc::new(if relaying == Relaying::HandOff { feeder.handing_off() } else { feeder });
+    let mut feeder = Feeder::new(database, PublishConnection::new(config).into());
+    feeder.hands_off = relaying == Relaying::HandOff;
+    let feeder = Arc::new(feeder);
     let slotless = |name| WorkedQueue { name, has_idle_slot: Box::new(|| false) };
     let is_for_all = queues.is_empty();
     let queues = queues.into_iter().map(slotless).collect();
@@ -45,9 +45,9 @@ pub async fn relay(
         loop {
             if is_for_all
                 && let Some(found) =
-                    feeder.warn_of(upkeep.database.values::<String>(sql!("queues_with_work")).await)
+                    feeder.warn_of(upkeep.database.values(sql!("queues_with_work")).await)
             {
-                let found = found.iter().flat_map(|queue| queue.parse()).map(slotless);
+                let found = found.into_iter().map(slotless);
                 *upkeep.queues.lock() = found.map(Arc::new).collect();
             }
             sleep(DISCOVERY_INTERVAL).await;

@@ -9,12 +9,12 @@ use std::collections::HashMap;
 use chrono::{DateTime, TimeDelta, Utc};
 use federation_core::{
     Priority, QueueName, Reason,
-    internal::{Draft, TRACKED_BATCH, fresh_id, group_id},
+    internal::{Draft, TRACKED_BATCH, bounded, fresh_id, group_id},
 };
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use super::{Feeder, stamp::stamp};
+use super::{Feeder, outbound::stamp};
 use crate::{
     amqp::{DeliveryState, Depth, Properties, Route},
     config::Config,
@@ -25,15 +25,15 @@ use crate::{
     publish::{Message, Origin, PublishError},
 };
 
-const MAX_LOSSES: i16 = 3;
+const MAX_LOSSES: u32 = 3;
 /// How long a ticket may go round among workers that cannot run it, before it is sent again.
 const REFUSAL_PATIENCE: TimeDelta = TimeDelta::minutes(5);
 
-/// For each priority, the time before which all tickets have left the queue.
-#[derive(Default, Clone, Copy)]
-struct Passed {
-    normal: Option<DateTime<Utc>>,
-    urgent: Option<DateTime<Utc>>,
+/// For normal and for urgent jobs, the time before which all tickets have left the queue.
+type Passed = [Option<DateTime<Utc>>; 2];
+
+fn later(one: Passed, other: Passed) -> Passed {
+    [one[0].max(other[0]), one[1].max(other[1])]
 }
 
 #[derive(Default)]
@@ -52,8 +52,7 @@ impl Sightings {
         let Some(stamp) = ticket.stamp else { return };
         let mut all = self.0.lock();
         let seen = all.entry(queue.clone()).or_default();
-        let Passed { normal, urgent } = &mut seen.passed;
-        let passed = if ticket.priority == Priority::High { urgent } else { normal };
+        let passed = &mut seen.passed[usize::from(ticket.priority == Priority::High)];
         *passed = (*passed).max(Some(stamp.sent_at));
         seen.has_refusal |= ticket.is_refused;
     }
@@ -70,9 +69,10 @@ pub(super) struct Look {
 row! {
     struct TicketsOut {
         now: DateTime<Utc>,
-        tickets: i64,
+        tickets: u32,
         is_probe_due: bool,
         has_urgent: bool,
+        most_losses: u32,
         ledger: Uuid,
     }
 }
@@ -98,75 +98,40 @@ pub(super) async fn look(
     };
     // A ticket that another worker gives back is not lost, and only a slot that is free can tell.
     let has_idle_slot = consumers == 0 || (queue.has_idle_slot)();
-    let is_watching =
-        last.had_idle_slot && has_idle_slot || seen.passed.normal.or(seen.passed.urgent).is_some();
+    let is_watching = last.had_idle_slot && has_idle_slot || seen.passed != [None; 2];
     // A broker that has just started can count too few, so the queue must be empty at both looks.
-    let empty_at = last.empty_at.filter(|_| ready == 0);
-    let passed = Passed {
-        normal: last.passed.normal.max(empty_at),
-        urgent: last.passed.urgent.max(empty_at),
-    };
-    let mut kept = Passed::default();
-    if !is_watching {
-        kept = last.passed;
-    } else if passed.normal.or(passed.urgent).is_some() {
-        resend(config, feeder, name, passed, seen.has_refusal, consumers).await?;
+    let passed = later(last.passed, [last.empty_at.filter(|_| ready == 0); 2]);
+    if is_watching && passed != [None; 2] {
+        let mut error =
+            format!("it left its queue {MAX_LOSSES} times and reached no worker of this ledger");
+        if out.most_losses + 1 >= MAX_LOSSES {
+            error = ascii_only(&bounded(&format!(
+                "{error}: {}",
+                suspects(config, feeder, name, consumers).await?
+            )));
+        }
+        let patience = if seen.has_refusal { REFUSAL_PATIENCE } else { TimeDelta::zero() };
+        let [normal, urgent] = passed.map(|at| at.map(|at| at - patience));
+        let resend = Transition::Resend.statement().bind(name.as_str()).bind(normal).bind(urgent);
+        let resend = resend.bind(None::<i64>).bind((!seen.has_refusal).then_some(error));
+        let resend =
+            resend.bind(group_id(name.as_str(), Reason::Lost, "")).bind(i64::from(MAX_LOSSES));
+        if let tickets @ 1.. = database.value::<u64>(resend).await? {
+            tracing::warn!(queue = %name, tickets, "sending again jobs that reached no worker");
+            feeder.wake(name);
+        }
     }
     // A queue that has just as many messages as there are tickets has lost none.
-    if out.is_probe_due && consumers > 0 && ready > 0 && i64::from(ready) != out.tickets {
+    if out.is_probe_due && consumers > 0 && ready > 0 && ready != out.tickets {
         probe(feeder, name, &out).await?;
     }
-    let passed = Passed {
-        normal: seen.passed.normal.max(kept.normal),
-        urgent: seen.passed.urgent.max(kept.urgent),
-    };
+    let passed = if is_watching { seen.passed } else { last.passed };
     Ok(Look { passed, empty_at: (ready == 0).then_some(out.now), had_idle_slot: has_idle_slot })
-}
-
-async fn resend(
-    config: &Config,
-    feeder: &Feeder,
-    queue: &QueueName,
-    passed: Passed,
-    has_refusal: bool,
-    consumers: u32,
-) -> Result<(), Error> {
-    let patience = if has_refusal { REFUSAL_PATIENCE } else { TimeDelta::zero() };
-    let resend = |error: Option<String>, max_losses: i16| {
-        Transition::Resend
-            .statement()
-            .bind(queue.as_str())
-            .bind(passed.normal.map(|at| at - patience))
-            .bind(passed.urgent.map(|at| at - patience))
-            .bind(None::<i64>)
-            .bind(error)
-            .bind(group_id(queue.as_str(), Reason::Lost, ""))
-            .bind(max_losses)
-    };
-    let is_fatal = sql!("has_fatal_loss").bind(queue.as_str()).bind(MAX_LOSSES);
-    let error = match has_refusal {
-        true => None,
-        false if feeder.database.value(is_fatal).await? => {
-            Some(ascii_only(&cause_of_losses(config, feeder, queue, consumers).await?))
-        }
-        false => Some(cause_of_losses_in_general()),
-    };
-    let tickets: i64 = feeder.database.value(resend(error, MAX_LOSSES)).await?;
-    if tickets > 0 {
-        tracing::warn!(%queue, tickets, "jobs left the queue and reached no worker of this ledger: sending them again");
-        feeder.wake(queue);
-        feeder.wake_for_dead(queue);
-    }
-    Ok(())
-}
-
-fn cause_of_losses_in_general() -> String {
-    format!("it left its queue {MAX_LOSSES} times and reached no worker of this ledger")
 }
 
 /// Names the consumers of `queue` that do not report to this database, as far as the broker says.
 #[cfg_attr(not(feature = "management"), allow(unused_variables))]
-async fn cause_of_losses(
+async fn suspects(
     config: &Config,
     feeder: &Feeder,
     queue: &QueueName,
@@ -176,23 +141,19 @@ async fn cause_of_losses(
         feeder.database.values::<String>(sql!("reporting_processes").bind(queue.as_str()));
     let reports: Vec<ProcessReport> =
         reports.await?.iter().flat_map(|it| serde_json::from_str(it)).collect();
-    let general = cause_of_losses_in_general();
     #[cfg(feature = "management")]
     if let Ok(clients) = crate::management::Client::consuming(config, queue).await {
         let strangers =
             clients.iter().filter(|client| !reports.iter().any(|it| client.is_of(&it.process)));
         let names: Vec<_> = strangers.map(|client| client.name.as_str()).take(10).collect();
         if !names.is_empty() {
-            let text = format!("{general}; these consumers do not report: {}", names.join(", "));
-            return Ok(federation_core::internal::bounded(&text));
+            return Ok(format!("these consumers do not report: {}", names.join(", ")));
         }
     }
     let slots = reports.iter().flat_map(|it| &it.queues).filter(|it| it.queue == queue.as_str());
     Ok(match (consumers as usize).saturating_sub(slots.map(|it| it.slots).sum()) {
-        0 => format!("{general}: the queue was purged, or the job expired in it"),
-        strangers => format!(
-            "{general}; {strangers} of its consumers do not report, and `fedctl workers` names them"
-        ),
+        0 => "the queue was purged, or the job expired in it".into(),
+        strangers => format!("`fedctl workers` names {strangers} consumers that do not report"),
     })
 }
 

@@ -208,6 +208,7 @@ impl Checkpoints for Run {
                 database.execute(note.bind(made)).await?;
                 self.trail.lock().checkpointed = trail.last_steps.len();
             }
+            let witness = self.lease.as_ref().and_then(|lease| *lease.witness.lock());
             let save = |text: fn(&str) -> String| match &self.lease {
                 None => sql!("save_plain_checkpoint")
                     .bind(self.job)
@@ -220,7 +221,8 @@ impl Checkpoints for Run {
                     .bind(text(json))
                     .bind(lease.run)
                     .bind(lease.epoch)
-                    .bind(*lease.last_added.lock()),
+                    .bind(witness.map(|it| it.id))
+                    .bind(witness.map(|it| it.payload_epoch)),
             };
             match database.all_with_text::<()>(save).await?.is_empty() && self.has_row() {
                 true => Err(interrupted(self.parent(), Interruption::LeaseLost)),

@@ -81,6 +81,13 @@ row! {
     }
 }
 
+row! {
+    struct Waiting {
+        batch_id: BatchId,
+        id: Uuid,
+    }
+}
+
 impl Upkeep {
     pub(super) fn new(
         config: &Config,
@@ -151,7 +158,7 @@ impl Upkeep {
             for queue in self.names() {
                 let turn = sql!("take_chores_turn").bind(queue.as_str());
                 let turn = turn.bind(CHORES_INTERVAL.as_secs_f64()).bind(LEASE.as_secs_f64());
-                let turn = feeder.warn_of(self.database.values(turn).await);
+                let turn = feeder.warn_of(self.database.values(turn.bind(feeder.hands_off)).await);
                 let Some(&[is_steady]) = turn.as_deref() else { continue };
                 // One chore's fault must not stop the others.
                 if !std::mem::replace(&mut has_had_turn, true) {
@@ -185,7 +192,8 @@ impl Upkeep {
 
     async fn end_joins(&self, queue: &QueueName) -> Result<(), Error> {
         let waiting = sql!("waiting_last_steps").bind(queue.as_str()).bind(Uuid::new_v4());
-        end_joins(&self.feeder, &self.database.all(waiting.bind(JOINS)).await?).await
+        let waiting: Vec<Waiting> = self.database.all(waiting.bind(JOINS)).await?;
+        end_joins(&self.feeder, &column(&waiting, |step| (step.batch_id, step.id))).await
     }
 
     async fn tend_batches(&self) -> Result<(), Error> {
@@ -211,7 +219,7 @@ impl Upkeep {
         loop {
             let queues = self.queues.lock().clone();
             for queue in queues {
-                if feeder.hands_off() {
+                if feeder.hands_off {
                     let end = Transition::EndHandOff.statement().bind(queue.name.as_str());
                     feeder.warn_of(self.database.execute(end).await);
                     continue;

@@ -1,14 +1,13 @@
 //! Reads schedules and their records of ticks.
 
 use chrono::{DateTime, FixedOffset, TimeDelta, Utc};
-use federation_core::{JobId, internal::id_from_uuid};
+use federation_core::JobId;
 use serde::Serialize;
 use serde_json::value::RawValue;
-use uuid::Uuid;
 
 use super::{ScheduleName, Timetable};
 use crate::{
-    error::{Error, ErrorKind},
+    error::Error,
     postgres::{Statements, row},
 };
 
@@ -45,15 +44,19 @@ pub enum ScheduleState {
     Failing,
 }
 
-#[derive(Debug, Serialize)]
-pub struct Tick {
-    /// A run that an operator asked for was never due.
-    pub due_at: Option<DateTime<Utc>>,
-    pub fired_at: DateTime<Utc>,
-    pub skipped: bool,
-    pub job: Option<JobId>,
-    /// As in the view `job_status`, until the job is pruned.
-    pub job_state: Option<String>,
+row! {
+    #[derive(Debug, Serialize)]
+    pub struct Tick {
+        #[serde(skip)]
+        name: String,
+        /// A run that an operator asked for was never due.
+        pub due_at: Option<DateTime<Utc>>,
+        pub fired_at: DateTime<Utc>,
+        pub skipped: bool,
+        pub job: Option<JobId>,
+        /// As in the view `job_status`, until the job is pruned.
+        pub job_state: Option<String>,
+    }
 }
 
 row! {
@@ -62,22 +65,12 @@ row! {
         queue: String,
         cron: String,
         zone: String,
-        payload: String,
+        payload: Box<RawValue>,
         overlap: bool,
         paused: bool,
         next_at: DateTime<Utc>,
         error: Option<String>,
         now: DateTime<Utc>,
-    }
-}
-
-row! {
-    struct TickRow {
-        name: String,
-        due_at: Option<DateTime<Utc>>,
-        fired_at: DateTime<Utc>,
-        job: Option<Uuid>,
-        job_state: Option<String>,
     }
 }
 
@@ -88,19 +81,19 @@ pub(super) async fn read(
     ticks: u16,
 ) -> Result<Vec<ScheduleStatus>, Error> {
     let rows = database.all(sql!("schedules/list").bind(only.map(ScheduleName::as_str))).await?;
-    let mut schedules = rows.into_iter().map(status).collect::<Result<Vec<_>, _>>()?;
+    let mut schedules = rows.into_iter().map(status).collect::<Vec<_>>();
     let names: Vec<&str> = schedules.iter().map(|schedule| &*schedule.name).collect();
-    let ticks = database.all(sql!("schedules/ticks").bind(names).bind(i64::from(ticks))).await?;
-    for TickRow { name, due_at, fired_at, job, job_state } in ticks {
-        if let Some(schedule) = schedules.iter_mut().find(|schedule| schedule.name == name) {
-            let (skipped, job) = (job.is_none(), job.map(id_from_uuid));
-            schedule.ticks.push(Tick { due_at, fired_at, skipped, job, job_state });
+    let ticks: Vec<Tick> =
+        database.all(sql!("schedules/ticks").bind(names).bind(i64::from(ticks))).await?;
+    for tick in ticks {
+        if let Some(schedule) = schedules.iter_mut().find(|schedule| schedule.name == tick.name) {
+            schedule.ticks.push(tick);
         }
     }
     Ok(schedules)
 }
 
-fn status(row: ScheduleRow) -> Result<ScheduleStatus, Error> {
+fn status(row: ScheduleRow) -> ScheduleStatus {
     let ScheduleRow { name, queue, cron, zone: tz, payload, overlap, paused, next_at, error, now } =
         row;
     let timetable = Timetable::new(&cron, &tz).ok();
@@ -111,10 +104,7 @@ fn status(row: ScheduleRow) -> Result<ScheduleStatus, Error> {
         (false, None) => ScheduleState::Active,
     };
     let local = timetable.as_ref().map_or(next_at.fixed_offset(), |it| it.local(next_at));
-    let payload = RawValue::from_string(payload).map_err(|error| {
-        Error::new(ErrorKind::Database, format!("cannot read the payload of {name}: {error}"))
-    })?;
-    Ok(ScheduleStatus {
+    ScheduleStatus {
         name,
         queue,
         cron,
@@ -126,5 +116,5 @@ fn status(row: ScheduleRow) -> Result<ScheduleStatus, Error> {
         next_at: (!paused).then_some(local),
         error,
         ticks: Vec::new(),
-    })
+    }
 }

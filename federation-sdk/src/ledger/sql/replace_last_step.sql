@@ -7,4 +7,4 @@ WITH stored AS (
     FROM unnest($5::uuid[], $6::bigint[]) AS kept (id, position)
     WHERE (j.batch_id, j.id) = ($1, kept.id) AND j.position IS DISTINCT FROM kept.position
 )
-UPDATE federation.jobs SET join_rule = $4 WHERE (batch_id, id) = ($1, $2)
+UPDATE federation.jobs SET join_rule = $4, payload_epoch = federation.next_epoch(payload_epoch) WHERE (batch_id, id) = ($1, $2)

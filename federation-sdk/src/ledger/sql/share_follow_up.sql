@@ -1,1 +1,1 @@
-INSERT INTO federation.shared_follow_ups (batch_id, asker, id, root, join_id) VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING
+INSERT INTO federation.shared_follow_ups (batch_id, asker, id, join_id) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING

@@ -1,6 +1,6 @@
 -- Up to $3 waiting last steps that job $2 of batch $1 is or has made, each with the first $4 dead
 -- jobs that block it.
-SELECT step.id, step.queue, awaited.* FROM (
+SELECT step.id AS last_step, step.queue, awaited.* FROM (
     SELECT id, queue, parent, seq FROM (
         SELECT * FROM federation.job_states WHERE (batch_id, id) = ($1, $2)
         UNION ALL SELECT * FROM federation.job_states WHERE (batch_id, parent) = ($1, $2) AND join_rule IS NOT NULL AND id <> $2

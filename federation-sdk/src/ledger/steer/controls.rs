@@ -12,9 +12,9 @@ use crate::{
     error::Error,
     ledger::{
         Batch,
-        state::{BatchId, Transition, named},
+        state::{BatchId, Transition},
     },
-    postgres::Statements,
+    postgres::{Statements, named},
 };
 
 /// How long a cancel goes on marking rows. The workers' upkeep marks the rest.

@@ -101,8 +101,8 @@ impl Batch {
         let jobs = column(jobs, |id| (self.name.as_str(), id_from_uuid(*id)));
         loop {
             let rows = standings::read(&self.database, &jobs).await?;
-            if rows.iter().all(|row| row.state().is_none_or(JobState::has_ended)) {
-                return Ok(rows.iter().all(|row| row.state() != Some(JobState::Dead)));
+            if rows.iter().all(|row| row.state.is_none_or(JobState::has_ended)) {
+                return Ok(rows.iter().all(|row| row.state != Some(JobState::Dead)));
             }
             sleep(POLL).await;
             self.expect_running().await?;
@@ -118,7 +118,7 @@ impl Finishing<'_> {
             let resend =
                 Transition::Resend.statement().bind(queue).bind(self.died_by).bind(self.died_by);
             let resend = resend.bind(self.id.0).bind(None::<&str>).bind(None::<&str>).bind(0i16);
-            self.finished.republished += database.value::<i64>(resend).await?.unsigned_abs();
+            self.finished.republished += database.value::<u64>(resend).await?;
         }
         Ok(())
     }

@@ -6,11 +6,7 @@ mod forget;
 mod prune;
 mod restart;
 
-pub use self::{
-    controls::PauseReason,
-    finish::Finished,
-    restart::{Republished, Republisher},
-};
+pub use self::{controls::PauseReason, finish::Finished, restart::Republisher};
 pub(super) use self::{
     controls::{Limits, enforce_limits},
     prune::prune,

@@ -17,10 +17,10 @@ use crate::{
         batch::Settings,
         read::standings,
         run::Feeder,
-        state::{BatchId, Transition, named},
+        state::{BatchId, Transition},
         submit::milliseconds,
     },
-    postgres::{Statements, ascii_only, column, row},
+    postgres::{Statements, ascii_only, column, named, row},
     process::identity,
     publish::PublishConnection,
 };
@@ -178,47 +178,27 @@ pub(in crate::ledger) async fn remove_old_copies(
 /// Gives envelopes that name a batch back to the ledger, for `fedctl publish --envelopes`.
 pub struct Republisher(Option<Arc<dyn JobStore>>);
 
-/// What became of one envelope.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Republished {
-    /// The ledger runs the job again, with this envelope's payload.
-    Restarted,
-    /// It is no job of the ledger, so the caller is to publish it.
-    Plain,
-    /// Nothing was changed, and nothing need be, for this reason.
-    Needless(&'static str),
-}
-
 impl Republisher {
     /// It connects on first use.
     pub fn new(config: &Config) -> Result<Self, Error> {
         crate::ledger::open(config, &PublishConnection::new(config).into()).map(Self)
     }
 
-    /// Fails if the job is the ledger's and must not run.
+    /// Restarts the envelope's job with its payload, if the ledger has that job.
     pub async fn offer(
         &self,
         envelope: &Envelope,
         queue: &QueueName,
         delay: Duration,
-    ) -> Result<Republished, Error> {
-        let state = DeliveryState::default();
-        let Some(ticket) = Ticket::of(envelope, &state) else { return Ok(Republished::Plain) };
-        let refusal =
-            |cause| Error::config(format!("job {} cannot run again: {cause}", envelope.id()));
-        let Some(store) = &self.0 else {
-            // Another producer may name a batch that no ledger has.
-            return match ticket.batch == TRACKED_BATCH {
-                true => Err(refusal("it is tracked, so set FEDERATION_DATABASE_URL")),
-                false => Ok(Republished::Plain),
-            };
-        };
-        match store.restart(ticket, queue, delay).await? {
-            Restarted::Yes => Ok(Republished::Restarted),
-            Restarted::Plain => Ok(Republished::Plain),
-            Restarted::Needless(cause) => Ok(Republished::Needless(cause)),
-            Restarted::Refused(cause) => Err(refusal(cause)),
-        }
+    ) -> Result<Restarted, Error> {
+        Ok(match (Ticket::of(envelope, &DeliveryState::default()), &self.0) {
+            (Some(ticket), Some(store)) => store.restart(ticket, queue, delay).await?,
+            // Another producer may name a batch that no ledger has, but not this one.
+            (Some(Ticket { batch: TRACKED_BATCH, .. }), None) => {
+                Restarted::Refused("it is tracked, so set FEDERATION_DATABASE_URL")
+            }
+            _ => Restarted::Plain,
+        })
     }
 
     /// Sends the first tickets. The queues' workers send the rest.

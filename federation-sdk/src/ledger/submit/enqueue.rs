@@ -3,10 +3,7 @@
 use std::collections::HashSet;
 
 use chrono::{DateTime, Utc};
-use federation_core::{
-    Job, JobId,
-    internal::{id_from_uuid, uuid_of},
-};
+use federation_core::{Job, JobId, internal::uuid_of};
 
 use super::EnqueueOptions;
 use crate::{error::Error, ledger::Jobs, postgres::Statements};
@@ -55,12 +52,7 @@ pub(in crate::ledger) async fn enqueue(
     database: &impl Statements,
     arguments: &[String],
 ) -> Result<Vec<JobId>, Error> {
-    Ok(database
-        .values(sql!("enqueue").bind(arguments))
-        .await?
-        .into_iter()
-        .map(id_from_uuid)
-        .collect())
+    database.values(sql!("enqueue").bind(arguments)).await
 }
 
 async fn send(

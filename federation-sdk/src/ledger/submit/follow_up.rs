@@ -1,14 +1,15 @@
 //! Adds a run's follow-up. Its id comes from its key, or else from its parent and its payload, so
 //! a run that asks for it again finds its row.
 
-use federation_core::internal::uuid_of;
+use federation_core::{JobState, internal::uuid_of};
 
 use super::insert::{NewJobs, Parent, Role, is_same_payload};
 use crate::{
     error::{Error, Refusal},
+    handler::key_conflict,
     ledger::{
         run::Lease,
-        state::{BatchId, State},
+        state::BatchId,
         steer::{Restart, RestartAnswer, restart},
     },
     postgres::{Database, Statements, Transaction, row},
@@ -18,16 +19,15 @@ use crate::{
 row! {
     /// The row that has the follow-up's id.
     struct Holder {
-        state: State,
+        state: JobState,
         body: Vec<u8>,
-        is_withdrawn: bool,
         /// An earlier run of the same job added it.
-        is_own: Option<bool>,
+        is_own: bool,
         /// An earlier run of the same job asked for it, after another job had added it.
         is_shared: bool,
         /// The job that asks has got a new payload since.
         is_asker_edited: bool,
-        /// Its parent or its last step has not ended.
+        /// It is done and its parent may ask for it again, or else its last step has yet to see it.
         is_needed: bool,
     }
 }
@@ -39,18 +39,23 @@ pub(in crate::ledger) async fn add_follow_up(
     options: &PublishOptions,
 ) -> Result<(), Error> {
     let row = NewJobs::of(job.clone());
-    let mut is_new = !row.insert(database, parent, Role::Job).await?.is_empty();
-    if let (false, Some(lease), Some(key)) = (is_new, parent.lease(), options.key()) {
+    let role = if options.key().is_some() { Role::KeyedFollowUp } else { Role::Job };
+    if row.insert(database, parent, role).await?.is_empty()
+        && let (Some(lease), Some(key)) = (parent.lease(), options.key())
+    {
         let transaction = database.begin().await?;
-        is_new = match meet_holder(&transaction, lease, job, options.keeps_first).await? {
-            Meeting::Stands => false,
-            Meeting::Gone => !row.insert(&transaction, parent, Role::Job).await?.is_empty(),
-            Meeting::Conflict => return Err(conflict(key, job)),
-        };
+        match meet_holder(&transaction, lease, job, options.keeps_first).await? {
+            Meeting::Stands => {}
+            Meeting::Gone => _ = row.insert(&transaction, parent, role).await?,
+            Meeting::Conflict => {
+                return Err(
+                    Error::config(key_conflict(key, &job.queue)).refused(Refusal::Permanent)
+                );
+            }
+        }
         transaction.commit().await?;
     }
-    parent.note_added(uuid_of(job.id), is_new);
-    Ok(())
+    parent.note_added(database, uuid_of(job.id)).await
 }
 
 enum Meeting {
@@ -71,33 +76,30 @@ async fn meet_holder(
     let Some(holder) = transaction.optional::<Holder>(lock).await? else {
         return Ok(Meeting::Gone);
     };
-    let is_own = holder.is_own == Some(true);
-    let has_ended = matches!(holder.state, State::Done | State::Cancelled | State::Sent);
-    // Outside a batch a key only gives the id, so a later job may have it once the first has ended.
-    let is_free =
-        batch == BatchId::TRACKED && has_ended && !(holder.is_needed || is_own || holder.is_shared);
-    if is_free || holder.is_withdrawn {
+    let (is_asked_again, is_same) =
+        (holder.is_own || holder.is_shared, is_same_payload(&job.body, &holder.body));
+    // Outside a batch a key only gives the id, so a job that has ended does not stand for a later one.
+    let is_past = batch == BatchId::TRACKED && holder.state.has_ended() && !is_asked_again;
+    if is_past && holder.state != JobState::Dead && !holder.is_needed {
         transaction.execute(sql!("delete_jobs").bind(batch.0).bind([id])).await?;
         return Ok(Meeting::Gone);
     }
     // A parent that only runs again may word its follow-up anew, and the first payload then stands.
-    let is_repeat = (is_own || holder.is_shared) && !holder.is_asker_edited;
-    if !(keeps_first || is_repeat || is_same_payload(&job.body, &holder.body)) {
-        let edit = Restart { body: Some(&job.body), ..Restart::of(batch, id) };
-        let is_edited = is_own
-            && restart(transaction, &[edit])
+    let stands = keeps_first || is_same || is_asked_again && !holder.is_asker_edited;
+    if !stands || is_past && holder.state != JobState::Done {
+        let again = Restart { body: (!stands).then_some(&job.body), ..Restart::of(batch, id) };
+        if !((stands || holder.is_own)
+            && restart(transaction, &[again])
                 .await?
                 .iter()
-                .any(|it| it.answer == RestartAnswer::Restarted);
-        return Ok(if is_edited { Meeting::Stands } else { Meeting::Conflict });
+                .any(|it| it.answer == RestartAnswer::Restarted))
+        {
+            return Ok(Meeting::Conflict);
+        }
     }
-    if !is_own {
+    if !holder.is_own {
         let share = sql!("share_follow_up").bind(batch.0).bind(lease.job).bind(id);
-        transaction.execute(share.bind(lease.root).bind(lease.join)).await?;
+        transaction.execute(share.bind(lease.join)).await?;
     }
     Ok(Meeting::Stands)
-}
-
-fn conflict(key: &str, job: &Outgoing) -> Error {
-    Error::config(crate::handler::key_conflict(key, &job.queue)).refused(Refusal::Permanent)
 }

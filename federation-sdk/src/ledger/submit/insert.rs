@@ -16,7 +16,7 @@ use crate::{
         state::{BatchId, Transition},
     },
     observe::TraceContext,
-    postgres::{Statements, Transaction, column, row},
+    postgres::{Database, Statements, Transaction, column, row},
     publish::Outgoing,
 };
 
@@ -62,12 +62,13 @@ impl<'a> Parent<'a> {
         if let Self::Claimed(lease) = self { Some(lease) } else { None }
     }
 
-    /// Call it once `job` is committed. One that was there already says less, since it is older.
-    pub(super) fn note_added(self, job: Uuid, is_new: bool) {
-        if let Some(lease) = self.lease() {
-            let mut last = lease.last_added.lock();
-            *last = last.filter(|_| !is_new).or(Some(job));
-        }
+    /// Call it once what the run has written for `job` is committed.
+    pub(super) async fn note_added(self, database: &Database, job: Uuid) -> Result<(), Error> {
+        let Some(lease) = self.lease() else { return Ok(()) };
+        let newest = database.one(sql!("witness").bind(lease.batch.0).bind(job)).await?;
+        let mut witness = lease.witness.lock();
+        *witness = witness.max(Some(newest));
+        Ok(())
     }
 }
 
@@ -87,6 +88,7 @@ pub(in crate::ledger) fn interrupted(parent: Parent<'_>, cause: Interruption) ->
 #[derive(Clone, Copy)]
 pub(super) enum Role {
     Job,
+    KeyedFollowUp,
     LastStep(JoinRule),
     ChildOf(Uuid),
 }
@@ -142,6 +144,7 @@ impl NewJobs {
             job.state.trace.as_ref().filter(|trace| trace.parent.is_ascii())
         }
         let (jobs, lease) = (&self.jobs, parent.lease());
+        let witness = lease.and_then(|it| *it.witness.lock());
         let add = Transition::Add
             .statement()
             .bind(parent.batch().0)
@@ -163,7 +166,9 @@ impl NewJobs {
             .bind(if let Role::LastStep(rule) = role { Some(rule_name(rule)) } else { None })
             .bind(lease.map(|it| it.run))
             .bind(lease.map(|it| it.epoch))
-            .bind(lease.and_then(|it| *it.last_added.lock()));
+            .bind(witness.map(|it| it.id))
+            .bind(witness.map(|it| it.payload_epoch))
+            .bind(matches!(role, Role::KeyedFollowUp));
         match database.optional(add).await? {
             None | Some(Added { is_cancelled: true, .. }) => {
                 Err(interrupted(parent, Interruption::Cancelled))

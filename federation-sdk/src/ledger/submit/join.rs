@@ -54,7 +54,6 @@ pub(in crate::ledger) async fn add_join(
         last_step = last_step.renamed(id_from_uuid(Uuid::new_v5(&id, b"again")));
     };
     let step = uuid_of(last_step.id);
-    let mut last_added = earlier.is_none().then_some(step);
     if let Some((earlier, kept, is_same)) = &earlier {
         let is_plain = parent.lease().is_none();
         if earlier.state != State::Waiting || is_plain && !earlier.awaits_parent {
@@ -91,14 +90,13 @@ pub(in crate::ledger) async fn add_join(
             let child = if are_ids_taken { child.renamed(fresh_id()) } else { child.clone() };
             rows.push(child, Some(at as i64));
         }
-        last_added = rows.insert(&transaction, parent, Role::ChildOf(step)).await?.pop();
+        rows.insert(&transaction, parent, Role::ChildOf(step)).await?;
     }
     if is_large {
         NewJobs::refresh_statistics(&transaction).await?;
     }
     transaction.commit().await?;
-    parent.note_added(last_added.unwrap_or(step), last_added.is_some());
-    Ok(step)
+    parent.note_added(database, step).await.map(|()| step)
 }
 
 /// For each child of `join` that an earlier run has added, by its position: that row's id.

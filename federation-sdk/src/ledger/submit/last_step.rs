@@ -36,7 +36,12 @@ pub(in crate::ledger) async fn arrange(
 ) -> Result<Option<Uuid>, Error> {
     let is_open = transaction.values::<bool>(sql!("lock_batch").bind(batch.0)).await? == [true];
     let current = transaction.optional::<Current>(Transition::ReopenJoin.statement().bind(batch.0));
-    let job = match (current.await?, given) {
+    let current = current.await?;
+    // A dead one is not replayed beside its successor.
+    if let Some(Current { id, state: State::Dead, has_changes: true, .. }) = current {
+        transaction.execute(Transition::Withdraw.statement().bind(batch.0).bind([id])).await?;
+    }
+    let job = match (current, given) {
         (Some(Current { queue, .. }), Some(given)) if queue != given.queue.as_str() => {
             return Err(Error::config(format!(
                 "batch {name:?} already has a last step, on queue {queue}"

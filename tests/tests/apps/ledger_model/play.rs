@@ -108,11 +108,11 @@ impl Play {
             // A restore can bring back a dead row whose copy has left the DLQ.
             let ledger = Republisher::new(&self.system.site.config()).unwrap();
             for row in self.history.orders.rows.iter().filter(|row| row.state == "dead") {
-                if ledger
+                let answer = ledger
                     .offer(&row.envelope, &QUEUE.parse().unwrap(), Duration::ZERO)
                     .await
-                    .is_err()
-                {
+                    .unwrap();
+                if matches!(answer, federation_sdk::internal::Restarted::Refused(_)) {
                     self.jobs.cancel(row.id).await.unwrap();
                     self.history
                         .orders

@@ -6,7 +6,10 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use federation_sdk::internal::{FleetRecords, Management, Standing, job_standings};
+use federation_sdk::{
+    JobState,
+    internal::{FleetRecords, Management, job_standings},
+};
 use tokio::time::sleep;
 
 use super::{Action, status::Phase, targets::Fate};
@@ -73,15 +76,17 @@ impl Action {
             let standings = job_standings(records, &jobs).await?;
             let targets = &mut self.state.lock().targets;
             for (at, standing) in chunk.iter().zip(standings) {
-                let fate = match standing {
-                    Standing::Done => Fate::Succeeded,
-                    Standing::Cancelled => Fate::Cancelled,
-                    Standing::Unrecorded => Fate::InBroker,
-                    // A row shows its earlier death until the replay or a worker revives it.
-                    Standing::Dead(age) if age < targets.get(*at).taken_at.elapsed() => {
+                let fate = match standing.state {
+                    Some(JobState::Done) => Fate::Succeeded,
+                    Some(JobState::Cancelled) => Fate::Cancelled,
+                    None | Some(JobState::Sent) => Fate::InBroker,
+                    // A row shows its earlier death until the replay has restarted it.
+                    Some(JobState::Dead)
+                        if standing.ended_ago < Some(targets.get(*at).taken_at.elapsed()) =>
+                    {
                         Fate::DiedAgain
                     }
-                    Standing::Dead(_) | Standing::Open => continue,
+                    Some(_) => continue,
                 };
                 targets.set(*at, fate);
             }

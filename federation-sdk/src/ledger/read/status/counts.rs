@@ -47,7 +47,7 @@ pub(super) struct Group {
     /// The seconds until the last of them is due, if they are delayed.
     pub due_in: Option<f64>,
     /// 3 if they ended in the last minute, 2 in the last hour and 1 in the last day.
-    recency: i32,
+    recency: i64,
     /// The seconds since the first of them ended.
     age: f64,
     first_seq: i64,
@@ -58,20 +58,20 @@ row! {
         queue: String,
         state: State,
         /// A recency or one of the first three constants below, plus the flags.
-        facts: i32,
-        jobs: i64,
+        facts: i64,
+        jobs: u64,
         first_seq: i64,
         age: Option<f64>,
         due_in: Option<f64>,
     }
 }
 
-const LEASED: i32 = 4;
-const CANCELLED: i32 = 5;
-const DELAYED: i32 = 6;
-const HAS_PARENT: i32 = 8;
-const IS_LAST_STEP: i32 = 16;
-const IS_WITHDRAWN: i32 = 32;
+const LEASED: i64 = 4;
+const CANCELLED: i64 = 5;
+const DELAYED: i64 = 6;
+const HAS_PARENT: i64 = 8;
+const IS_LAST_STEP: i64 = 16;
+const IS_WITHDRAWN: i64 = 32;
 
 pub(super) struct Counts(pub Vec<Group>);
 
@@ -96,7 +96,7 @@ impl Counts {
                 role: Role::of(facts & HAS_PARENT != 0, facts & IS_LAST_STEP != 0),
                 state,
                 is_withdrawn: facts & IS_WITHDRAWN != 0,
-                jobs: jobs.unsigned_abs(),
+                jobs,
                 due_in: due_in.filter(|_| timing == DELAYED && state.is_pending()),
                 recency: if state.has_run() { timing } else { 0 },
                 age: age.unwrap_or_default(),

@@ -6,13 +6,9 @@ mod pipeline;
 
 use std::time::Duration;
 
-use federation_core::{
-    JobId, Reason,
-    internal::{id_from_uuid, reason_named},
-};
+use federation_core::{JobId, Reason};
 use serde::{Serialize, Serializer};
 use serde_json::json;
-use uuid::Uuid;
 
 use self::{
     counts::{Counts, Role},
@@ -117,22 +113,24 @@ pub struct QueueCounts {
     pub delayed: u64,
 }
 
-/// Dead jobs that failed alike.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Cause {
-    /// The id that [`DeadJob::group`](crate::DeadJob::group) gives these jobs.
-    pub group: String,
-    /// Where they failed.
-    pub queue: String,
-    /// The kind of failure.
-    pub reason: Reason,
-    /// How many they are.
-    pub count: u64,
-    /// One of them.
-    pub sample: JobId,
-    /// That one's error.
-    pub error: String,
+row! {
+    /// Dead jobs that failed alike.
+    #[derive(Debug, Clone, PartialEq, Eq)]
+    #[non_exhaustive]
+    pub struct Cause {
+        /// The id that [`DeadJob::group`](crate::DeadJob::group) gives these jobs.
+        pub group: String,
+        /// Where they failed.
+        pub queue: String,
+        /// The kind of failure.
+        pub reason: Reason,
+        /// How many they are.
+        pub count: u64,
+        /// One of them.
+        pub sample: JobId,
+        /// That one's error.
+        pub error: String,
+    }
 }
 
 /// The form that `fedctl` prints.
@@ -201,34 +199,14 @@ async fn read(database: &Database, name: &str) -> Result<BatchStatus, Error> {
         cost,
         projected_cost: forecast.map(|forecast| forecast.total_cost(cost)),
         budget,
-        max_dead: max_dead.map(i64::unsigned_abs),
+        max_dead,
         time_left,
     })
-}
-
-row! {
-    struct CauseRow {
-        cause: String,
-        queue: String,
-        reason: String,
-        jobs: i64,
-        id: Uuid,
-        error: String,
-    }
 }
 
 pub(in crate::ledger) async fn causes(
     database: &impl Statements,
     batch: BatchId,
 ) -> Result<Vec<Cause>, Error> {
-    let rows = database.all(sql!("causes").bind(batch.0)).await?;
-    let cause = |CauseRow { cause: group, queue, reason, jobs: count, id, error }| Cause {
-        group,
-        queue,
-        reason: reason_named(&reason),
-        count: count.unsigned_abs(),
-        sample: id_from_uuid(id),
-        error,
-    };
-    Ok(rows.into_iter().map(cause).collect())
+    database.all(sql!("causes").bind(batch.0)).await
 }

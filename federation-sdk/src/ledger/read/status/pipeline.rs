@@ -34,8 +34,8 @@ pub(super) async fn records_done(
     } else {
         sql!("open_records_by_scan")
     };
-    let open: i64 = database.value(open.bind(batch.0)).await?;
-    Ok(done.saturating_sub(open.unsigned_abs()))
+    let open: u64 = database.value(open.bind(batch.0)).await?;
+    Ok(done.saturating_sub(open))
 }
 
 /// How many last steps a dead job blocks, and whether nothing else can go on.
@@ -48,11 +48,11 @@ pub(super) async fn blocked_joins(
     if waiting == 0 || counts.jobs(|it| it.state == State::Dead) == 0 {
         return Ok((0, false));
     }
-    let blocked: i64 = database.value(sql!("count_blocked").bind(batch.0)).await?;
+    let blocked: u64 = database.value(sql!("count_blocked").bind(batch.0)).await?;
     let is_blocked = blocked > 0
         && waiting == counts.jobs(|it| it.state.is_pending())
         && !database.value::<bool>(sql!("can_join_go_on").bind(batch.0)).await?;
-    Ok((blocked.unsigned_abs(), is_blocked))
+    Ok((blocked, is_blocked))
 }
 
 /// Sampled jobs that are alike, scaled up to the whole batch. Stages are given by their positions.

@@ -10,11 +10,14 @@ WITH found AS MATERIALIZED (
         WHEN j.state = 'running' THEN CASE WHEN j.lease_until > now() THEN 'busy' ELSE 'lapsed' END
         WHEN j.is_cancelled OR b.cancelled_at IS NOT NULL OR b.paused IS NOT NULL THEN 'stopped'
         WHEN j.id = b.last_step AND (SELECT true FROM federation.batch_changes WHERE batch_id = b.id LIMIT 1) THEN 'stopped'
+        -- A member may have been replayed since the join ended.
+        WHEN j.is_new_last_step AND federation.join_verdict(b.id, j.id, false) <> 'ready' THEN 'stopped'
         ELSE 'granted' END AS answer
     FROM unnest($1::text[], $2::uuid[], $3::bigint[], $4::uuid[], $5::uuid[]) AS given (batch, id, epoch, ledger, run)
     LEFT JOIN LATERAL (SELECT * FROM federation.batches WHERE name = given.batch LIMIT 1) AS b ON true
     LEFT JOIN LATERAL (
-        SELECT batch_id, id, queue, state, epoch, payload_epoch, attempt, runs, lease_until, root, join_id, is_cancelled
+        SELECT batch_id, id, queue, state, epoch, payload_epoch, attempt, runs, lease_until, root, join_id, is_cancelled,
+               join_rule IS NOT NULL AND parent IS NOT NULL AND runs = 0 AS is_new_last_step
         FROM federation.job_states WHERE (batch_id, id) = (b.id, given.id) LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
     ) AS j ON true
     WHERE set_config('synchronous_commit', 'off', true) IS NOT NULL
@@ -24,7 +27,7 @@ WITH found AS MATERIALIZED (
         runs = j.runs + 1, losses = 0, progress = NULL
     FROM found WHERE (j.batch_id, j.id) = (found.batch_id, found.id) AND answer = 'granted' RETURNING j.run
 )
-SELECT run, batch_id, queue, attempt, payload_epoch, runs, root, join_id, last_step,
+SELECT run, batch_id, queue, attempt, payload_epoch, runs = 0 IS TRUE AS is_first_run, root, join_id, last_step,
        -- Of two copies of one ticket, only one has the row.
        CASE WHEN answer = 'granted' AND run <> ALL(ARRAY(SELECT run FROM claimed)) THEN 'busy' ELSE answer END AS answer
 FROM found

@@ -4,20 +4,20 @@
 WITH found AS MATERIALIZED (
     SELECT given.*, j.state AS old_state, j.attempt, j.worker, j.started_at, CASE
         WHEN outcome = 'done' AND is_whole AND j.payload_epoch = given.payload_epoch AND j.state <> 'done'
-             AND (is_ours OR j.state = 'cancelled' AND j.run = given.run OR j.state <> 'cancelled' AND last_added IS NULL) THEN 'done'
+             AND (is_ours OR j.state = 'cancelled' AND j.run = given.run OR j.state <> 'cancelled' AND witness IS NULL) THEN 'done'
         WHEN is_ours IS NOT TRUE THEN NULL
         WHEN outcome = 'cancelled' OR is_cancelled THEN 'cancelled'
         WHEN outcome = 'dead' THEN 'dead'
         WHEN wait_ms > 0 THEN 'scheduled'
         ELSE 'ready' END AS new_state
     FROM unnest($1::bigint[], $2::uuid[], $3::bigint[], $4::bigint[], $5::uuid[], $6::uuid[], $7::text[],
-                $8::text[], $9::text[], $10::text[], $11::bigint[], $12::text[], $13::text[])
-        AS given (batch_id, id, epoch, payload_epoch, run, last_added, outcome, error, reason, cause, wait_ms, result, progress)
+                $8::text[], $9::text[], $10::text[], $11::bigint[], $12::text[], $13::text[], $15::bigint[])
+        AS given (batch_id, id, epoch, payload_epoch, run, witness, outcome, error, reason, cause, wait_ms, result, progress, witness_epoch)
     LEFT JOIN LATERAL (
         SELECT state, run, payload_epoch, attempt, worker, started_at,
                state = 'running' AND run = given.run OR state = 'queued' AND epoch = given.epoch AS is_ours,
                -- A restore of the database may have taken away jobs that the run added.
-               last_added IS NULL OR (SELECT true FROM federation.jobs WHERE (batch_id, id) = (given.batch_id, last_added)) AS is_whole,
+               witness IS NULL OR (SELECT payload_epoch >= witness_epoch FROM federation.jobs WHERE (batch_id, id) = (given.batch_id, witness)) AS is_whole,
                outcome <> 'done' AND (is_cancelled
                    OR (SELECT cancelled_at FROM federation.batches WHERE id = given.batch_id) IS NOT NULL) AS is_cancelled
         FROM federation.job_states WHERE (batch_id, id) = (given.batch_id, given.id) LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED

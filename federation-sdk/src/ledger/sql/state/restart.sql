@@ -38,6 +38,11 @@ WITH found AS MATERIALIZED (
 ), ended AS (
     UPDATE federation.jobs j SET state = 'cancelled', cancelled_at = coalesce(cancelled_at, now()), reason = NULL, cause = NULL
     FROM judged WHERE (j.batch_id, j.id) = (judged.batch_id, judged.id) AND answer = 'cancelled' AND judged.state = 'dead'
+), unkept AS (
+    -- The checkpoint goes with the old payload, so no join stands because of it.
+    UPDATE federation.jobs j SET is_checkpointed = false FROM judged
+    WHERE (j.batch_id, j.parent) = (judged.batch_id, judged.id) AND join_rule IS NOT NULL AND is_checkpointed
+      AND answer = 'restarted' AND is_edit
 ), edited AS (
     UPDATE federation.job_bodies b SET body = judged.body
     FROM judged WHERE (b.batch_id, b.id) = (judged.batch_id, judged.id) AND answer = 'restarted' AND is_edit

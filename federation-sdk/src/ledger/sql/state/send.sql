@@ -1,5 +1,6 @@
 -- Gives tickets to the next ready jobs of queue $1, as far as each batch's window has room: at
--- most $2 jobs and about $3 bytes, and if $4 is set, of that batch alone.
+-- most $2 jobs and about $3 bytes, and if $4 is set, of that batch alone. If a relay hands off the
+-- queue's tracked jobs, only it sends them, with $5. It hands off none that a last step waits for.
 WITH windows AS MATERIALIZED (
     -- Urgent jobs go first, in a window of their own. A running tracked job takes no room.
     SELECT b.id AS batch_id, next.is_urgent, window_size, window_size - used.jobs AS room, used.tickets
@@ -11,6 +12,7 @@ WITH windows AS MATERIALIZED (
         FROM federation.jobs
         WHERE (batch_id, queue) = (b.id, $1) AND state IN ('queued', 'running') AND is_urgent >= next.is_urgent
     ) AS used WHERE b.id = coalesce($4, b.id)
+      AND (b.id <> 0 OR $5 OR (SELECT hands_off FROM federation.queues WHERE queue = $1) IS NOT TRUE)
 ), open AS MATERIALIZED (
     -- Waiting for a quarter of the window lets many jobs share this statement.
     SELECT * FROM windows WHERE room > 0 AND (room >= window_size / 4 OR tickets < window_size / 4)
@@ -35,5 +37,6 @@ UPDATE federation.jobs j SET state = 'queued', epoch = federation.next_epoch(epo
 FROM sized WHERE (j.batch_id, j.id) = (sized.batch_id, sized.id) AND bytes_before < $3
   -- The body is as old as this statement, so a row that was edited since then is left for the next.
   AND j.payload_epoch = (SELECT payload_epoch FROM federation.jobs WHERE (batch_id, id) = (sized.batch_id, sized.id))
-RETURNING j.batch_id, j.id, j.seq, epoch, sent_at, attempt, crashes, is_urgent, body, traceparent, tracestate,
+RETURNING j.batch_id, j.id, j.seq, epoch, sent_at AS at, attempt, crashes, is_urgent AS priority, body, traceparent, tracestate,
+          NULL AS reason, NULL AS error, NULL AS worker, $5 AND j.batch_id = 0 AND join_id IS NULL AND join_rule IS NULL AS is_plain,
           (SELECT id FROM federation.ledger) AS ledger

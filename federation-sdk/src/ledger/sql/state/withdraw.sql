@@ -1,14 +1,12 @@
 -- Takes the jobs $2 of batch $1 and their descendants out of every join, and cancels those that are
--- not done. One that another job has asked for too is left. Returns whether it changed any.
+-- not done. A keyed follow-up is left, since other jobs may ask for it. Returns whether it changed any.
 WITH RECURSIVE tree AS (
     SELECT j.* FROM unnest($2::uuid[]) AS given (id), LATERAL (
         SELECT id, seq FROM federation.jobs WHERE (batch_id, id) = ($1, given.id) LIMIT 1
     ) AS j
     UNION ALL
     SELECT child.* FROM tree, LATERAL (
-        SELECT id, seq FROM federation.jobs j WHERE (batch_id, parent) = ($1, tree.id) AND seq > tree.seq
-          AND (SELECT true FROM federation.shared_follow_ups WHERE (batch_id, id) = ($1, j.id) LIMIT 1) IS NULL
-        ORDER BY seq
+        SELECT id, seq FROM federation.jobs j WHERE (batch_id, parent) = ($1, tree.id) AND seq > tree.seq AND NOT is_keyed ORDER BY seq
     ) AS child
 ), locked AS MATERIALIZED (
     SELECT tree.id, j.is_left, j.is_running FROM tree, LATERAL (

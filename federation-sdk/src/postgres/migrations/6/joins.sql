@@ -3,7 +3,7 @@
 -- The jobs that a last step waits for and that are not done: its children, their follow-ups and
 -- their last steps. An inner join's children are left to its own last step. A dead job that was
 -- cancelled counts as cancelled, since it will never run.
-CREATE FUNCTION federation.members(batch bigint, step uuid)
+CREATE FUNCTION federation.awaited(batch bigint, step uuid)
 RETURNS TABLE (id uuid, seq bigint, state text) LANGUAGE sql STABLE AS $$
     WITH RECURSIVE shared (id) AS (
         SELECT id FROM federation.shared_follow_ups WHERE (batch_id, join_id) = (batch, step)
@@ -23,11 +23,19 @@ RETURNS TABLE (id uuid, seq bigint, state text) LANGUAGE sql STABLE AS $$
             SELECT * FROM federation.jobs WHERE (batch_id, id) = (batch, shared.id) LIMIT 1
         ) AS j
         WHERE j.state <> 'done' AND NOT j.is_withdrawn AND j.join_id IS DISTINCT FROM step
-          -- Two last steps could wait for each other through keys. The later one then does not wait.
-          AND NOT (j.state = 'waiting'
-              AND j.seq <= (SELECT seq FROM federation.jobs WHERE (batch_id, id) = (batch, step))
-              AND EXISTS (SELECT FROM federation.shared_follow_ups WHERE (batch_id, root) = (batch, j.root)))
-    ) AS member WHERE state <> 'sent'
+    ) AS member
+$$;
+
+-- The same, without an earlier last step that waits for this one in turn, which keys can bring about.
+CREATE FUNCTION federation.members(batch bigint, step uuid)
+RETURNS TABLE (id uuid, seq bigint, state text) LANGUAGE sql STABLE AS $$
+    SELECT * FROM federation.awaited(batch, step) AS member
+    WHERE CASE WHEN state = 'waiting' AND seq <= (SELECT seq FROM federation.jobs WHERE (batch_id, id) = (batch, step)) THEN step NOT IN (
+        WITH RECURSIVE steps (id) AS (
+            SELECT member.id
+            UNION SELECT next.id FROM steps, LATERAL federation.awaited(batch, steps.id) AS next WHERE next.state = 'waiting'
+        ) TABLE steps
+    ) ELSE true END
 $$;
 
 -- The members of a last step, and of every join that is nested in it. `blocks` is whether a
@@ -82,7 +90,7 @@ BEGIN
     IF own.awaits_parent OR (
         SELECT true FROM federation.jobs
         WHERE (batch_id, join_id) = (batch, step) AND state <> 'done' AND NOT is_withdrawn
-          AND state NOT IN ('waiting', 'dead', 'cancelled', 'sent')
+          AND state NOT IN ('waiting', 'dead', 'cancelled')
         ORDER BY seq DESC LIMIT 1
     ) THEN
         RETURN 'pending';

@@ -4,15 +4,16 @@ UPDATE federation.job_bodies b SET key = k.key FROM federation.job_keys k WHERE 
 
 WITH history AS (
     SELECT batch_id, id, count(*) FILTER (WHERE what = 'started') AS runs,
-           count(*) FILTER (WHERE what = 'retry') AS retries,
+           -- Under schema 1 only the message had the attempt.
+           (array_agg(CASE what WHEN 'retry' THEN attempt + 1 WHEN 'started' THEN attempt END ORDER BY at DESC))[1] AS attempt,
            (array_agg(error ORDER BY at DESC) FILTER (WHERE error IS NOT NULL))[1] AS error
     FROM federation.events GROUP BY batch_id, id
 ), facts AS (
-    SELECT j.batch_id, j.id, coalesce(h.runs, 0) AS runs, h.error, greatest(j.not_before, b.not_before) AS not_before,
+    SELECT j.batch_id, j.id, coalesce(h.runs, 0) AS runs, h.attempt, h.error, greatest(j.not_before, b.not_before) AS not_before,
            CASE WHEN j.state IN ('done', 'dead', 'cancelled', 'waiting') THEN j.state
                 WHEN j.state = 'queued' AND j.lease_until IS NOT NULL THEN 'running'
                 -- It left its queue and never reached a worker with a database, so it may have run.
-                WHEN j.state = 'unclaimed' AND h.runs IS NULL THEN 'sent'
+                WHEN j.state = 'unclaimed' AND h.runs IS NULL AND j.join_id IS NULL THEN 'sent'
                 WHEN greatest(j.not_before, b.not_before) > now() THEN 'scheduled'
                 -- A tracked job keeps its message, since a worker without a database may be the one to run it.
                 WHEN j.state = 'queued' AND j.batch_id = 0 AND h.runs IS NULL THEN 'queued'
@@ -22,7 +23,7 @@ WITH history AS (
     LEFT JOIN history h USING (batch_id, id)
 )
 UPDATE federation.jobs j
-SET state = facts.state, runs = facts.runs, not_before = facts.not_before,
+SET state = facts.state, runs = facts.runs, attempt = greatest(j.attempt, facts.attempt), not_before = facts.not_before,
     error = CASE WHEN facts.state <> 'done' THEN coalesce(j.error, facts.error) END,
     finished_at = CASE WHEN facts.state IN ('done', 'dead', 'cancelled', 'sent') THEN j.finished_at END
 FROM facts WHERE (j.batch_id, j.id) = (facts.batch_id, facts.id);
@@ -42,6 +43,10 @@ DELETE FROM federation.checkpoints WHERE id IN (SELECT id FROM moved);
 -- A child has the same parent as its last step. The other members are the children's follow-ups.
 UPDATE federation.jobs j SET position = j.seq
 FROM federation.jobs step WHERE (step.batch_id, step.id, step.parent) = (j.batch_id, j.join_id, j.parent);
+
+-- Only a key gave a follow-up an id of version 5.
+UPDATE federation.jobs SET is_keyed = true
+WHERE parent IS NOT NULL AND position IS NULL AND join_rule IS NULL AND substr(id::text, 15, 1) = '5';
 
 ALTER TABLE federation.jobs ADD CONSTRAINT jobs_state_check CHECK (state IN (
     'scheduled', 'waiting', 'ready', 'queued', 'running', 'done', 'dead', 'cancelled', 'sent'

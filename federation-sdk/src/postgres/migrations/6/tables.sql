@@ -55,6 +55,8 @@ ALTER TABLE federation.jobs
     ADD needs_copy boolean NOT NULL DEFAULT false,
     -- Set in a child of a join: its place among the children.
     ADD position bigint,
+    -- Set in a follow-up with a key, which other jobs may ask for too.
+    ADD is_keyed boolean NOT NULL DEFAULT false,
     -- Set in a last step whose parent is a plain job that has not succeeded yet.
     ADD awaits_parent boolean NOT NULL DEFAULT false,
     -- Set in a last step whose parent saved a checkpoint after making it.
@@ -83,6 +85,8 @@ ALTER TABLE federation.queues
     ALTER ran_at SET DEFAULT 'epoch',
     -- Counts the feeds, so that one which has missed another's tickets sends none.
     ADD feeds bigint NOT NULL DEFAULT 0,
+    -- Set while `relay --hand-off`, and no worker, does its upkeep.
+    ADD hands_off boolean NOT NULL DEFAULT false,
     ADD probed_at timestamptz NOT NULL DEFAULT 'epoch';
 
 -- Cancelled jobs whose children have not all been marked yet.
@@ -101,13 +105,10 @@ CREATE TABLE federation.shared_follow_ups (
     asker uuid NOT NULL,
     id uuid NOT NULL,
     -- The asker's own.
-    root uuid NOT NULL,
     join_id uuid,
     PRIMARY KEY (batch_id, asker, id)
 );
 CREATE INDEX shared_by_join ON federation.shared_follow_ups (batch_id, join_id);
-CREATE INDEX shared_by_root ON federation.shared_follow_ups (batch_id, root);
-CREATE INDEX shared_by_id ON federation.shared_follow_ups (batch_id, id);
 
 -- A row for each change to a batch's records that its last step has yet to be told of. Producers
 -- only insert here, so they never wait for each other.

@@ -2,10 +2,10 @@
 
 use sqlx::{AssertSqlSafe, query};
 
+use super::{Database, Statements};
 use crate::{
     config::Config,
     error::{Error, ErrorKind},
-    postgres::{Database, Statements},
 };
 
 const GRANTS: [&str; 3] = [
@@ -20,7 +20,7 @@ pub async fn migrate(config: &Config, roles: &[String]) -> Result<u32, Error> {
     // A pool migrates on its first use.
     let transaction = Database::required(config)?.begin().await?;
     for role in roles {
-        let find = sql!("quote_role");
+        let find = query("SELECT quote_ident(rolname) FROM pg_roles WHERE rolname::text = $1");
         let Some((quoted,)) = transaction.optional::<(String,)>(find.bind(role)).await? else {
             let text = format!("there is no role {role:?} in Postgres: make it with CREATE ROLE");
             return Err(Error::new(ErrorKind::NotFound, text));
@@ -29,11 +29,23 @@ pub async fn migrate(config: &Config, roles: &[String]) -> Result<u32, Error> {
             transaction.execute(query(AssertSqlSafe(format!("GRANT {grant} TO {quoted}")))).await?;
         }
         // Postgres only warns when a role grants what it may use but not pass on.
-        if transaction.one::<(bool,)>(sql!("is_granted").bind(role)).await? != (true,) {
+        if transaction
+            .one::<(bool,)>(
+                query(
+                    "SELECT has_schema_privilege($1::name, 'federation', 'USAGE')
+                AND has_function_privilege($1::name, 'federation.enqueue'::regproc, 'EXECUTE')
+                AND has_table_privilege($1::name, 'federation.job_status', 'SELECT')",
+                )
+                .bind(role),
+            )
+            .await?
+            != (true,)
+        {
             let text = format!("cannot grant to {role:?}: connect as the owner of the schema");
             return Err(Error::new(ErrorKind::Database, text));
         }
     }
-    let (version,): (i32,) = transaction.one(sql!("schema_version")).await?;
+    let (version,): (i32,) =
+        transaction.one(query("SELECT max(version) FROM federation.migrations")).await?;
     transaction.commit().await.map(|()| version.unsigned_abs())
 }

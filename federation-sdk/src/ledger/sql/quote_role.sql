@@ -1,1 +1,0 @@
-SELECT quote_ident(rolname) FROM pg_roles WHERE rolname::text = $1

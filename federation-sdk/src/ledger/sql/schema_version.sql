@@ -1,1 +1,0 @@
-SELECT max(version) FROM federation.migrations
