@@ -42,6 +42,7 @@ pub mod internal {
     pub use crate::job::{fresh_id, id_from_uuid, uuid_of};
     pub use crate::job_error::{cancelled_error, fatal_error};
     pub use crate::job_state::{progress, state_named};
+    pub use crate::names::ScheduleName;
     pub use crate::outcome::{dead, judge, reason_named};
     pub use crate::topology::{
         Binding, CONSUMER_TIMEOUT_MS, DLQ_DELIVERY_LIMIT, Definitions, Exchange, ExchangeRole,

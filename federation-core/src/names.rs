@@ -1,4 +1,4 @@
-//! The names of queues and domains.
+//! The names of queues, domains and schedules.
 
 use std::{fmt, str::FromStr};
 
@@ -22,13 +22,12 @@ pub struct NameError {
 
 impl NameError {
     fn check(name: &str, what: &'static str, fault: Option<&'static str>) -> Result<(), Self> {
-        let allowed = |c: char| c.is_ascii_alphanumeric() || "._-:".contains(c);
         let domain = domain_of(name);
         let why = if name.len() > MAX_NAME_BYTES || domain.len() > MAX_DOMAIN_BYTES {
             "the limit is 255 bytes, and 246 before the first dot"
         } else if !name.starts_with(|c: char| c.is_ascii_alphanumeric()) {
             "it must start with a letter or digit"
-        } else if !name.chars().all(allowed) {
+        } else if !name.chars().all(is_allowed) {
             "use only ASCII letters, digits and . _ - :"
         } else if domain == "amq" {
             "RabbitMQ reserves names that start with amq"
@@ -39,6 +38,42 @@ impl NameError {
         };
         Err(Self { name: name.chars().take(80).collect(), what, why })
     }
+}
+
+/// A schedule's name, which needs no quoting in a command line or a URL.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ScheduleName(String);
+
+impl ScheduleName {
+    /// The name as text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for ScheduleName {
+    type Err = NameError;
+
+    fn from_str(name: &str) -> Result<Self, NameError> {
+        if name.len() <= 100
+            && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && name.chars().all(is_allowed)
+        {
+            return Ok(Self(name.to_owned()));
+        }
+        let why = "use up to 100 ASCII letters, digits and . _ - :, with a letter or digit first";
+        Err(NameError { name: name.chars().take(80).collect(), what: "schedule's name", why })
+    }
+}
+
+impl fmt::Display for ScheduleName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+fn is_allowed(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "._-:".contains(c)
 }
 
 fn domain_of(name: &str) -> &str {

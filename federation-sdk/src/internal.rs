@@ -3,8 +3,8 @@
 
 pub use federation_core::internal::{
     Binding, CONSUMER_TIMEOUT_MS, DLQ_DELIVERY_LIMIT, Definitions, Draft, Exchange, ExchangeRole,
-    MAX_BODY_BYTES, Policy, Queue, Role, Table, VHOST, WORK_POLICIES, error_shape, fresh_id,
-    ledger_batch,
+    MAX_BODY_BYTES, Policy, Queue, Role, ScheduleName, Table, VHOST, WORK_POLICIES, error_shape,
+    fresh_id, ledger_batch,
 };
 
 #[cfg(feature = "postgres")]
@@ -22,8 +22,8 @@ pub use crate::ledger::{
     },
     run::{Relaying, relay},
     schedules::{
-        SavedSchedule, Schedule, ScheduleChange, ScheduleName, ScheduleState, ScheduleStatus,
-        Schedules, Tick, Timetable,
+        SavedSchedule, Schedule, ScheduleChange, ScheduleState, ScheduleStatus, Schedules, Tick,
+        Timetable,
     },
     steer::Republisher,
     submit::{Enqueued, try_enqueue_all},

@@ -6,11 +6,7 @@ use std::{fmt, time::Duration};
 use federation_core::{Job, JobId, JobState, internal::uuid_of};
 use serde::Serialize;
 
-use super::{
-    EnqueueOptions, JobStatus,
-    read::job_status,
-    submit::{enqueue, try_enqueue_all},
-};
+use super::{EnqueueOptions, JobStatus, read::job_status, submit::try_enqueue_all};
 use crate::{
     config::Config,
     error::{Error, ErrorKind},
@@ -84,7 +80,7 @@ impl Jobs {
         options: EnqueueOptions,
     ) -> impl Future<Output = Result<JobId, Error>> + Send + use<'a, J> {
         let argument = options.encode(job);
-        async move { Ok(enqueue(&self.database, &[argument?]).await?[0]) }
+        async move { self.database.value(sql!("enqueue").bind([argument?])).await }
     }
 
     /// Records all of `jobs` or none, in one transaction, and returns their ids in order.

@@ -36,8 +36,8 @@ use crate::{
     runtime,
 };
 
-const CRASHED_ALONE: &str = "its process died while it ran alone, and four workers had died \
-                             holding it before";
+const CRASHED_ALONE: &str = "it crashed the process while it ran alone, unless that was killed; \
+                             four workers had died holding it before";
 const CUT_OFF: &str = "ten workers died or lost their connection while they held this job";
 const CRASHED: &str = "five workers died or lost their connection while they held this job";
 /// How long a job waits after the broker could not say whether it crashed alone.

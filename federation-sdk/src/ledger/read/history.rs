@@ -101,7 +101,8 @@ pub async fn job_histories(config: &Config, id: JobId) -> Result<Vec<JobHistory>
     for job in &mut histories {
         job.body = job.envelope.as_json().to_owned();
         job.events = snapshot.all(sql!("events").bind(job.batch_id.0).bind(uuid_of(id))).await?;
-        job.children = tree::children(&snapshot, job.batch_id, id).await?;
+        job.children =
+            tree::children_of(&snapshot, job.batch_id, uuid_of(id), &tree::LISTED_BY_DEPTH).await?;
         job.joins = tree::waiting_joins(&snapshot, job.batch_id, id).await?;
     }
     snapshot.commit().await.map(|()| histories)

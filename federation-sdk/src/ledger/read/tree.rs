@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// How many children each job lists, by its depth. That makes at most 10 + 30 + 60 jobs.
-const LISTED_BY_DEPTH: [i64; 3] = [10, 3, 2];
+pub(super) const LISTED_BY_DEPTH: [i64; 3] = [10, 3, 2];
 const LISTED_JOINS: i64 = 10;
 const LISTED_BLOCKERS: i64 = 10;
 
@@ -74,15 +74,8 @@ row! {
     }
 }
 
-pub(super) async fn children(
-    snapshot: &impl Statements,
-    batch: BatchId,
-    parent: JobId,
-) -> Result<Children, Error> {
-    children_at(snapshot, batch, uuid_of(parent), &LISTED_BY_DEPTH).await
-}
-
-async fn children_at(
+/// Lists as many children at each depth as `limits` says.
+pub(super) async fn children_of(
     snapshot: &impl Statements,
     batch: BatchId,
     parent: Uuid,
@@ -95,7 +88,7 @@ async fn children_at(
             snapshot.all(sql!("list_children").bind(batch.0).bind(parent).bind(limit)).await?;
         for child in &mut children.listed {
             child.children =
-                Box::pin(children_at(snapshot, batch, uuid_of(child.id), deeper)).await?;
+                Box::pin(children_of(snapshot, batch, uuid_of(child.id), deeper)).await?;
         }
     }
     Ok(children)

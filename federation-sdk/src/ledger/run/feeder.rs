@@ -89,14 +89,8 @@ impl Feeder {
         }
     }
 
-    /// Sends all that has been asked for so far.
-    pub(super) async fn flush(&self) {
-        self.pass().await;
-        self.pass().await;
-    }
-
     /// One round for each queue, so that a busy one does not keep the others waiting.
-    async fn pass(&self) {
+    pub(super) async fn pass(&self) {
         let _passing = self.passing.lock().await;
         let all = std::mem::take(&mut *self.wanted.lock());
         for wanted in all {
@@ -129,12 +123,8 @@ impl Feeder {
         // This waits for the broker, so no row is queued while its ticket cannot be sent.
         self.publishing.expect_queue(queue).await?;
         // No claim makes room after a hand-off, so the queue's own length sets the pace.
-        if self.hands_off
-            && !matches!(
-                self.publishing.depth(queue).await?,
-                Depth::Counted { ready: ..HAND_OFF_LENGTH, .. }
-            )
-        {
+        let is_short = |depth| matches!(depth, Depth::Counted { ready: ..HAND_OFF_LENGTH, .. });
+        if self.hands_off && !is_short(self.publishing.depth(queue).await?) {
             return Ok(false);
         }
         let send = Transition::Send.statement().bind(queue.as_str()).bind(ROUND_JOBS);
@@ -148,10 +138,8 @@ impl Feeder {
                 (Ok(()), _) if job.is_plain => (State::Sent, None),
                 (Ok(()), _) => return None,
                 (Err(_), Some(limit)) if job.body.len() > limit => {
-                    let error = format!(
-                        "the job is {} bytes, and the broker's max_message_size is {limit}",
-                        job.body.len()
-                    );
+                    let error =
+                        format!("it is too large: the broker's max_message_size is {limit}");
                     tracing::error!(id = %job.id, %queue, error, "the job is dead");
                     (State::Dead, Some(error))
                 }

@@ -124,7 +124,7 @@ impl JobStore for PostgresStore {
         Box::pin(async {
             // Upkeep does what is left: it ends the leases, and sends the tickets.
             let _ = timeout(FLUSH_TIMEOUT, self.shared.completer.flush()).await;
-            let _ = timeout(FLUSH_TIMEOUT / 2, self.shared.feeder.flush()).await;
+            let _ = timeout(FLUSH_TIMEOUT / 2, self.shared.feeder.pass()).await;
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use federation_core::{
-    JobId, Outcome, QueueName,
+    JobId, Outcome,
     internal::{id_from_uuid, uuid_of},
 };
 use futures_util::FutureExt;
@@ -71,19 +71,16 @@ impl Run {
         outcome: &Outcome,
         wait: Duration,
     ) -> Result<Recorded, Error> {
-        let (Shared { database, completer, .. }, trail) =
-            (&*self.shared, self.trail.lock().clone());
+        let Shared { database, completer, .. } = &*self.shared;
+        let Trail { last_steps: asked, has_resumed, .. } = self.trail.lock().clone();
         let (is_done, cost) = (*outcome == Outcome::Done, self.report.cost());
         // The cost comes first, so that a batch at its budget is paused before this slot is free.
         if cost > 0.0 {
             lease.store_cost(database, cost).await?;
         }
         let last_steps = match is_done && !lease.is_first_run {
-            true => {
-                submit::settle_joins(database, self.parent(), &trail.last_steps, trail.has_resumed)
-                    .await?
-            }
-            false => trail.last_steps,
+            true => submit::settle_joins(database, self.parent(), &asked, has_resumed).await?,
+            false => asked,
         };
         let result = self.report.result().filter(|_| is_done);
         let ending =
@@ -99,10 +96,9 @@ impl Run {
 
 /// Clears the checkpoint of a plain job that has succeeded, and lets its last steps run.
 async fn end_plain_job(shared: &Shared, job: Uuid, trail: &Trail) -> Result<(), Error> {
-    let database = &shared.database;
+    let (database, Trail { last_steps: asked, has_resumed, .. }) = (&shared.database, trail);
     let last_steps =
-        submit::settle_joins(database, Parent::Plain(job), &trail.last_steps, trail.has_resumed)
-            .await?;
+        submit::settle_joins(database, Parent::Plain(job), asked, *has_resumed).await?;
     database.execute(sql!("end_plain_job").bind(job).bind(&last_steps)).await?;
     let last_steps: Vec<_> = last_steps.into_iter().map(|step| (BatchId::TRACKED, step)).collect();
     end_joins(&shared.feeder, &last_steps).await
@@ -159,9 +155,8 @@ impl Joins for Run {
     fn add<'a>(&'a self, join: &'a NewJoin) -> Reply<'a, JobId> {
         Box::pin(async move {
             let Shared { database, feeder, .. } = &*self.shared;
-            let queues: HashSet<&QueueName> =
-                HashSet::from_iter(column(&join.children, |child| &child.queue));
-            feeder.publishing.expect_queue(&join.last_step.queue).await?;
+            let mut queues = HashSet::from([&join.last_step.queue]);
+            queues.extend(column(&join.children, |child| &child.queue));
             for queue in &queues {
                 feeder.publishing.expect_queue(queue).await?;
             }
@@ -193,8 +188,8 @@ impl Checkpoints for Run {
             let load = load.bind(self.job).bind(key.payload_digest);
             let saved = self.shared.database.values(load).await?.pop();
             let mut trail = self.trail.lock();
-            (trail.has_used_database, trail.has_resumed) =
-                (true, trail.has_resumed || saved.is_some());
+            trail.has_used_database = true;
+            trail.has_resumed |= saved.is_some();
             Ok(saved)
         })
     }

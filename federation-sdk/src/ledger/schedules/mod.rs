@@ -3,18 +3,19 @@
 #![allow(missing_docs)]
 
 mod fire;
-mod name;
 mod status;
 mod timetable;
 
 use chrono::{DateTime, FixedOffset, Utc};
-use federation_core::{JobId, QueueName, internal::id_from_uuid};
+use federation_core::{
+    JobId, QueueName,
+    internal::{ScheduleName, id_from_uuid},
+};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
 pub(super) use self::fire::fire_due;
 pub use self::{
-    name::ScheduleName,
     status::{ScheduleState, ScheduleStatus, Tick},
     timetable::Timetable,
 };

@@ -47,21 +47,13 @@ pub async fn try_enqueue_all<J: Job, E: From<Error>>(
     Ok(Enqueued { ids, added })
 }
 
-/// Calls `federation.enqueue` with each of `arguments`.
-pub(in crate::ledger) async fn enqueue(
-    database: &impl Statements,
-    arguments: &[String],
-) -> Result<Vec<JobId>, Error> {
-    database.values(sql!("enqueue").bind(arguments)).await
-}
-
 async fn send(
     transaction: &impl Statements,
     chunk: &[String],
     ids: &mut Vec<JobId>,
 ) -> Result<(), Error> {
     let (first, last) = (ids.len() + 1, ids.len() + chunk.len());
-    let sent = enqueue(transaction, chunk).await.map_err(|error| {
+    let sent = transaction.values::<JobId>(sql!("enqueue").bind(chunk)).await.map_err(|error| {
         error.context(format_args!("nothing was recorded: records {first} to {last}"))
     });
     sent.map(|new| ids.extend(new))

@@ -11,7 +11,6 @@ mod options;
 
 pub(super) use self::{
     chunks::KnownJobs,
-    enqueue::enqueue,
     follow_up::add_follow_up,
     insert::{Parent, interrupted, milliseconds},
     join::{add_join, settle_joins},
