@@ -50,7 +50,9 @@ async fn main() -> ExitCode {
 
 /// Why `.env` may be behind an error from Postgres.
 fn database_hint(error: &anyhow::Error) -> Option<String> {
-    error.downcast_ref().filter(|error: &&Error| error.kind() == ErrorKind::Database)?;
+    error.downcast_ref().filter(|error: &&Error| {
+        matches!(error.kind(), ErrorKind::Database | ErrorKind::Unavailable)
+    })?;
     ops::database_url_hint()
 }
 

@@ -1,15 +1,16 @@
-//! Groups errors that differ only in ids, numbers and paths.
+//! Groups errors that differ only in ids, numbers, paths and quoted values.
 
 use uuid::Uuid;
 
-use crate::Reason;
+use crate::{Reason, headline::headline};
 
 const MAX_SHAPE_WORDS: usize = 60;
 
-/// The error with its varying parts masked.
+/// The error's headline, with its varying parts masked.
 pub fn error_shape(error: &str) -> String {
     let mut words: Vec<String> = Vec::new();
-    for word in words_of(error) {
+    let error = without_quoted_values(headline(error));
+    for word in words_of(&error) {
         let core = word.trim_matches(|c: char| "\"'`()[]{}<>,;:.!?".contains(c));
         let masked = word.replacen(core, &mask(core), 1);
         // A list of numbers has one shape however long it is.
@@ -17,12 +18,28 @@ pub fn error_shape(error: &str) -> String {
             words.push(masked);
         }
     }
-    // Stack traces share their start and differ at their end.
+    // Long errors often share their start and differ at their end.
     if words.len() > MAX_SHAPE_WORDS {
         let half = MAX_SHAPE_WORDS / 2;
         words.splice(half..words.len() - half, ["…".to_owned()]);
     }
     words.join(" ")
+}
+
+/// Masks each text in quotes, such as `'pear'`. JSON keeps its texts, which name a service's error.
+fn without_quoted_values(error: &str) -> String {
+    let (mut masked, mut rest) = (String::new(), error);
+    while let Some(at) = rest.find(['\'', '"', '{']).filter(|at| !rest[*at..].starts_with('{')) {
+        let (quote, after) = rest[at..].split_at(1);
+        masked.push_str(&rest[..at]);
+        // An apostrophe stands inside a word.
+        let opens = !masked.ends_with(char::is_alphanumeric);
+        let closes = |end: &usize| !after[end + 1..].starts_with(char::is_alphanumeric);
+        let end = after.match_indices(quote).map(|(end, _)| end).find(closes).filter(|_| opens);
+        masked.push_str(if end.is_some() { "'…'" } else { quote });
+        rest = end.map_or(after, |end| &after[end + 1..]);
+    }
+    masked + rest
 }
 
 /// Splits at white space, but keeps a quoted path in one piece.
@@ -89,7 +106,9 @@ mod tests {
     fn ids_numbers_and_paths_are_masked() {
         for (error, shape) in [
             ("cannot open /scans/a.pdf: denied", "cannot open <path>: denied"),
-            ("\"my scans/tax form.pdf\" is encrypted", "\"<path>\" is encrypted"),
+            ("\"my scans/tax form.pdf\" is encrypted", "'…' is encrypted"),
+            ("can't use 'o'clock' or \"it's\" (isn't known)", "can't use '…' or '…' (isn't known)"),
+            (r#"refused: {"error": "no_key"}"#, r#"refused: {"error": "no_key"}"#),
             ("invoice.pdf timed out after 1.5s", "<path> timed out after <n>"),
             ("job 019b5635-6a00-7c1e-9f3a-2b8d4c6e0a11 (user=7)", "job <n> (user=<n>)"),
             ("no mailbox <a@example.org>", "no mailbox <<address>>"),

@@ -8,6 +8,7 @@ mod canonical;
 mod cause;
 mod envelope;
 mod error_shape;
+mod headline;
 mod job;
 mod job_error;
 mod job_state;
@@ -16,6 +17,7 @@ mod outcome;
 mod passwords;
 mod policy;
 mod priority;
+mod reason;
 mod topology;
 mod wait_tier;
 
@@ -24,9 +26,10 @@ pub use job::{Job, JobId, JobIdError, json_schema};
 pub use job_error::{JobError, JobErrorKind, JobResult};
 pub use job_state::{JobState, Progress};
 pub use names::{Domain, NameError, QueueName};
-pub use outcome::{Outcome, Reason};
+pub use outcome::Outcome;
 pub use policy::RetryPolicy;
 pub use priority::{Priority, PriorityError};
+pub use reason::Reason;
 
 /// Shared by Federation's own crates. It may change in any release.
 #[doc(hidden)]
@@ -39,11 +42,13 @@ pub mod internal {
         is_too_deep, ledger_batch, without_batch,
     };
     pub use crate::error_shape::{error_shape, group_id};
+    pub use crate::headline::headline;
     pub use crate::job::{fresh_id, id_from_uuid, uuid_of};
     pub use crate::job_error::{cancelled_error, fatal_error};
     pub use crate::job_state::{progress, state_named};
     pub use crate::names::ScheduleName;
-    pub use crate::outcome::{dead, judge, reason_named};
+    pub use crate::outcome::{dead, judge};
+    pub use crate::reason::reason_named;
     pub use crate::topology::{
         Binding, CONSUMER_TIMEOUT_MS, DLQ_DELIVERY_LIMIT, Definitions, Exchange, ExchangeRole,
         Policy, Queue, Role, Table, USER, VHOST, WAIT_HEADER, WORK_POLICIES,

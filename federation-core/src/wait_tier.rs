@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use crate::Domain;
-
 /// One of a domain's wait queues. A message leaves such a queue only from its
 /// head, so waits of very different lengths must not share one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -28,7 +26,7 @@ impl Tier {
     ];
 
     /// This tier's queue in `domain`.
-    pub fn queue(self, domain: &Domain) -> String {
+    pub fn queue(self, domain: &impl std::fmt::Display) -> String {
         format!("{domain}.wait.{}", self.suffix)
     }
 }

@@ -24,7 +24,7 @@ pub struct Error {
 pub(crate) enum Refusal {
     /// The same request would be refused again, so it must not be retried.
     Permanent,
-    /// Another session held a lock for too long.
+    /// Another session held a lock for too long, or waited for one of ours.
     Locked,
     /// The management API answered with this status.
     Http(u16),
@@ -34,8 +34,14 @@ pub(crate) enum Refusal {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// A setting or argument is missing or wrong.
+    /// A setting is missing or wrong.
     Config,
+    /// An argument or a payload is not valid. The same request would fail again.
+    InvalidInput,
+    /// The state of a batch, a job or a key forbids the request, as when the batch is cancelled.
+    Conflict,
+    /// Postgres is down, or did not answer. See also [`Error::is_unavailable`].
+    Unavailable,
     /// Nothing accepts connections at the broker's address.
     Unreachable,
     /// The broker did not answer in time.
@@ -50,11 +56,12 @@ pub enum ErrorKind {
     Topology,
     /// The broker closed the connection or refused a request.
     Broker,
-    /// Another client is working through the same dead-letter queue.
+    /// Other work is in the way, such as a lock, a pass over the same dead-letter queue, or
+    /// pending jobs. The same request can succeed once that has ended.
     Busy,
-    /// Postgres could not be reached or refused a request.
+    /// Postgres refused the login or a request, as for a missing right or a newer schema.
     Database,
-    /// The ledger has no such batch.
+    /// The ledger has no such batch or job.
     NotFound,
     /// The operating system refused a file, a port or a process.
     System,
@@ -67,6 +74,20 @@ impl Error {
 
     pub(crate) fn config(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Config, message)
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    #[cfg(feature = "postgres")]
+    pub(crate) fn conflict(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Conflict, message)
+    }
+
+    #[cfg(feature = "postgres")]
+    pub(crate) fn unavailable(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unavailable, message)
     }
 
     /// For `map_err`: says what was being done when the system refused.
@@ -105,11 +126,16 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
+
+    /// Whether the broker or Postgres is away, so that the same request may succeed later.
+    pub fn is_unavailable(&self) -> bool {
+        matches!(self.kind, ErrorKind::Unavailable | ErrorKind::Unreachable | ErrorKind::Timeout)
+    }
 }
 
 impl From<federation_core::NameError> for Error {
     fn from(error: federation_core::NameError) -> Self {
-        Self::config(error.to_string()).caused_by(error)
+        Self::invalid(error.to_string()).caused_by(error)
     }
 }
 

@@ -4,21 +4,21 @@
 pub use federation_core::internal::{
     Binding, CONSUMER_TIMEOUT_MS, DLQ_DELIVERY_LIMIT, Definitions, Draft, Exchange, ExchangeRole,
     MAX_BODY_BYTES, Policy, Queue, Role, ScheduleName, Table, VHOST, WORK_POLICIES, error_shape,
-    fresh_id, ledger_batch,
+    fresh_id, headline, ledger_batch,
 };
 
 #[cfg(feature = "postgres")]
 pub use crate::fleet::{
     Activity, FleetRecords, FleetSnapshot, NewActivity, Pause, QueueReport, QueueSummary,
-    ReportedWorker, Scope,
+    ReportedWorker, Resume, Scope,
 };
 #[cfg(feature = "postgres")]
 pub use crate::ledger::{
     Restarted,
     read::{
-        BatchOutline, BatchResults, Children, JobEvent, JobHistory, Join, LedgerBacklog,
-        StoredResult, Tally, WaitingFor, batch_outlines, batch_timeline, cancellable_jobs,
-        job_histories, job_standings, jobs_with_key, ledger_backlogs,
+        BatchOutline, Children, JobEvent, JobHistory, Join, LedgerBacklog, OpenTransaction, Tally,
+        WaitingFor, batch_outlines, batch_timeline, cancellable_jobs, job_histories, job_standings,
+        jobs_with_key, ledger_backlogs, open_transactions, runnable,
     },
     run::{Relaying, relay},
     schedules::{
@@ -26,12 +26,13 @@ pub use crate::ledger::{
         Timetable,
     },
     steer::Republisher,
-    submit::{Enqueued, try_enqueue_all},
+    submit::Enqueued,
+    try_enqueue_all,
 };
 #[cfg(feature = "management")]
 pub use crate::management::{Client, Management};
-#[cfg(feature = "postgres")]
-pub use crate::postgres::migrate;
+#[cfg(feature = "prometheus")]
+pub use crate::observe::serve_http;
 pub use crate::{
     amqp::{Counter, Depth},
     config::{HEARTBEAT_SEC, database_url_hint, variable, with_shared_pool},

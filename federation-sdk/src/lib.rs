@@ -3,7 +3,7 @@
 //!
 //! - An author implements [`Handler`] and runs it in a [`Worker`], or several in a [`WorkerGroup`].
 //! - A producer calls [`Publisher::publish_confirmed`].
-//! - An operator runs `fedctl`, or reads [`DeadLetters`] from code.
+//! - An operator runs `fedctl`, or does the same from code with the module `admin`.
 //!
 //! The fleet's rules are built in: a 600 s heartbeat, prefetch 1, confirmed
 //! publishes, [`Envelope`] v1 and dead-letter routing. None can be turned off.
@@ -24,6 +24,9 @@ pub mod internal;
 pub mod testing;
 
 mod worker;
+
+#[cfg(feature = "postgres")]
+pub mod admin;
 
 mod dlq;
 

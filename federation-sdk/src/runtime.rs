@@ -1,7 +1,7 @@
 //! The SDK's own thread. Heartbeats, acks and reconnects run here, so a
 //! handler that blocks the application's threads cannot starve them.
 
-use std::{future::poll_fn, sync::LazyLock, task::Poll};
+use std::sync::LazyLock;
 
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio_util::task::AbortOnDropHandle;
@@ -32,17 +32,4 @@ pub(crate) fn spawn<T: Send + 'static>(
 pub(crate) async fn run<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
     // Only dropping the handle cancels the task, so an error is a panic.
     spawn(work).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
-}
-
-/// Lets the tasks that are ready run first. Tokio's `yield_now` would also poll the sockets.
-pub(crate) async fn yield_to_ready_tasks() {
-    let mut has_yielded = false;
-    poll_fn(|cx| {
-        if std::mem::replace(&mut has_yielded, true) {
-            return Poll::Ready(());
-        }
-        cx.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
 }

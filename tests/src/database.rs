@@ -14,13 +14,20 @@ use crate::until;
 pub struct Database(String);
 
 impl Database {
+    /// With `FEDERATION_TEST_STRICT_DATABASE` it is serializable, and publishes all its changes.
     pub async fn shared() -> Self {
         static SERVER: LazyLock<TestDatabase> = LazyLock::new(|| TestDatabase::start().unwrap());
         let (server, name) = (Self::on(&SERVER), format!("test_{}", uuid::Uuid::new_v4().simple()));
         static TUNED: OnceCell<()> = OnceCell::const_new();
         TUNED.get_or_init(|| server.tune_for_tests()).await;
         server.execute(&format!("CREATE DATABASE {name}")).await;
-        Self(format!("{}/{name}", server.0.strip_suffix("/postgres").unwrap()))
+        let database = Self(format!("{}/{name}", server.0.strip_suffix("/postgres").unwrap()));
+        if std::env::var_os("FEDERATION_TEST_STRICT_DATABASE").is_some() {
+            let isolation = "default_transaction_isolation = serializable";
+            database.execute(&format!("ALTER DATABASE {name} SET {isolation}")).await;
+            database.execute("CREATE PUBLICATION captured FOR ALL TABLES").await;
+        }
+        database
     }
 
     /// Unoptimised, a SCRAM login takes a large part of a second, and several seconds beside

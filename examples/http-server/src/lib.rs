@@ -4,30 +4,20 @@
 //! [`serve`] takes its place. Limits on a body's size are left to the routes.
 
 mod body;
-mod socket;
 
 use std::{
-    pin::pin,
-    sync::atomic::{AtomicBool, Ordering},
+    future::{Ready, pending, ready},
+    io,
+    net::SocketAddr,
+    pin::Pin,
     time::Duration,
 };
 
-use axum::{Router, middleware::from_fn_with_state, serve::Listener};
-use hyper::{
-    server::conn::http1,
-    service::{Service, service_fn},
-};
-use hyper_util::{
-    rt::{TokioIo, TokioTimer},
-    service::TowerToHyperService,
-};
-use tokio::{
-    net::{TcpListener, TcpStream},
-    sync::watch,
-    task::JoinSet,
-};
-
-use crate::socket::Socket;
+use axum::{Router, middleware::from_fn_with_state};
+use axum_server::{Handle, Server, accept::Accept};
+use hyper_util::rt::TokioTimer;
+use tokio::net::{TcpListener, TcpStream};
+use tokio_io_timeout::TimeoutWriter;
 
 #[derive(Clone, Copy)]
 struct Deadlines {
@@ -49,59 +39,37 @@ pub async fn serve(listener: TcpListener, routes: Router, stop: impl Future<Outp
 
 async fn serve_with(
     deadlines: Deadlines,
-    mut listener: TcpListener,
+    listener: TcpListener,
     routes: Router,
     stop: impl Future<Output = ()>,
 ) {
     let routes = routes.layer(from_fn_with_state(deadlines.client, body::enforce_deadline));
-    let (announce_stop, stopping) = watch::channel(());
-    let (mut stop, mut connections) = (pin!(stop), JoinSet::new());
-    loop {
-        tokio::select! {
-            // axum's `accept` waits and tries again after an error, such as too many open files.
-            (stream, _) = Listener::accept(&mut listener) => {
-                let (routes, stopping) = (routes.clone(), stopping.clone());
-                connections.spawn(serve_connection(stream, routes, deadlines.client, stopping));
-            }
-            Some(_) = connections.join_next() => {}
-            () = &mut stop => break,
-        }
-    }
-    drop(listener);
-    announce_stop.send_replace(());
-    let all_closed = async { while connections.join_next().await.is_some() {} };
-    if tokio::time::timeout(deadlines.stop, all_closed).await.is_err() {
-        tracing::warn!(requests = connections.len(), "stopping with requests unfinished");
-        connections.shutdown().await;
+    let (handle, server) = (Handle::new(), Server::<SocketAddr>::from_listener(listener));
+    let mut server = server.http1_only().handle(handle.clone()).acceptor(deadlines);
+    server.http_builder().http1().timer(TokioTimer::new()).header_read_timeout(deadlines.client);
+    let stopping = async {
+        stop.await;
+        handle.graceful_shutdown(Some(deadlines.stop));
+        pending().await
+    };
+    tokio::select! {
+        served = server.serve(routes.into_make_service()) => if let Err(error) = served {
+            tracing::error!(%error, "cannot serve HTTP");
+        },
+        () = stopping => {}
     }
 }
 
-async fn serve_connection(
-    stream: TcpStream,
-    routes: Router,
-    timeout: Duration,
-    mut stopping: watch::Receiver<()>,
-) {
-    let (routes, has_had_request) = (TowerToHyperService::new(routes), AtomicBool::new(false));
-    let service = service_fn(|request| {
-        has_had_request.store(true, Ordering::Relaxed);
-        routes.call(request)
-    });
-    let mut connection = pin!(
-        http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(timeout)
-            .serve_connection(TokioIo::new(Socket::new(stream, timeout)), service)
-    );
-    // An error here means that the client left or was too slow, which needs no action.
-    tokio::select! {
-        _ = connection.as_mut() => return,
-        _ = stopping.changed() => {}
-    }
-    // hyper would wait for the rest of a first request's headers, though no work has begun.
-    if has_had_request.load(Ordering::Relaxed) {
-        connection.as_mut().graceful_shutdown();
-        let _ = connection.await;
+/// hyper has no deadline on writing a response.
+impl<S> Accept<TcpStream, S> for Deadlines {
+    type Stream = Pin<Box<TimeoutWriter<TcpStream>>>;
+    type Service = S;
+    type Future = Ready<io::Result<(Self::Stream, S)>>;
+
+    fn accept(&self, stream: TcpStream, service: S) -> Self::Future {
+        let mut stream = TimeoutWriter::new(stream);
+        stream.set_timeout(Some(self.client));
+        ready(Ok((Box::pin(stream), service)))
     }
 }
 

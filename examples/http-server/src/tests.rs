@@ -107,12 +107,13 @@ async fn a_client_that_does_not_read_is_disconnected() {
 }
 
 #[tokio::test]
-async fn a_stop_finishes_requests_in_progress_and_waits_for_no_other_client() {
+async fn a_stop_finishes_requests_in_progress_and_waits_for_no_idle_client() {
     let server = Server::start(Deadlines { client: NEVER, stop: NEVER }, Router::new()).await;
-    let half_request = server.send("POST / HT").await;
+    let idle = server.send("POST / HTTP/1.1\r\nContent-Length: 0\r\n\r\n").await;
+    soon(idle.readable()).await.unwrap();
     let mut upload = server.begin_upload().await;
     server.stop.send(()).unwrap();
-    assert_eq!(read_until_closed(half_request).await, "");
+    assert!(read_until_closed(idle).await.starts_with("HTTP/1.1 200"));
     upload.write_all(b"abcd").await.unwrap();
     assert!(read_until_closed(upload).await.ends_with("abcd"));
     soon(server.task).await.unwrap();

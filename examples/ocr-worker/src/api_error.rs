@@ -8,6 +8,7 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
+use federation_sdk::JobId;
 use serde_json::json;
 
 pub struct ApiError {
@@ -61,4 +62,8 @@ impl From<MultipartError> for ApiError {
             anyhow::Error::new(error).root_cause()
         ))
     }
+}
+
+pub fn parse_id(text: &str) -> Result<JobId, ApiError> {
+    text.parse().map_err(|_| ApiError::no_such_job())
 }

@@ -15,7 +15,7 @@ use crate::{
     pdf,
     recognition::{PageImage, PageText},
     tiff,
-    tools::{Fault, Language},
+    tools::{Fault, Language, broken},
 };
 
 /// A file's size and modification time, which show whether it has been replaced.
@@ -31,14 +31,6 @@ pub struct Document {
     file_type: FileType,
     pub pages: u32,
     pub fingerprint: Fingerprint,
-}
-
-/// The fault for a tool's error message about the document.
-pub fn broken(message: String) -> Fault {
-    match message.contains("Incorrect password") {
-        true => Fault::Job("is encrypted, and needs a password".into()),
-        false => Fault::Job(format!("is broken: {message}")),
-    }
 }
 
 impl Document {

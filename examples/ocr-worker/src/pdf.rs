@@ -7,8 +7,8 @@ use tokio::process::Command;
 
 use crate::{
     damage,
-    document::broken,
     raster::Raster,
+    tools::broken,
     tools::{Fault, run},
 };
 

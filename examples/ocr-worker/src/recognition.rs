@@ -5,9 +5,9 @@ use std::{fmt, path::Path};
 use tokio::process::Command;
 
 use crate::{
-    document::broken,
     pdf,
     raster::Raster,
+    tools::broken,
     tools::{Fault, Language, run},
 };
 

@@ -18,7 +18,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::{
-    api_error::ApiError,
+    api_error::{ApiError, parse_id},
     handler::Scan,
     output::Output,
     tracking,
@@ -125,10 +125,6 @@ async fn publish(publisher: &Publisher, scan: &Scan, key: String) -> Result<JobI
     }
     let advice = "the queue did not confirm the job: try again later";
     Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, advice))
-}
-
-pub fn parse_id(text: &str) -> Result<JobId, ApiError> {
-    text.parse().map_err(|_| ApiError::no_such_job())
 }
 
 async fn fetch(State(app): State<Arc<App>>, Path(id): Path<String>) -> Result<Response, ApiError> {

@@ -83,3 +83,11 @@ impl Language {
         command
     }
 }
+
+/// The fault for a tool's error message about the document.
+pub fn broken(message: String) -> Fault {
+    match message.contains("Incorrect password") {
+        true => Fault::Job("is encrypted, and needs a password".into()),
+        false => Fault::Job(format!("is broken: {message}")),
+    }
+}

@@ -8,7 +8,7 @@ use axum::{
 use federation_sdk::{JobId, JobState, JobStatus, Jobs};
 use serde::Serialize;
 
-use crate::{api_error::ApiError, serve::parse_id};
+use crate::api_error::{ApiError, parse_id};
 
 #[derive(Serialize)]
 pub struct Status {

@@ -3,10 +3,8 @@
 use std::{collections::BTreeMap, io, num::NonZeroU8, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use lettre::message::Mailbox;
+use lettre::{Address, address::AddressError, message::Mailbox};
 use serde::{Deserialize, Deserializer, de::Error};
-
-use crate::message::{Template, parse_mailbox};
 
 pub const LONGEST_BACKOFF: Duration = Duration::from_secs(3600);
 
@@ -124,6 +122,24 @@ pub fn secret_url(name: &str, text: &str) -> Result<url::Url> {
 
 pub fn percent_decode(part: &str) -> String {
     percent_encoding::percent_decode_str(part).decode_utf8_lossy().into_owned()
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Template {
+    pub subject: String,
+    pub text: String,
+}
+
+/// Parses an address, and writes an international domain as punycode, which every server takes.
+pub fn parse_mailbox(text: &str) -> Result<Mailbox, AddressError> {
+    let mut mailbox: Mailbox = text.parse()?;
+    if !mailbox.email.domain().is_ascii() {
+        let domain = idna::domain_to_ascii(mailbox.email.domain());
+        let domain = domain.map_err(|_| AddressError::InvalidDomain)?;
+        mailbox.email = Address::new(mailbox.email.user(), domain)?;
+    }
+    Ok(mailbox)
 }
 
 #[cfg(test)]

@@ -2,24 +2,13 @@
 
 use std::time::SystemTime;
 
-use lettre::{
-    Address, Message,
-    address::AddressError,
-    message::{Mailbox, header::ContentType},
-};
+use lettre::{Message, message::header::ContentType};
 use minijinja::{Environment, UndefinedBehavior};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use uuid::Uuid;
 
-use crate::config::AppConfig;
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Template {
-    subject: String,
-    text: String,
-}
+use crate::config::{AppConfig, parse_mailbox};
 
 #[derive(Serialize, Deserialize)]
 #[serde(untagged, deny_unknown_fields, expecting = "give subject and text, or template and data")]
@@ -51,17 +40,6 @@ impl Content {
         };
         Ok((render(&template.subject)?, render(&template.text)?))
     }
-}
-
-/// Parses an address, and writes an international domain as punycode, which every server takes.
-pub fn parse_mailbox(text: &str) -> Result<Mailbox, AddressError> {
-    let mut mailbox: Mailbox = text.parse()?;
-    if !mailbox.email.domain().is_ascii() {
-        let domain = idna::domain_to_ascii(mailbox.email.domain());
-        let domain = domain.map_err(|_| AddressError::InvalidDomain)?;
-        mailbox.email = Address::new(mailbox.email.user(), domain)?;
-    }
-    Ok(mailbox)
 }
 
 /// Builds the message. A row always gets the same Message-ID, so a mailbox can drop a second copy.

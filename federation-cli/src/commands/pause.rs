@@ -4,12 +4,11 @@ use std::{process::ExitCode, time::Duration};
 
 use anyhow::Result;
 use federation_sdk::{Config, QueueName};
-use serde_json::json;
 
 use super::actor;
 use crate::{
     ops::{
-        pauses::{self, Obedience, PauseRequest, Paused, Scope, Until},
+        pauses::{self, Obedience, PauseRequest, Paused, Resumed, Scope, Until},
         workers::State,
     },
     output::{self, Form, tell},
@@ -58,12 +57,15 @@ pub struct Pause {
 /// Lift a pause
 ///
 /// A queue can be resumed alone after `pause --all`, and `resume --all` lifts
-/// every pause. A worker that its own application has paused stays paused.
+/// that pause alone. A worker that its own application has paused stays paused.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  fedctl resume ocr.jobs")]
 pub struct Resume {
     #[command(flatten)]
     queues: Queues,
+    /// With --all, also lift the pauses of single queues
+    #[arg(long, conflicts_with = "queues")]
+    every_pause: bool,
 }
 
 impl Pause {
@@ -83,12 +85,20 @@ impl Pause {
 impl Resume {
     pub async fn run(self, form: Form) -> Result<ExitCode> {
         let scope = self.queues.scope();
-        let resumed = pauses::resume(&Config::from_env()?, &actor::current(), &scope).await?;
-        let mut lines = Vec::new();
+        let resume = match self.every_pause {
+            true => pauses::Resume::Everything,
+            false => pauses::Resume::Only(scope.clone()),
+        };
+        let report = pauses::resume(&Config::from_env()?, &actor::current(), &resume).await?;
+        let (Resumed { resumed, still_paused }, mut lines) = (&report, Vec::new());
         if !resumed.is_empty() {
-            lines.push(format!("Resumed {}.", names(&resumed)));
+            lines.push(format!("Resumed {}.", names(resumed)));
         }
         match &scope {
+            Scope::All if !still_paused.is_empty() => lines.push(format!(
+                "Still paused, each by an order of its own: {}. Resume them by name, or add --every-pause.",
+                names(still_paused)
+            )),
             Scope::All if resumed.is_empty() => lines.push("No queue was paused.".into()),
             Scope::All => {}
             Scope::Queues(queues) => {
@@ -96,7 +106,7 @@ impl Resume {
                 lines.extend(others.map(|queue| format!("{queue} was not paused.")));
             }
         }
-        form.print(&json!({"resumed": resumed}), lines.join("\n"))?;
+        form.print(&report, lines.join("\n"))?;
         Ok(ExitCode::SUCCESS)
     }
 }

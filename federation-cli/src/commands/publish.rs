@@ -53,6 +53,9 @@ pub struct Publish {
     /// Each can then be looked up and cancelled. With --key, a key makes one job.
     #[arg(long, conflicts_with_all = ["envelopes", "skip"])]
     track: bool,
+    /// From inside a batch's job, publish jobs that the batch does not wait for
+    #[arg(long)]
+    outside_batch: bool,
     /// How long a key holds after its job is done [default: 24h]
     #[arg(long, value_name = "D", requires_all = ["track", "key"], value_parser = humantime::parse_duration)]
     unique_for: Option<Duration>,
@@ -86,11 +89,13 @@ impl Publish {
         let _telemetry = Telemetry::init()?;
         let config = Config::from_env()?;
         let (spool, queue) = self.read()?;
-        if let Some(batch) = programs::enclosing_batch().await {
-            tell(format!(
-                "warning: these jobs will not join batch {batch}, which can then be done before \
-                 they are: use `fedctl emit publish` for a job's follow-ups"
-            ));
+        if !self.outside_batch
+            && let Some(batch) = programs::enclosing_batch().await
+        {
+            anyhow::bail!(
+                "these jobs would not join batch {batch}, which could then be done before they \
+                 are: use `fedctl emit publish` for a job's follow-ups, or give --outside-batch"
+            );
         }
         if let Some(queue) = queue.as_ref().filter(|_| self.priority == Priority::High) {
             ops::priority::support(&config, queue).await.warning(queue).into_iter().for_each(tell);

@@ -250,6 +250,9 @@ fn advise(ScheduleStatus { name, queue, state, error, .. }: &ScheduleStatus) {
         (ScheduleState::Failing, Some(error)) => {
             tell(format!("warning: schedule {name} cannot fire: {}", short(error, 300)));
         }
+        (ScheduleState::Skipping, _) => tell(format!(
+            "warning: schedule {name} keeps skipping its ticks, because its last job has not ended"
+        )),
         (ScheduleState::Overdue, _) => tell(format!(
             "warning: schedule {name} is overdue: start a worker of {queue} that has the \
              database, or `fedctl relay {queue}`"

@@ -57,7 +57,8 @@ enum Action {
     },
     /// Add what the broker lacks, update its policies, then verify
     ///
-    /// Queues that exist are left alone, with their jobs. Nothing is deleted.
+    /// Queues that exist are left alone, with their jobs. Nothing is deleted. Limits
+    /// that were tuned on the broker stay, unless --file gives others.
     #[command(after_help = "Example:\n  fedctl topology apply --file definitions.json --dry-run")]
     Apply {
         #[command(flatten)]

@@ -90,7 +90,7 @@ impl Ui {
             None => format!("The dashboard is up. Sign in with {TOKEN}. Ctrl-C stops it."),
         });
         form.print(&json!({"url": url, "sign_in": sign_in}), sign_in.as_ref().unwrap_or(&url))?;
-        web::serve(listener, app, signals.next()).await;
+        web::serve(listener, app, signals.next()).await?;
         Ok(ExitCode::SUCCESS)
     }
 }

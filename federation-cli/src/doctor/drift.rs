@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use federation_sdk::internal::{Binding, Definitions, Exchange, Policy, Queue};
+use federation_sdk::internal::{Binding, Definitions, Exchange, Policy, Queue, WORK_POLICIES};
 use serde_json::Value;
 
 use super::{APPLY, Check, Finding};
@@ -49,6 +49,30 @@ impl fmt::Display for Change<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let verb = if matches!(self, Self::UpdatePolicy(_)) { "update" } else { "add" };
         write!(f, "{verb} {}", self.object())
+    }
+}
+
+/// Takes the operator's tuning of the work queues' policies into built-in definitions: the limits,
+/// and any key that those lack. What keeps jobs from being dropped is not open to tuning.
+pub fn keep_tuning(wanted: &mut Definitions, live: &LiveTopology) {
+    const LIMITS: [&str; 3] = ["max-length", "message-ttl", "delivery-limit"];
+    const HARMFUL: [&str; 3] = ["expires", "dead-letter-exchange", "dead-letter-routing-key"];
+    for policy in wanted.policies.iter_mut().filter(|it| WORK_POLICIES.contains(&&*it.name)) {
+        let find = |name: &str| live.policies.iter().find(|it| it.name == name);
+        let definition = &mut policy.definition;
+        if let Some(found) = find(&policy.name) {
+            definition.retain(|key, _| !LIMITS.contains(&&**key));
+            for (key, value) in
+                found.definition.iter().filter(|(key, _)| !HARMFUL.contains(&&***key))
+            {
+                definition.entry(key).or_insert(value.clone());
+            }
+        } else if let Some(other) = WORK_POLICIES.into_iter().find_map(find) {
+            // A new policy takes queues over from the other one, so it takes its limits too.
+            for (key, value) in definition.iter_mut().filter(|(key, _)| LIMITS.contains(&&***key)) {
+                other.definition.get(key).into_iter().for_each(|tuned| value.clone_from(tuned));
+            }
+        }
     }
 }
 

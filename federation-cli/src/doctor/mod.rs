@@ -12,6 +12,7 @@ mod hazards;
 mod schedules;
 mod settings;
 mod silent;
+mod transactions;
 
 use serde::Serialize;
 
@@ -20,10 +21,11 @@ pub use self::{
     clients::alarms_and_clients,
     condition::{Condition, wrong_workers, wrong_workers_obstacle},
     consumer_timeout::{ConsumerTimeouts, keep_live_timeouts},
-    drift::{Change, changes, mismatches},
+    drift::{Change, changes, keep_tuning, mismatches},
     hazards::{drops_browsed_jobs, expiring_classic_dlqs, hazards},
     schedules::stalled_schedule,
     silent::silent_workers,
+    transactions::long_transaction,
 };
 
 const APPLY: &str = "run `fedctl topology apply`, with --file if you keep your own definitions";
@@ -61,6 +63,7 @@ enum Check {
     Schedule,
     SilentWorker,
     LostWorker,
+    LongTransaction,
     Alarm,
     Heartbeat,
     Prefetch,
@@ -87,6 +90,7 @@ impl Finding {
             Check::ClassicQueue
             | Check::ConsumerTimeoutUnknown
             | Check::Paused
+            | Check::LongTransaction
             | Check::LostWorker => Severity::Note,
             _ => Severity::Problem,
         };

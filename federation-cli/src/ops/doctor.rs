@@ -5,7 +5,7 @@ use std::{path::Path, time::Duration};
 use anyhow::Result;
 use federation_sdk::{
     Config,
-    internal::{Counter, FleetRecords, Management},
+    internal::{Counter, FleetRecords, Management, open_transactions},
 };
 use serde::Serialize;
 
@@ -36,6 +36,9 @@ pub async fn examine(config: &Config, file: Option<&Path>) -> Result<Vec<Finding
     let defined = definitions::load(file, api.vhost())?;
     let live = LiveTopology::fetch(&api).await?;
     let mut wanted = live.complete(defined);
+    if file.is_none() {
+        doctor::keep_tuning(&mut wanted, &live);
+    }
     doctor::keep_live_timeouts(&mut wanted, &live);
 
     let mut findings = doctor::hazards(&live);
@@ -47,6 +50,11 @@ pub async fn examine(config: &Config, file: Option<&Path>) -> Result<Vec<Finding
                 conditions::recorded(&records, DATABASE_TIMEOUT),
                 schedules::list(config)
             );
+            if recorded.is_ok() {
+                findings.extend(
+                    open_transactions(&records).await?.iter().map(doctor::long_transaction),
+                );
+            }
             match schedules {
                 Ok(all) => findings.extend(all.iter().filter_map(doctor::stalled_schedule)),
                 Err(error) if recorded.is_ok() => {

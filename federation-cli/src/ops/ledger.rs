@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 pub use federation_sdk::internal::{Relaying, relay};
-use federation_sdk::{Config, internal};
+use federation_sdk::{Config, admin::Admin};
 use serde::Serialize;
 
 #[derive(Debug, Serialize)]
@@ -15,6 +15,6 @@ pub struct Migrated {
 
 /// Brings the schema up to date, and lets each of `roles` enqueue jobs and look them up.
 pub async fn migrate(config: &Config, roles: Vec<String>) -> Result<Migrated> {
-    let version = internal::migrate(config, &roles).await?;
+    let version = Admin::new(config)?.migrate(&roles).await?;
     Ok(Migrated { version, granted: roles })
 }

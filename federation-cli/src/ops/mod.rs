@@ -26,4 +26,4 @@ pub mod status;
 pub mod topology;
 pub mod workers;
 
-pub use federation_sdk::internal::{database_url_hint, variable};
+pub use federation_sdk::internal::{database_url_hint, headline, serve_http, variable};

@@ -8,9 +8,10 @@ use std::{
 use anyhow::Result;
 use federation_sdk::{
     Config, Domain, QueueName,
-    internal::{Counter, Depth, FleetRecords, Management},
+    internal::{Counter, Depth, FleetRecords, Management, runnable},
 };
 use serde::Serialize;
+use tokio::time::timeout;
 
 use super::{
     conditions::{self, Clients, Condition, OPTIONAL_TIMEOUT},
@@ -26,6 +27,8 @@ pub struct QueueRow {
     pub ready: Option<u32>,
     /// The due jobs that only the ledger has. This and `silent` are `None` with no database.
     pub held: Option<u64>,
+    /// The ledger's jobs that run or could run now, up to 10,000.
+    pub runnable: Option<u64>,
     pub running: Option<u64>,
     pub workers: Option<u32>,
     /// Jobs a second.
@@ -138,7 +141,15 @@ impl Monitor {
             }
             let pace = rate.filter(|_| workers > Some(0) && condition == Condition::Working);
             let drain = backlog.and_then(|jobs| time_to_drain(jobs, pace));
+            let runnable = match records.as_ref().filter(|_| recorded.is_some()) {
+                Some(records) => timeout(OPTIONAL_TIMEOUT, runnable(records, &queue))
+                    .await
+                    .ok()
+                    .and_then(Result::ok),
+                None => None,
+            };
             queues.push(QueueRow {
+                runnable,
                 queue,
                 ready,
                 held,

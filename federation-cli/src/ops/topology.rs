@@ -62,6 +62,9 @@ pub async fn apply(
         live => live?,
     };
     let mut wanted = live.complete(defined);
+    if file.is_none() {
+        doctor::keep_tuning(&mut wanted, &live);
+    }
     ConsumerTimeouts::fetch(&api).await?.set_in(&mut wanted, &live);
     let changes = doctor::changes(&wanted, &live);
     if let dlqs @ [_, ..] = &doctor::expiring_classic_dlqs(&live)[..] {

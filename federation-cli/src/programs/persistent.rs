@@ -23,8 +23,9 @@ use super::{
     Settings, failure,
     protocol::RUN_VARIABLE,
     run::Run,
+    run::when_set,
     server::run_program,
-    session::{Mode, Phase, Session, when_set},
+    session::{Mode, Phase, Session},
     socket::SocketFile,
 };
 use crate::input::Payload;

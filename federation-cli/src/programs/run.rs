@@ -1,6 +1,7 @@
 //! One run of a job in a program: its token, its time and its verdict.
 
 use std::{
+    future::pending,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -95,8 +96,17 @@ impl Run {
     /// Waits for the program's verdict, and then for its open calls, so that a job is
     /// never done before its follow-ups are stored.
     pub(super) async fn verdict(&self) -> JobResult {
-        let verdict = super::session::when_set(&self.verdict).await;
+        let verdict = when_set(&self.verdict).await;
         _ = self.open_calls.subscribe().wait_for(|count| *count == 0).await;
         verdict
+    }
+}
+
+/// Waits until the channel holds a value.
+pub(super) async fn when_set<T: Clone>(channel: &watch::Sender<Option<T>>) -> T {
+    let value = channel.subscribe().wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
+    match value {
+        Some(value) => value,
+        None => pending().await,
     }
 }

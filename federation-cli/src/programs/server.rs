@@ -13,7 +13,8 @@ use tokio::{
 use super::{
     joins::Joins,
     protocol::{Code, MAX_LINE_BYTES, Reply, SOCKET_VARIABLE, json_line},
-    session::{Session, when_set},
+    run::when_set,
+    session::Session,
     socket::SocketFile,
 };
 

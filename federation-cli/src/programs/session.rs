@@ -1,6 +1,6 @@
 //! The state of one started program, and the worker's answer to each of its requests.
 
-use std::{future::pending, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use tokio::{sync::watch, time::timeout};
 use tokio_util::sync::CancellationToken;
@@ -43,15 +43,6 @@ pub(super) struct Session {
     pub fault: watch::Sender<Option<String>>,
     /// Cancelled once the program has ended.
     pub exited: CancellationToken,
-}
-
-/// Waits until the channel holds a value.
-pub(super) async fn when_set<T: Clone>(channel: &watch::Sender<Option<T>>) -> T {
-    let value = channel.subscribe().wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
-    match value {
-        Some(value) => value,
-        None => pending().await,
-    }
 }
 
 impl Session {

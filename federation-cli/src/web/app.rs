@@ -1,38 +1,17 @@
 //! What all requests share.
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::Result;
 use federation_sdk::{Config, JobId};
 use minijinja::Environment;
 
-use super::{
-    cache::Cache, links::BasePath, origin::HostName, readings::Readings, redact::Payloads,
-    session::Token, templates,
-};
+use super::{cache::Cache, options::Options, readings::Readings, templates};
 use crate::ops::{
     dlq::{Actions, Snapshots},
     health::Servers,
     jobs::JobHistory,
 };
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Access {
-    Full,
-    ReadOnly,
-}
-
-pub struct Options {
-    /// Where the server listens.
-    pub address: SocketAddr,
-    pub token: Token,
-    pub base_path: BasePath,
-    pub allowed_hosts: Vec<HostName>,
-    pub access: Access,
-    pub payloads: Payloads,
-    /// The definitions that the doctor compares the broker with.
-    pub definitions: Option<PathBuf>,
-}
 
 pub struct App {
     pub(super) options: Options,

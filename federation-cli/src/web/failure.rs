@@ -62,11 +62,13 @@ impl From<anyhow::Error> for Failure {
         let text = error_text(&error);
         match error.chain().find_map(|it| it.downcast_ref()).map(Error::kind) {
             // `ops` refuses a request with a plain message.
-            None | Some(ErrorKind::Config) => Self::bad_request(text),
+            None | Some(ErrorKind::Config | ErrorKind::InvalidInput) => Self::bad_request(text),
             Some(ErrorKind::NotFound | ErrorKind::Topology) => Self::not_found(text),
-            Some(ErrorKind::Busy) => Self::new(StatusCode::CONFLICT, text),
+            Some(ErrorKind::Busy | ErrorKind::Conflict) => Self::new(StatusCode::CONFLICT, text),
             Some(ErrorKind::System) => Self::new(StatusCode::INTERNAL_SERVER_ERROR, text),
-            Some(ErrorKind::Database) => Self::of_server(Server::Database, text),
+            Some(ErrorKind::Database | ErrorKind::Unavailable) => {
+                Self::of_server(Server::Database, text)
+            }
             Some(_) => Self::of_server(Server::Broker, text),
         }
     }

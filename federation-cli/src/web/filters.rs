@@ -29,6 +29,7 @@ pub fn add_to(templates: &mut Environment<'_>) {
     templates.add_filter("rate", |rate: Option<f64>| known(rate.map(text::rate)));
     templates.add_filter("amount", |amount: Option<f64>| known(amount.map(text::amount)));
     templates.add_filter("short", |text: &str, width: usize| text::short(text, width));
+    templates.add_filter("headline", |error: &str| crate::ops::headline(error).to_owned());
     templates.add_filter("word", |name: &str| text::shell_word(name));
     templates.add_filter("encode", encode);
     templates.add_filter("ago", ago);

@@ -2,8 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
+use std::net::SocketAddr;
+
 use axum::{
     body::{Body, to_bytes},
+    extract::ConnectInfo,
     extract::{Request, State},
     http::{HeaderMap, HeaderValue, Method, StatusCode, header},
     middleware::Next,
@@ -12,11 +15,11 @@ use axum::{
 use tokio::time::timeout;
 
 use super::{
-    app::{Access, App},
+    app::App,
     failure::Failure,
     links::encode,
+    options::Access,
     origin::{check_host, check_origin, header_text},
-    server::Peer,
     session::{Cookies, Session},
     view::{Door, View},
 };
@@ -98,10 +101,12 @@ fn identify(app: Arc<App>, request: &Request) -> View {
         // A proxy in front may send a token of its own.
         _ => Cookies { options, headers }.get(),
     };
-    let actor = session.zip(request.extensions().get()).map(|(session, Peer(peer))| {
-        let way = if door == Door::Api { "api" } else { "dashboard" };
-        Actor::remote(session.name.as_deref(), way, peer.ip())
-    });
+    let actor = session.zip(request.extensions().get::<ConnectInfo<SocketAddr>>()).map(
+        |(session, peer)| {
+            let way = if door == Door::Api { "api" } else { "dashboard" };
+            Actor::remote(session.name.as_deref(), way, peer.ip())
+        },
+    );
     View::new(app, door, actor, request.uri().clone(), headers.clone())
 }
 

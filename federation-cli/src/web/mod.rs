@@ -1,6 +1,6 @@
 //! The dashboard: pages that are rendered on the server, and the same data as JSON.
 //!
-//! A request passes `server`, then `guard`, and reaches a handler in `pages`. The handler
+//! A request passes `guard`, and reaches a handler in `pages`. The handler
 //! takes its data from `readings`, which all viewers share, and answers through `view`.
 //!
 //! It may use `ops`, `doctor` and `text`, and only the SDK's public API.
@@ -15,36 +15,46 @@ mod filters;
 mod guard;
 mod json_text;
 mod links;
+mod notices;
+mod options;
 mod origin;
 mod page;
 mod pages;
 mod paging;
 mod readings;
 mod redact;
-mod server;
 mod session;
 mod templates;
+mod token;
 mod view;
 
-use std::sync::Arc;
+use std::{io, sync::Arc};
 
 use axum::{Router, middleware::from_fn_with_state};
 use tokio::net::TcpListener;
 
 pub use self::{
-    app::{Access, App, Options},
+    app::App,
     links::BasePath,
-    origin::HostName,
+    options::{Access, HostName, Options},
     redact::Payloads,
-    session::Token,
+    token::Token,
 };
+use crate::ops::serve_http;
+
+const MAX_CONNECTIONS: usize = 256;
 
 /// Serves the dashboard until `stop` completes.
-pub async fn serve(listener: TcpListener, app: App, stop: impl Future<Output = ()>) {
+pub async fn serve(
+    listener: TcpListener,
+    app: App,
+    stop: impl Future<Output = ()>,
+) -> io::Result<()> {
     let app = Arc::new(app);
     // The guard rewrites the path, so it stands outside the router that reads it.
     let routes = Router::new().fallback_service(pages::routes().with_state(app.clone()));
-    server::serve(listener, routes.layer(from_fn_with_state(app.clone(), guard::guard)), stop)
-        .await;
+    let routes = routes.layer(from_fn_with_state(app.clone(), guard::guard));
+    let served = serve_http(listener, routes, MAX_CONNECTIONS, stop).await;
     app.actions.shut_down().await;
+    served
 }

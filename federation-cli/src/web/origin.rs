@@ -1,31 +1,11 @@
 //! Keeps the pages of other sites from using a viewer's browser against the dashboard.
 
-use std::{net::IpAddr, str::FromStr};
+use axum::http::{HeaderMap, Method, StatusCode, header};
 
-use axum::http::{HeaderMap, Method, StatusCode, header, uri::Authority};
-
-use super::{app::Options, failure::Failure};
-
-/// A host's name, in lower case and without a port.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct HostName(String);
-
-impl FromStr for HostName {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let authority = text.parse::<Authority>().ok().filter(|_| !text.contains('@'));
-        let name = authority.map(|it| Self(it.host().to_ascii_lowercase()));
-        name.ok_or("write a host's name, such as ops.example.com")
-    }
-}
-
-impl HostName {
-    fn is_loopback(&self) -> bool {
-        let address = self.0.trim_matches(['[', ']']).parse::<IpAddr>();
-        self.0 == "localhost" || address.is_ok_and(|it| it.is_loopback())
-    }
-}
+use super::{
+    failure::Failure,
+    options::{HostName, Options},
+};
 
 pub fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name).map(|value| value.to_str().unwrap_or_default())

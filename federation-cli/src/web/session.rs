@@ -1,57 +1,15 @@
-//! The token, and the cookies that are signed with it: a session, and an action's message.
+//! The cookies that are signed with the token: a session, and an action's message.
 //! The server stores neither, so a session outlasts a restart and ends with its token.
 
-use std::{str::FromStr, time::Duration};
+use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
 use axum::http::{HeaderMap, HeaderValue, header};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use chrono::Utc;
-use ring::{hmac, rand};
+use ring::hmac;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::{app::Options, origin::header_text};
-
-const SHORTEST_SAFE_TOKEN: usize = 16;
-
-/// The secret that opens the dashboard. Only a key that is made from it is kept.
-pub struct Token {
-    key: hmac::Key,
-    length: usize,
-}
-
-impl FromStr for Token {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let text = text.trim();
-        ensure!(
-            !text.is_empty() && text.chars().all(|c| c.is_ascii_graphic() || c == ' '),
-            "a token has only printable ASCII characters, since it is sent in a header"
-        );
-        Ok(Self { key: hmac::Key::new(hmac::HMAC_SHA256, text.as_bytes()), length: text.len() })
-    }
-}
-
-impl Token {
-    /// A random token, and its text.
-    pub fn fresh() -> Result<(Self, String)> {
-        let random = rand::generate::<[u8; 24]>(&rand::SystemRandom::new());
-        let bytes = random.map_err(|_| anyhow!("the system gave no random bytes"))?.expose();
-        let text: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
-        Ok((text.parse()?, text))
-    }
-
-    pub fn is_short(&self) -> bool {
-        self.length < SHORTEST_SAFE_TOKEN
-    }
-
-    /// Takes the same time wherever `guess` differs.
-    pub(super) fn matches(&self, guess: &str) -> bool {
-        let proof = |guess: Self| hmac::sign(&guess.key, b"token");
-        guess.parse().is_ok_and(|it| hmac::verify(&self.key, b"token", proof(it).as_ref()).is_ok())
-    }
-}
+use super::{options::Options, origin::header_text};
 
 /// A value that a browser keeps, and cannot forge.
 pub trait Cookie: Serialize + DeserializeOwned {
@@ -83,12 +41,12 @@ impl Cookies<'_> {
     }
 
     pub fn get<C: Cookie>(&self) -> Option<C> {
-        let start = self.name::<C>() + "=";
-        // Another application on this host may have set a cookie that is not ASCII.
-        let lines = self.headers.get_all(header::COOKIE).iter().map(HeaderValue::as_bytes);
-        let pairs =
-            lines.flat_map(|line| line.split(|byte| *byte == b';')).flat_map(str::from_utf8);
-        pairs.filter_map(|pair| pair.trim().strip_prefix(&start)).find_map(|it| self.open(it))
+        let lines = self.headers.get_all(header::COOKIE).iter();
+        let all = lines
+            .flat_map(|it| cookie::Cookie::split_parse(String::from_utf8_lossy(it.as_bytes())));
+        all.flatten()
+            .filter(|it| it.name() == self.name::<C>())
+            .find_map(|it| self.open(it.value()))
     }
 
     fn open<C: Cookie>(&self, sealed: &str) -> Option<C> {
@@ -112,15 +70,15 @@ impl Cookies<'_> {
     }
 
     fn header<C: Cookie>(&self, value: &str, lifetime: Duration) -> HeaderMap {
-        let (name, seconds) = (self.name::<C>(), lifetime.as_secs());
         let base = self.options.base_path.join("");
-        let path = if base.is_empty() { "/" } else { &base };
-        let is_tls = header_text(self.headers, "x-forwarded-proto") == Some("https");
-        let secure = if is_tls { "; Secure" } else { "" };
         // Lax, so that a link in an alert opens its page. The guard checks the origin of actions.
-        let line = format!(
-            "{name}={value}; Path={path}; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}"
-        );
+        let line = cookie::Cookie::build((self.name::<C>(), value))
+            .path(if base.is_empty() { "/" } else { &base })
+            .max_age(lifetime.try_into().unwrap_or_default())
+            .http_only(true)
+            .same_site(cookie::SameSite::Lax)
+            .secure(header_text(self.headers, "x-forwarded-proto") == Some("https"))
+            .to_string();
         HeaderValue::try_from(line).into_iter().map(|line| (header::SET_COOKIE, line)).collect()
     }
 }

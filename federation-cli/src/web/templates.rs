@@ -1,9 +1,6 @@
 //! The templates and the assets, which are all inside the binary.
 
-use std::{
-    hash::{DefaultHasher, Hash, Hasher},
-    sync::Arc,
-};
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use anyhow::Result;
 use axum::{Router, http::header, routing::get};
@@ -14,9 +11,9 @@ use minijinja::{
 };
 
 use super::{
-    app::{Access, App, Options},
     filters,
     links::{BasePath, encode, path},
+    options::{Access, Options},
     redact::Payloads,
 };
 
@@ -98,7 +95,7 @@ fn url(base: &BasePath, arguments: &[Value]) -> Result<String, Error> {
 }
 
 /// A link to an asset names its version, so a browser may keep it for good.
-pub fn assets() -> Router<Arc<App>> {
+pub fn assets<S: Clone + Send + Sync + 'static>() -> Router<S> {
     ASSETS.into_iter().fold(Router::new(), |routes, (path, kind, content)| {
         let headers =
             [(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "max-age=31536000, immutable")];

@@ -10,12 +10,11 @@ use lapin::{
     Channel,
     protocol::{AMQPErrorKind, AMQPSoftError},
 };
-use parking_lot::Mutex;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::{
-    depth::RoundTrip,
-    socket::{Inbox, SharedSocket, SocketHandle},
+    round_trip::RoundTrip,
+    socket::{Inbox, SocketHandle},
 };
 use crate::{
     error::{Error, ErrorKind},
@@ -23,7 +22,6 @@ use crate::{
 };
 
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-const FULL_SOCKET_POLL: Duration = Duration::from_millis(10);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 pub(super) const REPLY_SUCCESS: u16 = 200;
 pub(crate) const BLOCKED: &str = "the broker is blocked by a memory or disk alarm";
@@ -57,7 +55,6 @@ pub(super) fn broker_error(error: lapin::Error) -> Error {
 pub(super) struct Shared {
     amqp: lapin::Connection,
     inbox: Arc<Inbox>,
-    stream: Arc<Mutex<SharedSocket>>,
     socket: SocketHandle,
     round_trip: RoundTrip,
     /// The error for which we closed the socket. Later failures report it as their cause.
@@ -77,26 +74,6 @@ impl Shared {
             Err(_) if self.is_blocked() => Err(Error::new(ErrorKind::Timeout, BLOCKED)),
             Err(_) => Err(self.give_up(REQUEST_TIMEOUT)),
         }
-    }
-
-    /// Acks a delivery, in one write with the acks of the other slots that are ready.
-    pub(super) async fn ack(&self, channel: &Channel, tag: u64) -> Result<(), Error> {
-        let is_queued = {
-            // While the lock is held, no other channel can be opened with this one's number.
-            let mut stream = self.stream.lock();
-            channel.status().connected() && stream.queue_ack(channel.id(), tag)
-        };
-        if !is_queued {
-            return Box::pin(self.request(channel.basic_ack(tag, <_>::default()))).await;
-        }
-        runtime::yield_to_ready_tasks().await;
-        let sending = async {
-            while self.stream.lock().send_acks()?.is_pending() {
-                sleep(FULL_SOCKET_POLL).await;
-            }
-            Ok(())
-        };
-        self.request(sending).await
     }
 
     pub(super) async fn channel(&self) -> Result<Channel, Error> {
@@ -137,14 +114,9 @@ impl Shared {
 pub(crate) struct Connection(Arc<Shared>);
 
 impl Connection {
-    pub(super) fn new(
-        amqp: lapin::Connection,
-        inbox: Arc<Inbox>,
-        stream: Arc<Mutex<SharedSocket>>,
-        socket: SocketHandle,
-    ) -> Self {
+    pub(super) fn new(amqp: lapin::Connection, inbox: Arc<Inbox>, socket: SocketHandle) -> Self {
         let (round_trip, missed_deadline) = <_>::default();
-        Self(Arc::new(Shared { amqp, inbox, stream, socket, round_trip, missed_deadline }))
+        Self(Arc::new(Shared { amqp, inbox, socket, round_trip, missed_deadline }))
     }
 
     pub(super) fn amqp(&self) -> &lapin::Connection {

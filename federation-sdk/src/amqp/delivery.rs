@@ -87,6 +87,6 @@ impl Delivery {
 
     /// Acks the message. Call it only once, because a second ack closes the channel.
     pub(crate) async fn ack(&self) -> Result<(), Error> {
-        self.connection.ack(&self.channel, self.message.tag).await
+        self.connection.request(self.channel.basic_ack(self.message.tag, <_>::default())).await
     }
 }

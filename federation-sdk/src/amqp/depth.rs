@@ -4,7 +4,6 @@
 use std::time::{Duration, Instant};
 
 use lapin::{Channel, options::QueueDeclareOptions, types::ShortString};
-use parking_lot::Mutex;
 
 use super::{Connection, Dialer};
 use crate::{
@@ -12,8 +11,6 @@ use crate::{
     error::{Error, ErrorKind},
 };
 
-/// How long the broker waits for a quorum queue's counts.
-const BROKER_WAIT: Duration = Duration::from_millis(250);
 const COUNT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The broker's answer about a queue.
@@ -26,25 +23,6 @@ pub enum Depth {
     Unknown,
     /// The queue's counts. `ready` leaves out the messages that consumers hold unacked.
     Counted { ready: u32, consumers: u32 },
-}
-
-/// The quickest request on a connection so far, which tells a slow network from a slow queue.
-#[derive(Default)]
-pub(super) struct RoundTrip(Mutex<Option<Duration>>);
-
-impl RoundTrip {
-    pub(super) async fn measure<T>(&self, request: impl Future<Output = T>) -> T {
-        let began = Instant::now();
-        let reply = request.await;
-        let mut quickest = self.0.lock();
-        *quickest = quickest.iter().copied().chain([began.elapsed()]).min();
-        reply
-    }
-
-    /// Whether an answer came so late that the broker may have given up on the queue.
-    fn is_late(&self, took: Duration) -> bool {
-        took >= BROKER_WAIT.max(self.0.lock().unwrap_or_default() + BROKER_WAIT / 2)
-    }
 }
 
 impl Connection {
@@ -110,23 +88,4 @@ pub(super) fn slow_queue(queue: &str, waited: Duration) -> Error {
         ErrorKind::Timeout,
         format!("queue {queue} did not answer within {waited:?}: {advice}"),
     )
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_slow_network_is_not_taken_for_a_slow_queue() {
-        for (network, took, is_late) in
-            [(1, 249, false), (1, 251, true), (90, 251, true), (300, 320, false), (300, 550, true)]
-        {
-            let round_trip = RoundTrip(Some(Duration::from_millis(network)).into());
-            assert_eq!(
-                round_trip.is_late(Duration::from_millis(took)),
-                is_late,
-                "{network} {took}"
-            );
-        }
-    }
 }

@@ -25,7 +25,7 @@ use tokio::time::timeout;
 use super::{
     Connection,
     connection::{broker_error, refusal},
-    socket::{FilteredStream, Inbox, SharedSocket, Socket, SocketHandle, reactor},
+    socket::{FilteredStream, Inbox, Socket, SocketHandle, reactor},
 };
 use crate::{
     config::{Config, Endpoint, TlsFiles, choose_tls_provider},
@@ -97,8 +97,7 @@ async fn open(endpoint: Endpoint, config: Config, name: String) -> Result<Connec
         stream = start_tls(stream, &host, &config.tls).await?;
     }
     let inbox = Arc::new(Inbox::default());
-    let stream = Arc::new(Mutex::new(SharedSocket::new(stream)));
-    let filtered = Mutex::new(Some(FilteredStream::new(stream.clone(), inbox.clone())));
+    let filtered = Mutex::new(Some(FilteredStream::new(stream, inbox.clone())));
     let hand_over = move |_, _| {
         let filtered = filtered.lock().take().map(AsyncTcpStream::Plain);
         std::future::ready(filtered.ok_or(io::Error::from(io::ErrorKind::NotConnected).into()))
@@ -110,7 +109,7 @@ async fn open(endpoint: Endpoint, config: Config, name: String) -> Result<Connec
             identity::PROCESS_ID.to_string().into(),
         );
     match lapin::Connection::connector(uri, reactor::runtime(), hand_over, properties).await {
-        Ok(amqp) => Ok(Connection::new(amqp, inbox, stream, socket)),
+        Ok(amqp) => Ok(Connection::new(amqp, inbox, socket)),
         // In TLS 1.3 a server judges the client's certificate after the client's handshake ends.
         Err(error) if endpoint.tls && inbox.reads.load(Relaxed) == 0 => {
             Err(tls_error(&error, client_certificate_advice(&config.tls)))

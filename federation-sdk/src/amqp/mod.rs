@@ -13,6 +13,7 @@ mod dialer;
 mod dlq_lock;
 mod headers;
 mod properties;
+mod round_trip;
 mod route;
 mod sender;
 mod session;

@@ -16,7 +16,6 @@ pub(crate) use endpoint::Endpoint;
 pub(crate) use endpoint::management_url;
 use secrecy::SecretString;
 #[cfg(feature = "postgres")]
-pub(crate) use secret_url::parse_secret_url;
 pub(crate) use tls::TlsFiles;
 pub use tls::choose_tls_provider;
 pub(crate) use variables::Variables;

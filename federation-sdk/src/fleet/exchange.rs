@@ -13,7 +13,7 @@ use super::{
     report::ProcessReport,
 };
 use crate::{
-    error::{Error, ErrorKind},
+    error::Error,
     postgres::{Database, Query, Statements, ascii_only},
 };
 
@@ -137,7 +137,7 @@ pub(super) async fn promptly<T>(
 ) -> Result<T, Error> {
     let late = || format!("Postgres did not answer within {DEADLINE:?}");
     let answer = tokio::time::timeout(DEADLINE, request).await;
-    answer.unwrap_or_else(|_| Err(Error::new(ErrorKind::Database, late())))
+    answer.unwrap_or_else(|_| Err(Error::unavailable(late())))
 }
 
 fn queues(report: &ProcessReport) -> Vec<&str> {
@@ -153,5 +153,5 @@ async fn orders(database: &Database, statement: Query) -> Result<Orders, Error> 
 }
 
 fn malformed(what: &str, error: serde_json::Error) -> Error {
-    Error::new(ErrorKind::Database, format!("cannot convert the worker's {what}: {error}"))
+    Error::unavailable(format!("cannot convert the worker's {what}: {error}"))
 }

@@ -8,6 +8,7 @@
 
 mod hold;
 mod hold_state;
+mod membership;
 mod participant;
 mod rate_limit;
 mod report;
@@ -32,7 +33,8 @@ mod snapshot;
 
 pub(crate) use hold::{EMPTY_QUEUE_WAIT, Holds};
 pub(crate) use hold_state::{Gate, SlotId};
-pub(crate) use participant::{Membership, Participant, PauseOrder};
+pub(crate) use membership::Membership;
+pub(crate) use participant::{Participant, PauseOrder};
 pub use rate_limit::RateLimit;
 #[cfg(feature = "postgres")]
 pub(crate) use report::ProcessReport;
@@ -40,7 +42,7 @@ pub use report::{JobReport, QueueReport};
 #[cfg(feature = "postgres")]
 pub use {
     activity::{Activity, NewActivity},
-    pauses::{Pause, Scope},
+    pauses::{Pause, Resume, Scope},
     records::FleetRecords,
     roster::ReportedWorker,
     snapshot::{FleetSnapshot, QueueSummary},

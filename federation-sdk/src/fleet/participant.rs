@@ -5,7 +5,6 @@ use std::sync::Arc;
 use federation_core::QueueName;
 
 use super::{Holds, QueueReport};
-use crate::{config::Config, error::Error};
 
 /// A pause that binds a queue.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -32,31 +31,4 @@ pub(crate) trait Participant: Send + Sync {
     /// A report has been stored. `silent_workers` is how many of the queue's workers were
     /// silent at the last count.
     fn reported(&self, silent_workers: u32);
-}
-
-/// Keeps a worker in its process's report, until it leaves or is dropped.
-pub(crate) struct Membership {
-    #[cfg(feature = "postgres")]
-    enrolment: super::reporter::Enrolment,
-}
-
-impl Membership {
-    /// `None` if `config` names no database.
-    #[cfg_attr(not(feature = "postgres"), allow(unused_variables))]
-    pub(crate) fn join(
-        config: &Config,
-        participants: Vec<Arc<dyn Participant>>,
-    ) -> Result<Option<Self>, Error> {
-        #[cfg(feature = "postgres")]
-        if let Some(url) = &config.database_url {
-            return Ok(Some(Self { enrolment: super::reporter::enrol(url, participants)? }));
-        }
-        Ok(None)
-    }
-
-    /// If this is the process's last worker, waits briefly for its row to be deleted.
-    pub(crate) async fn leave(self) {
-        #[cfg(feature = "postgres")]
-        self.enrolment.leave().await;
-    }
 }

@@ -32,6 +32,15 @@ impl Scope {
     }
 }
 
+/// Which pauses to lift.
+#[derive(Debug, Clone)]
+pub enum Resume {
+    /// Those that were ordered for this scope. A queue's own pause outlasts the pause of all.
+    Only(Scope),
+    /// Every pause.
+    Everything,
+}
+
 /// A pause that is in force.
 #[derive(Debug, Clone, Serialize)]
 pub struct Pause {
@@ -106,10 +115,10 @@ const PAUSE: &str = concat!(
     " FROM paused ORDER BY queue"
 );
 
-/// `$1` is `{*}` to lift every pause. Otherwise its queues also leave a pause of all.
+/// `$1` is null to lift every pause. Otherwise its queues also leave a pause of all.
 const RESUME: &str = "
     WITH lifted AS (
-        DELETE FROM federation.pauses WHERE queue = ANY($1) OR '*' = ANY($1)
+        DELETE FROM federation.pauses WHERE queue = ANY($1) OR $1 IS NULL
         RETURNING queue, coalesce(ends_at > now(), true) AS was_in_force
     ), freed AS (
         SELECT DISTINCT named FROM federation.pauses, unnest($1::text[]) AS named
@@ -153,10 +162,14 @@ impl FleetRecords {
         Ok(self.database.all_with_text(pause).await?.into_iter().map(Pause::from_row).collect())
     }
 
-    /// Lifts the pauses in `scope`. Returns the queues that were paused, with `*` for all.
-    pub async fn resume(&self, actor: &str, scope: &Scope) -> Result<Vec<String>, Error> {
+    /// Returns the queues that were paused, with `*` for all.
+    pub async fn resume(&self, actor: &str, resume: &Resume) -> Result<Vec<String>, Error> {
+        let keys = match resume {
+            Resume::Only(scope) => Some(scope.keys()),
+            Resume::Everything => None,
+        };
         let resume =
-            |text: fn(&str) -> String| query(RESUME).bind(scope.keys()).bind(text(&bounded(actor)));
+            |text: fn(&str) -> String| query(RESUME).bind(&keys).bind(text(&bounded(actor)));
         Ok(self.database.all_with_text(resume).await?.into_iter().map(|(queue,)| queue).collect())
     }
 }

@@ -80,7 +80,7 @@ impl RateLimit {
         per: Duration,
     ) -> Result<Self, Error> {
         if per > LONGEST || name.contains('\0') {
-            return Err(Error::config(
+            return Err(Error::invalid(
                 "a rate limit needs a name without NUL, and a stretch of at most a year",
             ));
         }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use uuid::Uuid;
 
-use super::{CheckpointKey, Reply, Services, clock::Clock, follow_ups::Asked};
+use super::{CheckpointKey, Reply, Services, asked::Asked, clock::Clock};
 use crate::{
     error::{ErrorKind, Refusal},
     observe::TraceContext,
@@ -70,18 +70,17 @@ impl Context {
         self.0.services.stopping.cancelled().await;
     }
 
-    /// Whether the job was cancelled, or given to another worker. Once this has been
-    /// true, the run does not count as a success, whatever the handler returns.
+    /// Whether the job was cancelled, or given to another worker. If that happens
+    /// before the handler returns, the run is no success. Asking changes nothing.
     ///
     /// The handler should then clean up and return. After 10 s it is dropped.
     pub fn is_cancelled(&self) -> bool {
-        self.0.services.report.tell_handler()
+        self.0.services.report.interruption().is_some()
     }
 
     /// Resolves once [`is_cancelled`](Self::is_cancelled) is true.
     pub async fn cancelled(&self) {
         self.0.services.report.interrupted().await;
-        self.is_cancelled();
     }
 
     /// Says how far the job has come. It never waits: with a database, the worker

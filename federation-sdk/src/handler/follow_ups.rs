@@ -1,8 +1,6 @@
 //! The part of [`Context`] that publishes follow-ups, and names them so that a job which runs
 //! again adds none twice.
 
-use std::collections::HashMap;
-
 use federation_core::{
     Job, JobError, JobId, QueueName,
     internal::{TRACKED_BATCH, bounded, canonical, fresh_id, id_from_uuid, ledger_batch, uuid_of},
@@ -10,34 +8,8 @@ use federation_core::{
 use serde_json::value::to_raw_value;
 use uuid::Uuid;
 
-use super::Context;
+use super::{Context, asked::digest};
 use crate::publish::{Lineage, Outgoing, PublishOptions};
-
-/// What a run has asked for so far.
-#[derive(Default)]
-pub(super) struct Asked {
-    /// A digest of the latest checkpoint. A run that resumes there skips what came before, so what
-    /// it asks for next is new, even if it looks the same.
-    checkpoint: Option<Uuid>,
-    counts: HashMap<Uuid, usize>,
-    /// A digest of the payload under each key.
-    keyed: HashMap<JobId, Uuid>,
-}
-
-impl Asked {
-    pub(super) fn pass_checkpoint(&mut self, json: &str) {
-        self.checkpoint = Some(digest(&canonical(json)));
-    }
-
-    /// How many requests of this name the run has made before.
-    pub(super) fn count(&mut self, name: &str) -> usize {
-        *self.counts.entry(digest(name)).and_modify(|count| *count += 1).or_default()
-    }
-}
-
-fn digest(text: &str) -> Uuid {
-    Uuid::new_v5(&Uuid::NAMESPACE_OID, text.as_bytes())
-}
 
 pub(super) fn derived_id(from: JobId, name: &str) -> JobId {
     id_from_uuid(Uuid::new_v5(&uuid_of(from), name.as_bytes()))

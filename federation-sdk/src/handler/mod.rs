@@ -3,6 +3,8 @@
 //!
 //! It reaches servers only through [`Services`]. It may use `publish` to encode a follow-up.
 
+mod asked;
+mod child;
 mod children;
 mod clock;
 mod context;
@@ -14,7 +16,8 @@ mod middleware;
 mod report;
 mod services;
 
-pub use children::{Child, Children};
+pub use child::Child;
+pub use children::Children;
 pub use context::Context;
 pub(crate) use executor::{Executor, Run, undecodable};
 pub use fan_out::FanOut;

@@ -33,10 +33,8 @@ struct Notes {
     cost: f64,
     result: Option<String>,
     interruption: Option<Interruption>,
-    /// The handler has learned of the interruption, so its `Ok` may mean that it gave up.
-    handler_knows: bool,
-    /// What middleware learns after the handler has returned does not change its verdict.
-    handler_returned: bool,
+    /// Whether the run was interrupted before the handler returned. `None` until it has.
+    was_cut_short: Option<bool>,
 }
 
 #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
@@ -78,13 +76,6 @@ impl RunReport {
         self.notes.lock().interruption
     }
 
-    /// Whether the run was interrupted. If so, the handler counts as knowing it.
-    pub(super) fn tell_handler(&self) -> bool {
-        let mut notes = self.notes.lock();
-        notes.handler_knows |= notes.interruption.is_some() && !notes.handler_returned;
-        notes.interruption.is_some()
-    }
-
     pub(super) async fn interrupted(&self) {
         self.interrupted.cancelled().await;
     }
@@ -95,12 +86,14 @@ impl RunReport {
         tokio::time::sleep(CANCEL_GRACE).await;
     }
 
-    /// The verdict of a run that returned `result`. After an interruption, only the
-    /// success of a handler that did not know of it stands.
+    /// The verdict of a run that returned `result`. A handler that was interrupted may have
+    /// stopped early, so its `Ok` does not count.
     pub(super) fn verdict(&self, result: JobResult) -> JobResult {
         let mut notes = self.notes.lock();
-        notes.handler_returned = true;
-        match notes.interruption.is_some() && (notes.handler_knows || result.is_err()) {
+        let is_interrupted = notes.interruption.is_some();
+        match *notes.was_cut_short.get_or_insert(is_interrupted)
+            || is_interrupted && result.is_err()
+        {
             true => Err(cancelled_error()),
             false => result,
         }

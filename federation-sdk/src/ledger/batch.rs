@@ -2,17 +2,20 @@
 
 use std::{fmt, num::NonZeroU16, sync::Arc};
 
-use chrono::{DateTime, Utc};
-use federation_core::{Job, internal::TRACKED_BATCH};
+use federation_core::internal::TRACKED_BATCH;
 
 use super::{
-    Manifest, PauseReason, Submitted, run::Feeder, state::BatchId, steer::Limits,
-    store::is_batch_name, submit::KnownJobs,
+    run::Feeder,
+    settings::{Limits, Settings, settings},
+    state::BatchId,
+    store::is_batch_name,
 };
 use crate::{
     config::Config,
-    error::{Error, ErrorKind},
-    postgres::{Database, Statements, row},
+    error::Error,
+    fleet::{FleetRecords, NewActivity},
+    postgres::{Database, Statements},
+    process::identity,
     publish::PublishConnection,
 };
 
@@ -37,39 +40,29 @@ use crate::{
 pub struct Batch {
     pub(super) name: String,
     pub(super) limits: Limits,
+    /// Who its changes are recorded under.
+    actor: String,
     pub(super) config: Config,
     pub(super) database: Database,
     pub(super) feeder: Arc<Feeder>,
-}
-
-row! {
-    /// A batch's own row.
-    pub(super) struct Settings {
-        pub id: BatchId,
-        pub created_at: DateTime<Utc>,
-        pub paused: Option<PauseReason>,
-        pub is_cancelled: bool,
-        pub cost: f64,
-        pub budget: Option<f64>,
-        pub max_dead: Option<u64>,
-    }
 }
 
 impl Batch {
     /// Names a batch, which need not exist yet. It connects on first use.
     pub fn new(config: &Config, name: &str) -> Result<Self, Error> {
         if !is_batch_name(name) {
-            return Err(Error::config(
+            return Err(Error::invalid(
                 "a batch's name is 1 to 200 bytes, with no control characters",
             ));
         } else if name == TRACKED_BATCH {
-            return Err(Error::config(format!("the name {name:?} is reserved for tracked jobs")));
+            return Err(Error::invalid(format!("the name {name:?} is reserved for tracked jobs")));
         }
         let database = Database::required(config)?;
         let feeder = Feeder::new(database.clone(), PublishConnection::new(config).into()).into();
         Ok(Self {
             name: name.into(),
             limits: <_>::default(),
+            actor: identity::PROCESS.clone(),
             config: config.clone(),
             database,
             feeder,
@@ -85,28 +78,22 @@ impl Batch {
         self
     }
 
-    /// Records `jobs` in one transaction, then starts feeding the queue.
-    /// Submitting the same jobs again adds nothing.
-    pub async fn submit<J: Job>(
+    pub(crate) fn with_actor(self, actor: &str) -> Self {
+        Self { actor: actor.to_owned(), ..self }
+    }
+
+    /// Records an action that has taken effect. `action` has the words of its command.
+    pub(super) async fn record(
         &self,
-        jobs: impl IntoIterator<Item = J>,
-    ) -> Result<Submitted, Error> {
-        let mut manifest = self.manifest().await?;
-        for job in jobs {
-            manifest.add(&job).await?;
-        }
-        manifest.submit().await
-    }
-
-    /// As [`submit`](Self::submit), a job at a time and with options.
-    pub async fn manifest(&self) -> Result<Manifest<'_>, Error> {
-        Manifest::begin(self, KnownJobs::Keep).await
-    }
-
-    /// A manifest in which each job replaces the payload under its key, unless that job is
-    /// done or cancelled. The job starts again, even if it was dead or running.
-    pub async fn updating_manifest(&self) -> Result<Manifest<'_>, Error> {
-        Manifest::begin(self, KnownJobs::Update).await
+        action: &'static str,
+        detail: Option<&str>,
+    ) -> Result<(), Error> {
+        let activity = NewActivity { action, subject: &self.name, reason: None, detail };
+        let recorded =
+            FleetRecords { database: self.database.clone() }.record(&self.actor, activity).await;
+        recorded.map_err(|error| {
+            error.context(format_args!("`{action}` took effect, but is not on record"))
+        })
     }
 
     pub(super) async fn id(&self) -> Result<BatchId, Error> {
@@ -120,17 +107,9 @@ impl Batch {
     ) -> Result<Settings, Error> {
         let name = &self.name;
         Some(settings(database, name).await?).filter(|batch| !batch.is_cancelled).ok_or_else(|| {
-            Error::config(format!("batch {name:?} is cancelled: forget it, or use another name"))
+            Error::conflict(format!("batch {name:?} is cancelled: forget it, or use another name"))
         })
     }
-}
-
-pub(super) async fn settings(database: &impl Statements, name: &str) -> Result<Settings, Error> {
-    database.optional(sql!("batch_settings").bind(name)).await?.ok_or_else(|| {
-        let text =
-            format!("there is no batch {name:?}: `fedctl batch list` shows those that exist");
-        Error::new(ErrorKind::NotFound, text)
-    })
 }
 
 impl fmt::Debug for Batch {

@@ -6,11 +6,15 @@ use std::{fmt, time::Duration};
 use federation_core::{Job, JobId, JobState, internal::uuid_of};
 use serde::Serialize;
 
-use super::{EnqueueOptions, JobStatus, read::job_status, submit::try_enqueue_all};
+use super::{
+    EnqueueOptions, JobStatus,
+    read::job_status,
+    submit::{Enqueued, enqueue_all},
+};
 use crate::{
     config::Config,
     error::{Error, ErrorKind},
-    postgres::{Database, Statements},
+    postgres::{Column, Database, Statements, failed},
 };
 
 const LONGEST_POLL: Duration = Duration::from_millis(500);
@@ -34,7 +38,7 @@ const LONGEST_POLL: Duration = Duration::from_millis(500);
 /// ```
 #[derive(Clone)]
 pub struct Jobs {
-    pub(super) database: Database,
+    database: Database,
 }
 
 /// What a cancel did.
@@ -48,7 +52,7 @@ pub struct Cancellation {
 }
 
 impl Jobs {
-    /// A statement that enqueues one job in the caller's own transaction, with any driver.
+    /// A statement that enqueues one job in the caller's own transaction, for drivers other than `sqlx`.
     /// Bind the text from [`enqueue_argument`](Self::enqueue_argument). It returns the job's id as text.
     pub const ENQUEUE_SQL: &'static str = "SELECT federation.enqueue(a->>'queue', a->'payload', a->>'key', \
          coalesce((a->>'run_at')::timestamptz, clock_timestamp() + (a->>'delay')::interval), \
@@ -57,6 +61,32 @@ impl Jobs {
     /// The one argument of [`ENQUEUE_SQL`](Self::ENQUEUE_SQL).
     pub fn enqueue_argument<J: Job>(job: &J, options: EnqueueOptions) -> Result<String, Error> {
         options.encode(job)
+    }
+
+    /// Records `job` in your own `sqlx` transaction, so that it exists only if that commits.
+    ///
+    /// ```no_run
+    /// # use federation_sdk::*;
+    /// # #[derive(serde::Serialize, serde::Deserialize)]
+    /// # struct Ship { order: u64 }
+    /// # impl Job for Ship { const QUEUE: &'static str = "orders.ship"; }
+    /// # async fn example(pool: sqlx::PgPool) -> Result<(), Box<dyn std::error::Error>> {
+    /// let mut transaction = pool.begin().await?;
+    /// sqlx::query("INSERT INTO orders VALUES (7)").execute(&mut *transaction).await?;
+    /// Jobs::enqueue_in(&mut transaction, &Ship { order: 7 }, EnqueueOptions::new()).await?;
+    /// transaction.commit().await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn enqueue_in<'a, J: Job>(
+        transaction: &'a mut sqlx::PgConnection,
+        job: &J,
+        options: EnqueueOptions,
+    ) -> impl Future<Output = Result<JobId, Error>> + Send + use<'a, J> {
+        let argument = options.encode(job);
+        async move {
+            let row = sql!("enqueue").bind([argument?]).fetch_one(transaction).await;
+            row.and_then(|row| JobId::read(&row, 0)).map_err(failed)
+        }
     }
 
     /// It connects on first use.
@@ -88,7 +118,7 @@ impl Jobs {
         &self,
         jobs: impl IntoIterator<Item = (J, EnqueueOptions)>,
     ) -> Result<Vec<JobId>, Error> {
-        try_enqueue_all(self, jobs.into_iter().map(Ok)).await.map(|enqueued| enqueued.ids)
+        enqueue_all(&self.database, jobs.into_iter().map(Ok)).await.map(|enqueued| enqueued.ids)
     }
 
     /// A tracked job or a batch job. `None` if there is none, or it has been pruned.
@@ -150,7 +180,7 @@ impl Jobs {
     /// Cancels a job and its descendants. One that has not started never runs, and one
     /// that is running is [told to stop](crate::Context::cancelled). One that is done stays
     /// done. Fails as [`ErrorKind::NotFound`] if the ledger has no such job, and as
-    /// [`ErrorKind::Config`] if several batches have it.
+    /// [`ErrorKind::InvalidInput`] if several batches have it.
     pub async fn cancel(&self, id: JobId) -> Result<Cancellation, Error> {
         self.cancel_where(id, None).await
     }
@@ -167,6 +197,14 @@ impl Jobs {
         let (jobs, status) = jobs.zip(status).ok_or_else(|| not_found(id))?;
         Ok(Cancellation { state: status.state, jobs })
     }
+}
+
+/// As [`Jobs::enqueue_all`], for records whose reading can fail. Then nothing is recorded.
+pub async fn try_enqueue_all<J: Job, E: From<Error>>(
+    jobs: &Jobs,
+    records: impl IntoIterator<Item = Result<(J, EnqueueOptions), E>>,
+) -> Result<Enqueued, E> {
+    enqueue_all(&jobs.database, records).await
 }
 
 fn not_found(id: JobId) -> Error {

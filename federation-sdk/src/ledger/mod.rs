@@ -39,6 +39,8 @@ pub(crate) mod run;
 #[cfg(feature = "postgres")]
 pub(crate) mod schedules;
 #[cfg(feature = "postgres")]
+mod settings;
+#[cfg(feature = "postgres")]
 mod state;
 #[cfg(feature = "postgres")]
 pub(crate) mod steer;
@@ -52,9 +54,10 @@ pub(crate) use store::{Claim, JobStore, Recorded, RunStore, Ticket, WorkedQueue}
 #[cfg(feature = "postgres")]
 pub use {
     batch::Batch,
-    jobs::{Cancellation, Jobs},
+    jobs::{Cancellation, Jobs, try_enqueue_all},
     read::{BatchStatus, Cause, JobStatus, QueueCounts},
-    steer::{Finished, PauseReason},
+    settings::PauseReason,
+    steer::Finished,
     submit::{EnqueueOptions, Manifest, Submitted},
 };
 

@@ -6,6 +6,8 @@
 mod event;
 mod health;
 #[cfg(feature = "prometheus")]
+mod http;
+#[cfg(feature = "prometheus")]
 pub(crate) mod metrics;
 mod telemetry;
 #[cfg(feature = "otel")]
@@ -15,6 +17,8 @@ pub use event::{Event, JobInfo};
 pub use health::ConnectionState;
 #[cfg(feature = "prometheus")]
 pub(crate) use health::{Health, Standing};
+#[cfg(feature = "prometheus")]
+pub use http::serve_http;
 pub use telemetry::Telemetry;
 
 /// The W3C Trace Context headers, `traceparent` and `tracestate`.

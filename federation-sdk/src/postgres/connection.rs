@@ -8,10 +8,14 @@ use sqlx::{
 };
 use tokio::time::timeout;
 
-use super::{Query, error, options, statements::decode};
+use super::{
+    Query, error,
+    options::{self, Servers},
+    row,
+    statements::decode,
+};
 use crate::error::{Error, ErrorKind};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 /// Longer than `statement_timeout`, so that a server that is only slow says so itself.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 const MIGRATION_TIMEOUT: Duration = Duration::from_secs(610);
@@ -32,10 +36,17 @@ const PLANNER: [(&str, &str); 6] = [
     ("jit", "off"),
     ("plan_cache_mode", "force_generic_plan"),
 ];
+/// The database's defaults are the application's. Our statements rely on these, and a commit that
+/// was confirmed must outlast a crash. `$local` is whether they last for one transaction.
+const OWN_DEFAULTS: &str = "
+    SELECT set_config('default_transaction_isolation', 'read committed', $local),
+           set_config('standard_conforming_strings', 'on', $local),
+           CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', $local) END,
+           CASE WHEN current_setting('transaction_timeout', true) <> '0' THEN set_config('transaction_timeout', '0', $local) END";
 /// A setting that we send at start-up. Postgres applies it, and a pooler refuses or drops it.
 const OWN_SESSION: &str = "federation.own_session";
 /// `ANALYZE (SKIP_LOCKED)` is the newest feature that we use.
-const OLDEST_VERSION: i32 = 12;
+const OLDEST_VERSION: u32 = 12;
 
 /// Whether a connection has a session of the server to itself.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -46,37 +57,76 @@ pub(super) enum SessionMode {
     Pooled,
 }
 
+#[derive(Clone, Copy)]
+pub(super) enum Isolation {
+    ReadCommitted,
+    /// All its statements see the same instant, and none writes.
+    Snapshot,
+}
+
 pub(super) struct Connection {
     raw: PgConnection,
     pub mode: SessionMode,
+    /// Its place in the list of hosts.
+    pub host: usize,
+}
+
+row! {
+    struct Server {
+        version: u32,
+        is_direct: bool,
+        is_read_only: bool,
+    }
 }
 
 impl Connection {
-    /// `known` is the mode that an earlier connection to this address found.
+    /// Connects to the first of `servers` that will do. It starts with the host of the `last`
+    /// connection, whose mode it then knows.
     pub(super) async fn open(
-        options: &PgConnectOptions,
-        known: Option<SessionMode>,
+        servers: &Servers,
+        last: Option<(usize, SessionMode)>,
     ) -> Result<Self, Error> {
-        let failure = |cause: String| {
-            let text =
-                format!("cannot connect to Postgres at {}: {cause}", options::address(options));
-            Error::new(ErrorKind::Database, text)
-        };
-        match timeout(CONNECT_TIMEOUT, Self::handshake(options, known)).await {
-            Ok(Ok((connection, OLDEST_VERSION..))) => Ok(connection),
-            Ok(Ok((_, version))) => Err(failure(format!(
-                "it is version {version}, and the oldest that works is {OLDEST_VERSION}"
-            ))),
-            Ok(Err(error)) => Err(error::with_io_source(failure(error::cause(&error)), error)),
-            Err(_) => Err(failure(format!("it did not answer within {CONNECT_TIMEOUT:?}"))),
+        let (count, mut failure) = (servers.hosts.len(), None::<Error>);
+        for host in (0..count).map(|n| (n + last.map_or(0, |(host, _)| host)) % count) {
+            let known = last.filter(|(at, _)| *at == host).map(|(_, mode)| mode);
+            match Self::open_host(servers, host, known).await {
+                Ok(connection) => return Ok(connection),
+                Err(error) => failure = Some(error.with_hints(failure)),
+            }
         }
+        Err(failure.unwrap_or_else(|| Error::config("FEDERATION_DATABASE_URL names no host")))
     }
 
-    /// Returns the server's major version too.
+    async fn open_host(
+        servers: &Servers,
+        host: usize,
+        known: Option<SessionMode>,
+    ) -> Result<Self, Error> {
+        let (options, patience) = (&servers.hosts[host], servers.connect_timeout);
+        let doing = format!("cannot connect to Postgres at {}", options::address(options));
+        let connected = timeout(patience, Self::handshake(options, known)).await.map_err(|_| {
+            Error::unavailable(format!("{doing}: it did not answer within {patience:?}"))
+        })?;
+        let (raw, Server { version, is_direct, is_read_only }) =
+            connected.map_err(|error| error::of_request(&doing, error))?;
+        if version < OLDEST_VERSION {
+            let why =
+                format!("it is version {version}, and the oldest that works is {OLDEST_VERSION}");
+            return Err(Error::new(ErrorKind::Database, format!("{doing}: {why}")));
+        } else if is_read_only && servers.needs_primary {
+            return Err(Error::unavailable(format!("{doing}: it is a standby, or read-only")));
+        }
+        Ok(Self {
+            raw,
+            host,
+            mode: if is_direct { SessionMode::Direct } else { SessionMode::Pooled },
+        })
+    }
+
     async fn handshake(
         options: &PgConnectOptions,
         known: Option<SessionMode>,
-    ) -> sqlx::Result<(Self, i32)> {
+    ) -> sqlx::Result<(PgConnection, Server)> {
         let direct = options.clone().options(SERVER_TIMEOUTS).options(PLANNER);
         let direct = direct.options([(OWN_SESSION, "on")]);
         let mut raw = match known {
@@ -90,13 +140,17 @@ impl Connection {
             },
         };
         let probe = format!(
-            "SELECT current_setting('server_version_num')::int / 10000,
-                    current_setting('{OWN_SESSION}', true) IS NOT DISTINCT FROM 'on'"
+            "SELECT current_setting('server_version_num')::bigint / 10000 AS version,
+                    current_setting('{OWN_SESSION}', true) IS NOT DISTINCT FROM 'on' AS is_direct,
+                    current_setting('transaction_read_only') = 'on' AS is_read_only"
         );
-        let row = sqlx::raw_sql(AssertSqlSafe(probe)).fetch_one(&mut raw).await?;
-        let (version, is_direct) = decode(&row)?;
-        let mode = if is_direct { SessionMode::Direct } else { SessionMode::Pooled };
-        Ok((Self { raw, mode }, version))
+        let server: Server =
+            decode(&sqlx::raw_sql(AssertSqlSafe(probe)).fetch_one(&mut raw).await?)?;
+        if server.is_direct {
+            let defaults = OWN_DEFAULTS.replace("$local", "false");
+            sqlx::raw_sql(AssertSqlSafe(defaults)).execute(&mut raw).await?;
+        }
+        Ok((raw, server))
     }
 
     pub(super) async fn run(&mut self, query: Query) -> Result<Vec<PgRow>, Error> {
@@ -116,13 +170,19 @@ impl Connection {
         answer(MIGRATION_TIMEOUT, sqlx::raw_sql(sql).execute(&mut self.raw)).await.map(drop)
     }
 
-    /// `statement` is `BEGIN`, with any options.
-    pub(super) async fn begin(&mut self, statement: &'static str) -> Result<(), Error> {
-        let settings = SERVER_TIMEOUTS.iter().chain(&PLANNER);
-        let settings = settings.map(|(name, value)| format!("; SET LOCAL {name} = '{value}'"));
-        let script =
-            sqlx::raw_sql(AssertSqlSafe(statement.to_owned() + &settings.collect::<String>()));
-        answer(ANSWER_TIMEOUT, script.execute(&mut self.raw)).await.map(drop)
+    pub(super) async fn begin(&mut self, isolation: Isolation) -> Result<(), Error> {
+        let mut script = String::from(match isolation {
+            Isolation::ReadCommitted => "BEGIN ISOLATION LEVEL READ COMMITTED",
+            Isolation::Snapshot => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
+        });
+        if self.mode == SessionMode::Pooled {
+            let settings = SERVER_TIMEOUTS.iter().chain(&PLANNER);
+            script.extend(settings.map(|(name, value)| format!("; SET LOCAL {name} = '{value}'")));
+            script += &format!(";{}", OWN_DEFAULTS.replace("$local", "true"));
+        }
+        answer(ANSWER_TIMEOUT, sqlx::raw_sql(AssertSqlSafe(script)).execute(&mut self.raw))
+            .await
+            .map(drop)
     }
 
     /// Gives the planner its choices back for one transaction, which reads many rows.

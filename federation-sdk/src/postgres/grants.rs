@@ -3,22 +3,20 @@
 use sqlx::{AssertSqlSafe, query};
 
 use super::{Database, Statements};
-use crate::{
-    config::Config,
-    error::{Error, ErrorKind},
-};
+use crate::error::{Error, ErrorKind};
 
-const GRANTS: [&str; 3] = [
+const GRANTS: [&str; 4] = [
     "USAGE ON SCHEMA federation",
     "EXECUTE ON FUNCTION federation.enqueue",
+    "EXECUTE ON FUNCTION federation.runnable",
     "SELECT ON federation.job_status",
 ];
 
 /// Brings the schema up to date, and returns its version. Then it lets all of `roles`
 /// enqueue jobs and look them up, or none of them.
-pub async fn migrate(config: &Config, roles: &[String]) -> Result<u32, Error> {
+pub(crate) async fn migrate(database: &Database, roles: &[String]) -> Result<u32, Error> {
     // A pool migrates on its first use.
-    let transaction = Database::required(config)?.begin().await?;
+    let transaction = database.begin().await?;
     for role in roles {
         let find = query("SELECT quote_ident(rolname) FROM pg_roles WHERE rolname::text = $1");
         let Some((quoted,)) = transaction.optional::<(String,)>(find.bind(role)).await? else {

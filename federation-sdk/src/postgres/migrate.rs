@@ -19,6 +19,8 @@ const MIGRATIONS: &[&str] = &[
         include_str!("migrations/6/joins.sql"),
         include_str!("migrations/6/enqueue.sql"),
         include_str!("migrations/6/views.sql"),
+        include_str!("migrations/6/shortcuts.sql"),
+        include_str!("migrations/6/runnable.sql"),
     ),
 ];
 /// Before this version, only a lease shows that a worker is there.

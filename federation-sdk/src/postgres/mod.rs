@@ -5,6 +5,8 @@
 
 mod column;
 mod connection;
+mod conninfo;
+mod database;
 mod error;
 mod grants;
 mod listener;
@@ -15,7 +17,8 @@ mod statements;
 mod transaction;
 
 pub(crate) use column::{Column, named, row};
-pub use grants::migrate;
-pub(crate) use pool::Database;
+pub(crate) use database::Database;
+pub(crate) use error::failed;
+pub(crate) use grants::migrate;
 pub(crate) use statements::{Query, Statements, ascii_only, column};
 pub(crate) use transaction::Transaction;

@@ -6,11 +6,8 @@ use sqlx::postgres::PgRow;
 use tokio::sync::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Query, Statements, pool::Checkout};
-use crate::{
-    error::{Error, ErrorKind},
-    runtime,
-};
+use super::{Query, Statements, connection::Isolation, pool::Checkout};
+use crate::{error::Error, runtime};
 
 /// Well below the server's `idle_in_transaction_session_timeout`.
 const KEEPALIVE: Duration = Duration::from_secs(4);
@@ -25,11 +22,8 @@ pub(crate) struct Transaction {
 }
 
 impl Transaction {
-    pub(super) async fn begin(
-        mut checkout: Checkout,
-        statement: &'static str,
-    ) -> Result<Self, Error> {
-        checkout.connection.begin(statement).await?;
+    pub(super) async fn begin(mut checkout: Checkout, isolation: Isolation) -> Result<Self, Error> {
+        checkout.connection.begin(isolation).await?;
         let state = Arc::new(Mutex::new(Ok(checkout)));
         Ok(Self { _keepalive: runtime::spawn(keep_alive(state.clone())), state })
     }
@@ -72,7 +66,7 @@ impl Statements for Transaction {
 
 /// The connection is out of `state` during a request, so dropping the request closes it.
 fn take(state: &mut Result<Checkout, Error>) -> Result<Checkout, Error> {
-    let ended = || Error::new(ErrorKind::Database, "the transaction was interrupted");
+    let ended = || Error::unavailable("the transaction was interrupted");
     let error = state.as_ref().err().cloned().unwrap_or_else(ended);
     std::mem::replace(state, Err(error))
 }

@@ -1,53 +1,15 @@
 //! A started program, and the promise that it ends when it is dropped.
 
-use std::{
-    ffi::OsString,
-    io,
-    os::fd::OwnedFd,
-    process::{Command, ExitStatus},
-    sync::Once,
-};
+use std::{io, sync::Once};
 
 use rustix::process::Pid;
-use serde::{Deserialize, Serialize};
 
-use super::group::ProcessGroup;
 #[cfg(target_os = "linux")]
 use super::reaper::{self, Reaper};
-
-/// What to start. Unlike a [`Command`], it can be sent to a reaper.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Invocation {
-    pub program: OsString,
-    pub args: Vec<OsString>,
-    /// Added to the worker's own environment.
-    pub env: Vec<(OsString, OsString)>,
-    pub current_dir: Option<OsString>,
-}
-
-/// A program's ends of its standard input, output and error.
-pub(super) type Streams = [OwnedFd; 3];
-
-impl Invocation {
-    pub(super) fn command(&self, streams: Streams, group: &ProcessGroup) -> Command {
-        let [stdin, stdout, stderr] = streams;
-        let mut command = Command::new(&self.program);
-        command.args(&self.args).envs(self.env.iter().cloned());
-        if let Some(folder) = &self.current_dir {
-            command.current_dir(folder);
-        }
-        group.adopt(&mut command).stdin(stdin).stdout(stdout).stderr(stderr);
-        command
-    }
-}
-
-/// How a program ended.
-pub(super) struct Exit {
-    pub status: ExitStatus,
-    /// Whether its reaper got SIGTERM or SIGINT, which shows that the signal
-    /// went to every process of the service.
-    pub saw_stop_signal: bool,
-}
+use super::{
+    group::ProcessGroup,
+    invocation::{Exit, Invocation, Streams},
+};
 
 /// Dropping it kills the program and what that has started.
 pub(super) enum Child {

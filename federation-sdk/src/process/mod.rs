@@ -7,6 +7,7 @@ mod atomic_file;
 mod child;
 mod group;
 pub(crate) mod identity;
+mod invocation;
 mod output_queue;
 mod pipes;
 mod program;

@@ -16,7 +16,8 @@ use tokio::{
 };
 
 use super::{
-    child::{Child, Exit, Streams},
+    child::Child,
+    invocation::{Exit, Streams},
     output_queue::{STDERR, STDOUT},
     relay::Relay,
 };

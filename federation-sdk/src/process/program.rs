@@ -15,7 +15,8 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    child::{Child, Exit, Invocation},
+    child::Child,
+    invocation::{Exit, Invocation},
     output_queue::{STDERR, STDOUT},
     pipes::{Finished, OutputMode, Pipes},
     signals,

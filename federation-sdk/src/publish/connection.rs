@@ -8,7 +8,7 @@ use federation_core::{JobId, internal::Backoff};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::{Outgoing, PublishError};
+use super::PublishError;
 #[cfg(feature = "postgres")]
 use crate::amqp::Depth;
 use crate::{
@@ -167,10 +167,6 @@ impl PublishConnection {
         } else {
             redial.failures = 0;
         }
-    }
-
-    pub(crate) async fn publish(&self, job: &Outgoing) -> Result<JobId, PublishError> {
-        self.send(&job.message()).await.map(|()| job.id)
     }
 
     /// As [`send`](Self::send), but if the queue is full, the job goes to a wait queue,

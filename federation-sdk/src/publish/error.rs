@@ -92,7 +92,7 @@ impl PublishError {
     pub(crate) fn into_error(self) -> Error {
         let kind = match self {
             Self::Unroutable { .. } => ErrorKind::Topology,
-            Self::TooLarge { .. } | Self::Invalid { .. } => ErrorKind::Config,
+            Self::TooLarge { .. } | Self::Invalid { .. } => ErrorKind::InvalidInput,
             _ => ErrorKind::Broker,
         };
         Error::new(kind, self.to_string()).caused_by(self)

@@ -9,7 +9,7 @@ use federation_core::{
 
 use tracing::Span;
 
-use super::{Message, Origin, PublishError, PublishOptions, Publisher};
+use super::{Message, Origin, PublishConnection, PublishError, PublishOptions, Publisher};
 use crate::{
     amqp::{DeliveryState, Properties, Route},
     process::identity,
@@ -128,5 +128,11 @@ impl Outgoing {
             properties: Properties::fresh(self.id, &self.state),
             origin: Origin::Producer,
         }
+    }
+}
+
+impl PublishConnection {
+    pub(crate) async fn publish(&self, job: &Outgoing) -> Result<JobId, PublishError> {
+        self.send(&job.message()).await.map(|()| job.id)
     }
 }

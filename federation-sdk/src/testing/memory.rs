@@ -10,7 +10,7 @@ use federation_core::{Envelope, JobId, JobState};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 
-use super::PipelineJob;
+use super::{PipelineJob, report::Published};
 use crate::{
     error::Error,
     handler::{
@@ -115,15 +115,6 @@ impl Ledger {
     }
 }
 
-/// What one run has published.
-#[derive(Debug, Default)]
-pub(super) struct Published {
-    pub follow_ups: Vec<Envelope>,
-    pub follow_up_options: Vec<PublishOptions>,
-    pub children: Vec<Envelope>,
-    pub last_steps: Vec<Envelope>,
-}
-
 /// The ledger as the run of the job at `at` sees it.
 pub(super) struct RunLedger {
     pub ledger: Arc<Mutex<Ledger>>,
@@ -132,7 +123,7 @@ pub(super) struct RunLedger {
 }
 
 fn decode(job: &Outgoing) -> Result<Envelope, Error> {
-    Envelope::decode(&job.body).map_err(|error| Error::config(error.to_string()))
+    Envelope::decode(&job.body).map_err(|error| Error::invalid(error.to_string()))
 }
 
 impl RunLedger {

@@ -5,7 +5,6 @@ use federation_core::{
 };
 use serde::de::DeserializeOwned;
 
-use super::memory::Published;
 use crate::publish::PublishOptions;
 
 /// What one run did.
@@ -126,4 +125,13 @@ impl PipelineJob {
     pub fn error(&self) -> Option<&str> {
         self.error.as_deref()
     }
+}
+
+/// What one run has published.
+#[derive(Debug, Default)]
+pub(super) struct Published {
+    pub follow_ups: Vec<Envelope>,
+    pub follow_up_options: Vec<PublishOptions>,
+    pub children: Vec<Envelope>,
+    pub last_steps: Vec<Envelope>,
 }

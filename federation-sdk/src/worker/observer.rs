@@ -2,10 +2,7 @@
 
 use std::{panic::AssertUnwindSafe, sync::Arc};
 
-use federation_core::QueueName;
-
-use super::presence::Presence;
-use crate::{config::Config, error::Error, observe::Event};
+use crate::observe::Event;
 
 pub(super) type Callback = Arc<dyn Fn(&Event) + Send + Sync>;
 
@@ -17,26 +14,10 @@ impl Observer {
         Self(callbacks.into())
     }
 
-    /// An observer that also keeps one queue's metrics, if `config` asks for them.
-    #[cfg_attr(not(feature = "prometheus"), allow(unused))]
-    pub(super) fn with_metrics(
-        &self,
-        config: &Config,
-        queue: &QueueName,
-        presence: &Arc<Presence>,
-    ) -> Result<Self, Error> {
-        let mut callbacks = self.0.to_vec();
-        if let Some(address) = config.metrics_addr {
-            #[cfg(feature = "prometheus")]
-            {
-                let metrics =
-                    crate::observe::metrics::Registration::start(address, queue, presence.clone())?;
-                callbacks.insert(0, Arc::new(move |event| metrics.observe(event)));
-            }
-            #[cfg(not(feature = "prometheus"))]
-            tracing::warn!("FEDERATION_METRICS_ADDR needs the SDK's feature `prometheus`");
-        }
-        Ok(Self::new(callbacks))
+    /// An observer that calls `first` before its own callbacks.
+    #[cfg(feature = "prometheus")]
+    pub(super) fn after(&self, first: impl Fn(&Event) + Send + Sync + 'static) -> Self {
+        Self::new([Arc::new(first) as _].into_iter().chain(self.0.iter().cloned()).collect())
     }
 
     pub(super) fn emit(&self, event: Event) {

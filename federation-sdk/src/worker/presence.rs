@@ -20,8 +20,7 @@ use crate::{
     observe::{ConnectionState, Event},
 };
 
-/// How long a new worker waits for its orders. After that it works without them, because
-/// jobs outside the ledger need no database.
+/// How long a new worker waits for its orders before it says so.
 const FIRST_ORDERS_WAIT: Duration = Duration::from_secs(10);
 
 /// What the fleet has asked of a queue.
@@ -116,17 +115,15 @@ impl Presence {
         Listing { presence: self.clone(), slot }
     }
 
-    /// Bounds the wait for the first orders, and then tells `observer` of the fleet's pauses
-    /// and holds. Runs until it is dropped.
+    /// Tells `observer` of the fleet's pauses and holds. Runs until it is dropped.
     pub(super) async fn follow_fleet(self: Arc<Self>, observer: Observer) {
         *self.last_report.lock() = Some((Instant::now(), 0));
         let (mut orders, mut gate) = (self.orders(), self.holds.watch());
         if timeout(FIRST_ORDERS_WAIT, orders.wait_for(|it| it.has_started)).await.is_err() {
             tracing::warn!(
                 queue = %self.queue,
-                "cannot read the fleet's orders: working without them until Postgres answers"
+                "cannot read the fleet's orders: taking no job until Postgres answers, since the queue may be paused"
             );
-            self.start();
         }
         let (mut was_paused, mut was_imposed) = (false, false);
         loop {
@@ -235,7 +232,7 @@ impl crate::observe::Health for Presence {
     }
 
     fn is_ready(&self) -> bool {
-        self.handle.is_ready()
+        self.handle.is_ready() && self.orders.borrow().has_started
     }
 
     fn standing(&self) -> crate::observe::Standing {

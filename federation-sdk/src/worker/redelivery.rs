@@ -47,6 +47,15 @@ struct Record {
     channel: ChannelStatus,
     /// `None` while the slot is still at work on it.
     settlement: Option<Settlement>,
+    /// Whether another slot has been given the job meanwhile. From RabbitMQ 4.3 on, the broker
+    /// takes a job back without closing its channel.
+    is_taken_back: bool,
+}
+
+impl Record {
+    fn may_have_lost_its_ack(&self) -> bool {
+        self.settlement.is_some() && (self.is_taken_back || !self.channel.is_open())
+    }
 }
 
 impl RecentDeliveries {
@@ -70,7 +79,12 @@ impl RecentDeliveries {
             true => Box::pin(self.await_settlement(fingerprint, delivery)).await,
             false => None,
         };
-        let record = Record { fingerprint, channel: delivery.channel_status(), settlement: None };
+        let record = Record {
+            fingerprint,
+            channel: delivery.channel_status(),
+            settlement: None,
+            is_taken_back: false,
+        };
         self.records.lock().latest[slot] = Some(record);
         known
     }
@@ -88,7 +102,7 @@ impl RecentDeliveries {
             {
                 let mut records = self.records.lock();
                 let settlement = records.take_unconfirmed(fingerprint);
-                if settlement.is_some() || !records.is_running(fingerprint) || !delivery.is_held() {
+                if settlement.is_some() || !records.take_back(fingerprint) || !delivery.is_held() {
                     return settlement;
                 }
             }
@@ -101,26 +115,22 @@ impl Records {
     /// Forgets the slot's latest delivery, unless its ack may have been lost.
     fn retire(&mut self, slot: usize) {
         let record = self.latest[slot].take();
-        self.unconfirmed
-            .extend(record.filter(|it| !it.channel.is_open() && it.settlement.is_some()));
+        self.unconfirmed.extend(record.filter(Record::may_have_lost_its_ack));
         if self.unconfirmed.len() > MAX_REMEMBERED + self.latest.len() {
             self.unconfirmed.pop_front();
         }
     }
 
-    fn is_running(&self, fingerprint: u64) -> bool {
-        self.latest
-            .iter()
-            .flatten()
-            .any(|it| it.fingerprint == fingerprint && it.settlement.is_none())
+    /// Whether a slot is running the job.
+    fn take_back(&mut self, fingerprint: u64) -> bool {
+        let mut records = self.latest.iter_mut().flatten();
+        let running = records.find(|it| it.fingerprint == fingerprint && it.settlement.is_none());
+        running.map(|record| record.is_taken_back = true).is_some()
     }
 
     fn take_unconfirmed(&mut self, fingerprint: u64) -> Option<Settlement> {
         for slot in 0..self.latest.len() {
-            if self.latest[slot]
-                .as_ref()
-                .is_some_and(|it| !it.channel.is_open() && it.settlement.is_some())
-            {
+            if self.latest[slot].as_ref().is_some_and(Record::may_have_lost_its_ack) {
                 self.retire(slot);
             }
         }

@@ -66,7 +66,7 @@ pub(super) async fn run(
         let state = handle.add_queue();
         let presence =
             Arc::new(Presence::new(&config, &queue, member.slots, &handle, state.clone()));
-        let observer = group.observer.with_metrics(&config, &queue, &presence)?;
+        let observer = with_metrics(&group.observer, &config, &presence)?;
         let reconnector =
             Reconnector::new(connection.clone(), queue.clone(), state, observer.clone());
         prepared.push((presence, member, observer, Arc::new(reconnector)));
@@ -134,6 +134,26 @@ pub(super) async fn run(
         membership.leave().await;
     }
     Ok(())
+}
+
+/// An observer that also keeps one queue's metrics, if `config` asks for them.
+#[cfg_attr(not(feature = "prometheus"), allow(unused))]
+fn with_metrics(
+    observer: &Observer,
+    config: &Config,
+    presence: &Arc<Presence>,
+) -> Result<Observer, Error> {
+    if let Some(address) = config.metrics_addr {
+        #[cfg(feature = "prometheus")]
+        {
+            use crate::observe::metrics::Registration;
+            let metrics = Registration::start(address, presence.queue(), presence.clone())?;
+            return Ok(observer.after(move |event| metrics.observe(event)));
+        }
+        #[cfg(not(feature = "prometheus"))]
+        tracing::warn!("FEDERATION_METRICS_ADDR needs the SDK's feature `prometheus`");
+    }
+    Ok(observer.clone())
 }
 
 fn validate(members: &[Member]) -> Result<Vec<QueueName>, Error> {

@@ -5,10 +5,11 @@ use std::{fs, path::Path};
 use federation_tests::project_file;
 
 /// Each module may use only those after it.
-const SDK: [&str; 16] = [
+const SDK: [&str; 17] = [
     "internal",
     "testing",
     "worker",
+    "admin",
     "dlq",
     "ledger",
     "handler",
@@ -47,13 +48,13 @@ fn sources(path: &Path) -> Vec<(String, String)> {
     vec![(file.display().to_string(), code.collect::<Vec<_>>().join("\n"))]
 }
 
-/// The first segment of every path that follows `crate::`, in braces too.
-fn used_modules(code: &str) -> Vec<&str> {
+/// The first segment of every path that follows `start`, in braces too.
+fn used_modules<'a>(code: &'a str, start: &str) -> Vec<&'a str> {
     fn first_word(text: &str) -> &str {
         text.trim_start().split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap()
     }
     let mut modules = Vec::new();
-    for path in code.split("crate::").skip(1) {
+    for path in code.split(start).skip(1) {
         modules.push(first_word(path));
         let mut depth = 0;
         for (at, c) in path.char_indices() {
@@ -72,15 +73,63 @@ fn used_modules(code: &str) -> Vec<&str> {
 
 #[test]
 fn imports_run_one_way_and_never_through_a_crates_root() {
-    assert_eq!(used_modules("use crate::{a::{b, c}, d}; crate::e::f(x, y)"), ["a", "d", "e"]);
+    assert_eq!(
+        used_modules("use crate::{a::{b, c}, d}; crate::e::f(x, y)", "crate::"),
+        ["a", "d", "e"]
+    );
     for (root, order) in [("federation-sdk/src", &SDK[..]), ("federation-cli/src", &FEDCTL)] {
         for (at, module) in order.iter().enumerate() {
             for (file, code) in sources(&project_file(root).join(module)) {
-                for used in used_modules(&code) {
+                for used in used_modules(&code, "crate::") {
                     assert!(order[at..].contains(&used), "{file} uses crate::{used}");
                 }
             }
         }
+    }
+}
+
+/// Checks the files of `folder`, and of all under it. A name stands for the file that defines it.
+fn assert_no_cycle(folder: &Path) {
+    let mut files = Vec::new();
+    for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+        let stem = path.file_stem().unwrap().display().to_string();
+        if path.is_dir() {
+            assert_no_cycle(&path);
+        } else if path.extension().is_some_and(|it| it == "rs")
+            && !["mod", "lib", "main", "tests"].contains(&&*stem)
+        {
+            let code = sources(&path).remove(0).1;
+            files.push((stem, code.split("#[cfg(test)]").next().unwrap().to_owned()));
+        }
+    }
+    let start = if folder.ends_with("src") { "crate::" } else { "super::" };
+    let provides = |(stem, code): &(String, String), name: &str| {
+        let defines = |line: &str| {
+            let words: Vec<_> = line.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
+            let is_item = |it: &[&str]| {
+                ["struct", "enum", "trait", "type", "const"].contains(&it[0]) && it[1] == name
+            };
+            line.trim_start().starts_with("pub") && words.windows(2).any(is_item)
+        };
+        stem == name || code.lines().any(defines)
+    };
+    // What remains once the files that use no other have gone, over and over, has a cycle.
+    while let Some(leaf) = files.iter().position(|file| {
+        let mut others = files.iter().filter(|other| other.0 != file.0);
+        !others.any(|other| used_modules(&file.1, start).iter().any(|name| provides(other, name)))
+    }) {
+        files.remove(leaf);
+    }
+    let stems: Vec<_> = files.iter().map(|(stem, _)| stem).collect();
+    assert!(stems.is_empty(), "{folder:?} has a cycle among {stems:?}");
+}
+
+#[test]
+fn the_files_of_a_folder_import_each_other_one_way() {
+    let examples = fs::read_dir(project_file("examples")).unwrap().map(|it| it.unwrap().path());
+    let crates = ["federation-core", "federation-sdk", "federation-cli"].map(project_file);
+    for source in examples.chain(crates).map(|it| it.join("src")).filter(|it| it.exists()) {
+        assert_no_cycle(&source);
     }
 }
 

@@ -35,8 +35,6 @@ async fn a_worker_recovers_and_a_wait_ends_when_their_connections_go_silent_twic
     until("both are connected", async || proxy.accepted() >= 2).await;
     for (done, flag) in (1..).zip(flags) {
         site.journal.until(Mark::Started, done).await;
-        // A connection that has been idle for a second is tested before it is used.
-        tokio::time::sleep(Duration::from_millis(if done == 1 { 0 } else { 1100 })).await;
         proxy.set(Flow::OnlyNew);
         site.journal.raise(flag);
         let is_recorded =
@@ -209,16 +207,22 @@ async fn sslmode_require_with_a_root_certificate_verifies_the_server() {
 
 #[tokio::test]
 async fn a_hold_stops_callers_that_are_already_waiting_for_their_turn() {
-    let (site, _database) = site_with_ledger(&[QUEUE]).await;
+    let (site, database) = site_with_ledger(&[QUEUE]).await;
+    let turns = async || {
+        let row =
+            sqlx::query_scalar::<_, String>("SELECT rate_limits::text FROM federation.rate_limits");
+        row.fetch_optional(&mut database.connect().await).await.ok().flatten()
+    };
     for site in [site.with(URL, ""), site] {
         let limit = RateLimit::new(&site.config(), "held", NonZeroU32::MIN, Duration::from_secs(2))
             .unwrap();
         limit.acquire().await.unwrap();
+        let before = turns().await;
         let hold = async {
-            tokio::time::sleep(Duration::from_millis(500)).await;
+            until("it has its turn", async || before.is_none() || turns().await != before).await;
             limit.hold(MINUTE, "blocked").await
         };
-        let (waiting, _) = tokio::join!(limit.acquire(), hold);
+        let (waiting, _) = tokio::join!(biased; limit.acquire(), hold);
         assert_has(&waiting.unwrap_err().to_string(), "on hold");
     }
 }

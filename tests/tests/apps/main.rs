@@ -1,6 +1,7 @@
 //! Batches, observability, stored formats and the examples, end to end.
 #![allow(clippy::unwrap_used)]
 
+mod admin;
 mod architecture;
 mod authoring;
 mod batch_controls;
@@ -24,6 +25,7 @@ mod fleet;
 mod fraud;
 mod groups;
 mod harness;
+mod host_database;
 mod ledger_faults;
 mod ledger_joins;
 mod ledger_model;
@@ -36,6 +38,7 @@ mod program_batches;
 mod program_pipelines;
 mod program_reports;
 mod roles;
+mod safe_defaults;
 mod shared_statements;
 mod shell_site;
 mod stored;

@@ -48,12 +48,13 @@ async fn a_script_resumes_from_its_checkpoint_and_is_warned_of_jobs_outside_its_
         $0 emit publish drill.next pages.csv --key page --keep-first
         $0 emit checkpoint '{"page":2}'
         [ $FED_ATTEMPT = 2 ]
-        echo 1 | $0 publish drill.next 2> warning"#;
+        echo 1 | $0 publish drill.next 2> warning && exit 65
+        echo 1 | $0 publish drill.next --outside-batch"#;
     let mut command = site.command("fedctl work drill.jobs --backoff 1ms -- sh -c");
     let _worker = Process::start(command.arg(script).arg(binary("fedctl")));
     until("the job is done", async || status(&site).await.done == 1).await;
     let read = |name| fs::read_to_string(site.path(name)).unwrap();
     assert_eq!(read("checkpoints"), "[]\n[{\"page\":2}]\n");
-    assert_has(&read("warning"), "these jobs will not join batch b");
+    assert_has(&read("warning"), "these jobs would not join batch b");
     assert_eq!(status(&site).await.total, 3, "keyed follow-ups join once");
 }

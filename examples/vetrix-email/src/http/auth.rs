@@ -7,17 +7,12 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use axum::{
-    extract::{Request, State},
-    http::{HeaderMap, HeaderName, Method, StatusCode, header},
-    middleware::Next,
-    response::{IntoResponse, Response},
-};
+use axum::http::{HeaderMap, HeaderName, Method, header};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use ring::hmac;
 use uuid::Uuid;
 
-use super::{App, HttpError, cookie, pages};
+use super::cookie;
 
 const SESSION_COOKIE: &str = "vetrix_session";
 const SESSION_SEC: u64 = 12 * 3600;
@@ -94,24 +89,23 @@ impl Auth {
         let decode = |text| BASE64_URL_SAFE_NO_PAD.decode(text).ok();
         let (fields, signature) = cookie.split_once('.')?;
         hmac::verify(&self.key, fields.as_bytes(), &decode(signature)?).ok()?;
-        // A cookie from release 0.1.0 has only the expiry.
         let mut fields = fields.split(':');
         let session = Session {
             expiry: fields.next()?.parse().ok()?,
-            id: fields.next().unwrap_or_default().to_owned(),
-            origin: String::from_utf8(decode(fields.next().unwrap_or_default())?).ok()?,
+            id: fields.next()?.to_owned(),
+            origin: String::from_utf8(decode(fields.next()?)?).ok()?,
         };
         let signed_out = self.signed_out.lock().unwrap_or_else(PoisonError::into_inner);
         (session.expiry > now() && !signed_out.contains(&session)).then_some(session)
     }
 
     fn session(&self, headers: &HeaderMap) -> Result<Session, Denial> {
-        let mut cookies = cookie::values(headers, SESSION_COOKIE).peekable();
-        cookies.peek().ok_or(Denial::NotSignedIn)?;
-        cookies.find_map(|cookie| self.verify(cookie)).ok_or(Denial::SessionEnded)
+        let cookies = cookie::values(headers, SESSION_COOKIE);
+        cookies.first().ok_or(Denial::NotSignedIn)?;
+        cookies.iter().find_map(|cookie| self.verify(cookie)).ok_or(Denial::SessionEnded)
     }
 
-    fn admit(&self, method: &Method, headers: &HeaderMap) -> Result<(), Denial> {
+    pub(super) fn admit(&self, method: &Method, headers: &HeaderMap) -> Result<(), Denial> {
         // Another scheme, such as Basic, is meant for a proxy in front of us.
         if let Some((scheme, token)) = text(headers, header::AUTHORIZATION).split_once(' ')
             && scheme.eq_ignore_ascii_case("bearer")
@@ -131,35 +125,17 @@ impl Auth {
     }
 }
 
-pub(super) async fn require_admin(
-    State(app): State<App>,
-    request: Request,
-    next: Next,
-) -> Response {
-    match app.auth.admit(request.method(), request.headers()) {
-        Ok(()) => next.run(request).await,
-        Err(_) if request.uri().path().starts_with("/api/") => {
-            let error = HttpError(
-                StatusCode::UNAUTHORIZED,
-                "send the admin token as a Bearer header".into(),
-            );
-            ([(header::WWW_AUTHENTICATE, "Bearer")], error).into_response()
-        }
-        Err(denial) => pages::sign_in::ask(denial, request.method(), request.uri().path()),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn a_cookie_of_the_first_release_is_valid_until_it_expires() {
+    fn a_session_is_valid_until_it_expires_and_a_token_may_have_spaces_around_it() {
         let auth = Auth::new("secret\n").unwrap();
-        let released_key = hmac::Key::new(hmac::HMAC_SHA256, b"6:secret");
         let is_valid = |expiry: u64| {
-            let signature = hmac::sign(&released_key, expiry.to_string().as_bytes());
-            auth.verify(&format!("{expiry}.{}", BASE64_URL_SAFE_NO_PAD.encode(signature))).is_some()
+            let fields = format!("{expiry}:id:");
+            let signature = BASE64_URL_SAFE_NO_PAD.encode(hmac::sign(&auth.key, fields.as_bytes()));
+            auth.verify(&format!("{fields}.{signature}")).is_some()
         };
         assert_eq!([is_valid(now() + 60), is_valid(now() - 1)], [true, false]);
         assert!(auth.is_token(" secret ") && !auth.is_token("") && Auth::new(" ").is_err());

@@ -1,22 +1,25 @@
 //! Reads and writes the admin pages' cookies.
 
 use axum::http::{HeaderMap, header};
+use cookie::{Cookie, CookieBuilder, SameSite};
 
 /// A browser may send several cookies with one name.
-pub fn values<'a>(headers: &'a HeaderMap, name: &'a str) -> impl Iterator<Item = &'a str> {
-    // Split as bytes: another application on this host may have set a cookie that is not ASCII.
+pub fn values(headers: &HeaderMap, name: &str) -> Vec<String> {
     let lines = headers.get_all(header::COOKIE).iter();
-    let cookies = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
-    cookies
-        .filter_map(move |it| str::from_utf8(it).ok()?.trim().strip_prefix(name)?.strip_prefix('='))
+    let all = lines.flat_map(|line| Cookie::split_parse(String::from_utf8_lossy(line.as_bytes())));
+    all.flatten().filter(|it| it.name() == name).map(|it| it.value().to_owned()).collect()
 }
 
 /// The Set-Cookie header that stores `value`, which must need no quoting.
 pub fn set(name: &str, value: &str) -> String {
-    format!("{name}={value}; Path=/; HttpOnly; SameSite=Strict")
+    build(name, value).to_string()
 }
 
 /// The Set-Cookie header that removes a cookie.
 pub fn clear(name: &str) -> String {
-    set(name, "") + "; Max-Age=0"
+    build(name, "").removal().to_string()
+}
+
+fn build<'a>(name: &'a str, value: &'a str) -> CookieBuilder<'a> {
+    Cookie::build((name, value)).path("/").http_only(true).same_site(SameSite::Strict)
 }

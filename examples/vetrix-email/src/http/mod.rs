@@ -5,6 +5,7 @@ mod admin;
 mod auth;
 mod cookie;
 mod email;
+mod guard;
 mod pages;
 
 use std::sync::Arc;
@@ -45,7 +46,7 @@ pub fn routes(auth: Auth, mailer: Arc<Mailer>, bus: Option<Arc<Bus>>) -> Router 
         .route("/admin/settings", get(pages::settings::show).post(pages::settings::submit))
         .route("/admin/logout", post(pages::sign_in::sign_out))
         .route("/admin/overview.js", get(pages::script))
-        .layer(from_fn_with_state(app.clone(), auth::require_admin))
+        .layer(from_fn_with_state(app.clone(), guard::require_admin))
         .route("/admin/login", get(pages::sign_in::show).post(pages::sign_in::submit))
         .route("/admin/", get(async || Redirect::to("/admin")))
         .route("/admin/login/", get(async || Redirect::to("/admin/login")))

@@ -11,7 +11,7 @@ mod wait;
 use std::{num::NonZeroU16, process::ExitCode};
 
 use anyhow::Result;
-use federation_sdk::{Batch, Config, Telemetry};
+use federation_sdk::{Config, Telemetry};
 
 use crate::{ops, output::Form};
 
@@ -107,7 +107,13 @@ impl Batches {
             }
             Action::Cancel { name, yes } => controls::cancel(config, &name, yes, form).await,
             Action::Finish { name, canary } => {
-                return finish::finish(&Batch::new(config, &name)?, &name, canary, form).await;
+                return finish::finish(
+                    &ops::batches::open(config, &super::actor::current(), &name)?,
+                    &name,
+                    canary,
+                    form,
+                )
+                .await;
             }
             Action::List => list::list(config, form).await,
             Action::Forget { name, yes } => controls::forget(config, &name, yes, form).await,

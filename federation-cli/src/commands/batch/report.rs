@@ -4,6 +4,7 @@ use anyhow::Result;
 use federation_sdk::{BatchStatus, Cause, QueueCounts};
 
 use crate::{
+    ops::headline,
     ops::{
         batches::{BatchReport, Stall},
         conditions::Condition,
@@ -19,7 +20,7 @@ pub(super) fn causes_table(causes: &[Cause]) -> String {
             it.count.to_string(),
             it.queue.clone(),
             it.reason.to_string(),
-            short(&it.error, 120),
+            short(headline(&it.error), 120),
         ]
     };
     output::table(["GROUP", "DEAD", "QUEUE", "REASON", "SAMPLE"], causes.iter().map(row))

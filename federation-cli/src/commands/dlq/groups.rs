@@ -7,13 +7,15 @@ use serde_json::json;
 use super::selection::SelectionArgs;
 use crate::{
     ops::dlq::{self, MAX_GROUPS, Selection},
+    ops::headline,
     output::{self, Form, tell},
     text::{known, short, time},
 };
 
 /// Group dead jobs by queue, reason and the shape of their error
 ///
-/// Ids, numbers and paths in an error are masked. A group's id is the same in
+/// A stack trace counts by the line that names its error, and ids, numbers, paths
+/// and quoted values are masked. A group's id is the same in
 /// every run: give it to --group.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  fedctl dlq groups ocr")]
@@ -41,7 +43,7 @@ impl Groups {
             let rows = groups.iter().map(|group| {
                 let [first, last] = [group.first, group.last].map(|at| known(at.map(time)));
                 let (queue, sample) =
-                    (known(group.queue.as_ref()), short(&group.sample_error, 120));
+                    (known(group.queue.as_ref()), short(headline(&group.sample_error), 120));
                 [
                     group.id.clone(),
                     group.count.to_string(),

@@ -3,6 +3,7 @@
 use federation_sdk::{Priority, Progress};
 
 use crate::{
+    ops::headline,
     ops::jobs::{Children, JobEvent, JobHistory, Join, WaitingFor},
     output,
     text::{counted, plain, short, time},
@@ -95,7 +96,7 @@ fn counts(children: &Children) -> String {
 }
 
 fn cause(error: Option<&str>) -> String {
-    error.map(|error| format!(": {}", short(error, 120))).unwrap_or_default()
+    error.map(|error| format!(": {}", short(headline(error), 120))).unwrap_or_default()
 }
 
 fn list(children: &Children, depth: usize, lines: &mut Vec<String>) {

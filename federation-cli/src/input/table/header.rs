@@ -5,9 +5,7 @@
 
 use anyhow::{Result, bail};
 
-use super::{
-    columns::KnownNames, rows::Row, sample::Sample, shape::Likeness, vocabulary::is_usual_name,
-};
+use super::{columns::KnownNames, rows::Row, sample::Sample, shape::Likeness};
 use crate::text::short;
 
 pub(super) fn find_line(sample: &Sample, known: &KnownNames<'_>) -> Result<u64> {
@@ -78,15 +76,13 @@ impl Search<'_> {
             Likeness::Unclear if let Some(rival) = rival => {
                 return Err(self.header_or_title(rival, at));
             }
-            Likeness::Names | Likeness::UsualNames
+            Likeness::Names
                 if let Some(rival) = rival.filter(|it| self.is_commented_header(*it)) =>
             {
                 return Err(self.header_or_title(rival, at));
             }
-            Likeness::Unclear | Likeness::UsualNames if known.has_fields() => {
-                "names none of the schema's fields".into()
-            }
-            Likeness::Unclear | Likeness::Names | Likeness::UsualNames => return Ok(at),
+            Likeness::Unclear if known.has_fields() => "names none of the schema's fields".into(),
+            Likeness::Unclear | Likeness::Names => return Ok(at),
         };
         let likeliest = rival.map_or(line, |above| self.rows[above].line);
         bail!(
@@ -167,14 +163,11 @@ impl Search<'_> {
     }
 }
 
-/// A lone cell such as `Staff list`. One word with delimiters after it may be a header
-/// that names only its first column.
+/// A lone cell such as `List of staff`. One or two words may be a header that names only its
+/// first column.
 fn is_heading(row: &Row) -> bool {
     let text = row.text(0);
-    row.filled() == 1
-        && text.starts_with(char::is_uppercase)
-        && !is_usual_name(text)
-        && (row.cells.len() == 1 || text.contains(' '))
+    row.filled() == 1 && text.starts_with(char::is_uppercase) && text.split(' ').count() > 2
 }
 
 /// A line such as `# Exported today`, or Excel's `sep=;`.

@@ -16,7 +16,6 @@ mod rejected;
 mod rows;
 mod sample;
 mod shape;
-mod vocabulary;
 
 use std::io::{self, BufRead, BufReader, Read, Seek};
 
@@ -134,7 +133,7 @@ impl Layout {
     /// The header, and the rows below it. `None` if the file is empty.
     fn open<R: BufRead>(&self, input: R) -> Result<Option<(Row, Rows<R>)>> {
         let mut rows = Rows::new(input, self.dialect);
-        rows.reasons = self.reasons;
+        rows.reasons = self.reasons.map(|column| column.index);
         while let Some(row) = rows.next().transpose()? {
             let is_header = row.line >= self.header_line;
             // A title may have stray quotes, unless they draw the lines below into it.

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 
-use super::{columns::Column, dialect::Delimiter};
+use super::dialect::Delimiter;
 use crate::input::json::compact;
 
 /// An integer with an exponent and more digits than this is likely a rounded id.
@@ -107,48 +107,6 @@ impl NumberColumn {
 
 const OPTIONS: &str = "give --decimal-point or --decimal-comma";
 
-/// `1.234` was read with a decimal point. This refuses the file if it suggests that the
-/// point groups thousands, and returns a note if it only leaves that open.
-pub(super) fn check_decimal_marks(
-    columns: &[Column<'_>],
-    delimiter: Delimiter,
-) -> Result<Option<String>> {
-    let comma_in_file = columns.iter().find_map(|column| column.numbers.decimal_comma);
-    let point_in_file = columns.iter().any(|column| column.numbers.has_decimal_point);
-    // Where the comma is the decimal mark, programs separate cells with something else.
-    let has_commas = delimiter == Delimiter::Comma && columns.len() > 1;
-    let mut note = None;
-    for Column { name, numbers, .. } in columns {
-        let Some((line, text)) = &numbers.unclear_point else { continue };
-        let comma = numbers.decimal_comma.or(comma_in_file.filter(|_| !numbers.has_decimal_point));
-        // A program that wrote 1.25 as 1.250 would have written 500 as 500.000.
-        let is_uneven = numbers.has_trailing_zero && numbers.has_plain_integer;
-        let uneven = "other numbers in the column have no decimals";
-        let reason = match comma {
-            Some(line) => &format!("line {line} has a decimal comma"),
-            None if numbers.is_integer && is_uneven => uneven,
-            None if point_in_file => continue,
-            None if delimiter == Delimiter::Semicolon => "semicolons separate the cells",
-            None if !has_commas && numbers.is_integer => "the field is an integer",
-            None if !has_commas && is_uneven => uneven,
-            None => {
-                if !has_commas || numbers.is_integer || is_uneven {
-                    note.get_or_insert(format!(
-                        "{text:?} on line {line} is read with a decimal point; \
-                         --decimal-comma would read it as thousands."
-                    ));
-                }
-                continue;
-            }
-        };
-        bail!(
-            "line {line}: field {name}: the point in {text:?} may group thousands, \
-             since {reason}: give --decimal-comma if it does, or --decimal-point if not"
-        );
-    }
-    Ok(note)
-}
-
 /// The text as a JSON number, if it is a number with this decimal mark.
 fn read(text: &str, mark: DecimalMark) -> Option<String> {
     let (mark, separator) = match mark {
@@ -178,6 +136,48 @@ fn read(text: &str, mark: DecimalMark) -> Option<String> {
     let whole = Some(whole.trim_start_matches('0')).filter(|it| !it.is_empty()).unwrap_or("0");
     let point = if fraction.is_empty() { "" } else { "." };
     compact(&format!("{sign}{whole}{point}{fraction}{exponent}")).ok()
+}
+
+/// `1.234` was read with a decimal point. This refuses the file if it suggests that the
+/// point groups thousands, and returns a note if it only leaves that open.
+pub(super) fn check_decimal_marks(
+    columns: &[(&str, &NumberColumn)],
+    delimiter: Delimiter,
+) -> Result<Option<String>> {
+    let comma_in_file = columns.iter().find_map(|(_, numbers)| numbers.decimal_comma);
+    let point_in_file = columns.iter().any(|(_, numbers)| numbers.has_decimal_point);
+    // Where the comma is the decimal mark, programs separate cells with something else.
+    let has_commas = delimiter == Delimiter::Comma && columns.len() > 1;
+    let mut note = None;
+    for (name, numbers) in columns {
+        let Some((line, text)) = &numbers.unclear_point else { continue };
+        let comma = numbers.decimal_comma.or(comma_in_file.filter(|_| !numbers.has_decimal_point));
+        // A program that wrote 1.25 as 1.250 would have written 500 as 500.000.
+        let is_uneven = numbers.has_trailing_zero && numbers.has_plain_integer;
+        let uneven = "other numbers in the column have no decimals";
+        let reason = match comma {
+            Some(line) => &format!("line {line} has a decimal comma"),
+            None if numbers.is_integer && is_uneven => uneven,
+            None if point_in_file => continue,
+            None if delimiter == Delimiter::Semicolon => "semicolons separate the cells",
+            None if !has_commas && numbers.is_integer => "the field is an integer",
+            None if !has_commas && is_uneven => uneven,
+            None => {
+                if !has_commas || numbers.is_integer || is_uneven {
+                    note.get_or_insert(format!(
+                        "{text:?} on line {line} is read with a decimal point; \
+                         --decimal-comma would read it as thousands."
+                    ));
+                }
+                continue;
+            }
+        };
+        bail!(
+            "line {line}: field {name}: the point in {text:?} may group thousands, \
+             since {reason}: give --decimal-comma if it does, or --decimal-point if not"
+        );
+    }
+    Ok(note)
 }
 
 #[cfg(test)]

@@ -130,7 +130,10 @@ impl<'a> Converter<'a> {
     /// Judges the file as a whole, and returns what the operator should be told.
     pub(super) fn finish(self, delimiter: Delimiter) -> Result<Vec<String>> {
         let notes = [
-            number::check_decimal_marks(&self.columns, delimiter)?,
+            number::check_decimal_marks(
+                &Vec::from_iter(self.columns.iter().map(|it| (&*it.name, &it.numbers))),
+                delimiter,
+            )?,
             self.row_number
                 .map(|_| "The first column only numbers the rows, and is left out.".into()),
             self.totals_line.map(|line| {

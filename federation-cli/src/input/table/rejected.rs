@@ -5,17 +5,16 @@ use clap::ValueEnum;
 use super::{
     columns::folded,
     dialect::{Delimiter, Dialect, Quotes},
-    rows::Row,
     sample::Sample,
 };
-use crate::{input::rejects::REASON_COLUMN, spreadsheet};
+use crate::input::rejects::REASON_COLUMN;
 
 /// Where the column of reasons is.
 #[derive(Clone, Copy)]
 pub(super) struct ReasonColumn {
     pub dialect: Dialect,
     pub header_line: u64,
-    index: usize,
+    pub index: usize,
 }
 
 impl ReasonColumn {
@@ -35,15 +34,5 @@ impl ReasonColumn {
             let is_header = width > 1 && rows[..at].iter().all(|title| title.filled() < width);
             is_header.then_some(Self { dialect, header_line: rows[at].line, index })
         })
-    }
-
-    /// Makes a row what it was in the file from which it was rejected.
-    pub(super) fn restore(self, row: &mut Row) {
-        if self.index < row.cells.len() {
-            row.cells.remove(self.index);
-        }
-        for cell in &mut row.cells {
-            cell.bytes = spreadsheet::unescape(&cell.bytes).to_vec();
-        }
     }
 }

@@ -1,20 +1,13 @@
-//! Splits a table into rows and cells.
-//!
-//! The `csv` crate is not used because it hides what decides whether a file was read
-//! rightly: which cells were quoted, and whether each quote was closed at its cell's end.
+//! Reads a table's rows, and how each cell was quoted.
 
-use std::{
-    io::{self, BufRead, Bytes},
-    iter::Peekable,
-};
+use std::{io::BufRead, sync::LazyLock};
 
 use anyhow::{Result, bail};
+use csv_core::{ReadFieldResult, ReaderBuilder};
+use regex::bytes::Regex;
 
-use super::{
-    dialect::{Dialect, Quotes},
-    rejected::ReasonColumn,
-};
-use crate::input::MAX_RECORD_BYTES;
+use super::dialect::{Dialect, Quotes};
+use crate::{input::MAX_RECORD_BYTES, spreadsheet};
 
 /// More than any job has room for. The limit bounds the memory of a row of empty cells.
 const MAX_COLUMNS: usize = 1_000_000;
@@ -62,6 +55,16 @@ pub(super) struct Row {
 }
 
 impl Row {
+    /// Makes it what it was in the file from which it was rejected.
+    fn restore(&mut self, reasons: usize) {
+        if reasons < self.cells.len() {
+            self.cells.remove(reasons);
+        }
+        for cell in &mut self.cells {
+            cell.bytes = spreadsheet::unescape(&cell.bytes).to_vec();
+        }
+    }
+
     /// Drops the spaces inside each cell's quotes, unless its padding is outside them.
     /// A batch knows a record by its payload, so this rule must not change between releases.
     pub(super) fn trim_quoted_cells(&mut self) {
@@ -88,116 +91,144 @@ impl Row {
 
 /// The rows that are not blank.
 pub(super) struct Rows<R: BufRead> {
-    bytes: Peekable<Bytes<R>>,
+    input: R,
+    splitter: csv_core::Reader,
     pub dialect: Dialect,
-    /// Set for a rejects file, whose rows are given as they were before they were rejected.
-    pub reasons: Option<ReasonColumn>,
+    /// The column of reasons in a rejects file, whose rows are given as they were before.
+    pub reasons: Option<usize>,
     /// The line of the next byte.
     line: u64,
-    /// The line where the row being read starts.
-    row_line: u64,
+    is_after_return: bool,
     row_bytes: usize,
 }
 
 impl<R: BufRead> Rows<R> {
     pub(super) fn new(input: R, dialect: Dialect) -> Self {
+        let splitter = ReaderBuilder::new()
+            .delimiter(dialect.delimiter.byte())
+            .quoting(dialect.quotes != Quotes::None)
+            .escape((dialect.quotes == Quotes::Backslash).then_some(b'\\'))
+            .build();
         Self {
-            bytes: input.bytes().peekable(),
+            input,
+            splitter,
             dialect,
             reasons: None,
             line: 1,
-            row_line: 1,
+            is_after_return: false,
             row_bytes: 0,
         }
     }
 
     fn read_row(&mut self) -> Result<Option<Row>> {
-        if self.bytes.peek().is_none() {
+        while let [b'\r' | b'\n', ..] = self.input.fill_buf()? {
+            self.take(1, &mut Vec::new())?;
+        }
+        if self.input.fill_buf()?.is_empty() {
             return Ok(None);
         }
-        (self.row_line, self.row_bytes) = (self.line, 0);
+        self.row_bytes = 0;
         let mut row = Row { line: self.line, cells: Vec::new(), is_padded: false };
-        while self.read_cell(&mut row)? == Some(self.dialect.delimiter.byte()) {
+        while self.read_cell(&mut row)? {
             if row.cells.len() == MAX_COLUMNS {
                 bail!("line {}: the row is over the limit of 1,000,000 cells", row.line);
             }
         }
         if let Some(reasons) = self.reasons {
-            reasons.restore(&mut row);
+            row.restore(reasons);
         }
         Ok(Some(row))
     }
 
-    /// Adds a cell to `row`, and returns the delimiter or line feed that ended it.
-    fn read_cell(&mut self, row: &mut Row) -> Result<Option<u8>> {
-        let Dialect { delimiter, quotes, trims_padding } = self.dialect;
-        let mut unquoted = Vec::new();
-        while trims_padding && self.skip(b' ') {
-            unquoted.push(b' ');
-            self.count_byte()?;
+    /// Adds a cell to `row`, and returns whether another follows it.
+    fn read_cell(&mut self, row: &mut Row) -> Result<bool> {
+        let Dialect { quotes, trims_padding, .. } = self.dialect;
+        let (line, mut padding, mut written) = (self.line, Vec::new(), Vec::new());
+        // The splitter knows a quote only at the very start of a cell.
+        while trims_padding
+            && self.row_bytes <= MAX_RECORD_BYTES
+            && self.input.fill_buf()?.starts_with(b" ")
+        {
+            self.take(1, &mut padding)?;
         }
-        let is_indented = !unquoted.is_empty();
-        let has_quote = quotes != Quotes::None && self.skip(b'"');
-        let quoted = has_quote.then(|| self.read_to_closing_quote()).transpose()?;
-        let end = loop {
-            match self.next_byte()? {
-                Some(byte) if byte != b'\n' && byte != delimiter.byte() => unquoted.push(byte),
-                end => break end,
+        // The splitter would pass over a line of spaces, and join the next one to this row.
+        if row.cells.is_empty() && matches!(self.input.fill_buf()?, [b'\r' | b'\n', ..]) {
+            return Ok(false);
+        }
+        let has_more = loop {
+            if self.row_bytes > MAX_RECORD_BYTES {
+                bail!(
+                    "line {}: the row is over the limit of 8 MiB, or a quote is never closed",
+                    row.line
+                );
+            }
+            // The splitter's own copy of the cell is of no use, since it hides the quotes.
+            let (found, length, _) =
+                self.splitter.read_field(self.input.fill_buf()?, &mut [0; 256]);
+            self.take(length, &mut written)?;
+            match found {
+                ReadFieldResult::InputEmpty | ReadFieldResult::OutputFull => {}
+                ReadFieldResult::End => break false,
+                ReadFieldResult::Field { record_end } => {
+                    written.truncate(written.len().saturating_sub(length.min(1)));
+                    break !record_end;
+                }
             }
         };
-        let trimmed = unquoted.trim_ascii();
-        row.is_padded |= trimmed.len() < unquoted.len();
-        let (bytes, quoting) = match quoted {
-            None if trims_padding => (trimmed.to_vec(), Quoting::Unquoted),
-            None => (unquoted, Quoting::Unquoted),
-            Some(bytes) if trimmed.is_empty() => (bytes, Quoting::Quoted),
-            Some(bytes) => ([bytes, unquoted].concat(), Quoting::Malformed),
-        };
-        row.is_padded |= bytes.trim_ascii().len() < bytes.len();
+        let (bytes, quoting, outside) =
+            match written.strip_prefix(b"\"").filter(|_| quotes != Quotes::None) {
+                None if trims_padding => {
+                    (written.trim_ascii().to_vec(), Quoting::Unquoted, &written[..])
+                }
+                None => (written.clone(), Quoting::Unquoted, &written[..]),
+                Some(opened) => match unquote(opened, quotes) {
+                    None => bail!("line {line}: {UNCLOSED_QUOTE}"),
+                    Some((bytes, after)) if after.trim_ascii().is_empty() => {
+                        (bytes, Quoting::Quoted, after)
+                    }
+                    Some((bytes, after)) => ([&bytes, after].concat(), Quoting::Malformed, after),
+                },
+            };
+        let is_indented = !padding.is_empty();
+        row.is_padded |=
+            is_indented || [outside, &bytes].iter().any(|it| it.trim_ascii().len() < it.len());
         row.cells.push(Cell { bytes, quoting, is_indented });
-        Ok(end)
+        Ok(has_more)
     }
 
-    fn read_to_closing_quote(&mut self) -> Result<Vec<u8>> {
-        let (mut bytes, line) = (Vec::new(), self.line);
-        let has_escapes = self.dialect.quotes == Quotes::Backslash;
-        loop {
-            bytes.push(match self.next_byte()? {
-                None => bail!("line {line}: {UNCLOSED_QUOTE}"),
-                Some(b'\\') if has_escapes && self.skip(b'\\') => b'\\',
-                Some(b'\\') if has_escapes && self.skip(b'"') => b'"',
-                Some(b'"') if !self.skip(b'"') => return Ok(bytes),
-                Some(byte) => byte,
-            });
+    /// Moves `length` bytes of the input to `text`, with any line ending as one line feed.
+    fn take(&mut self, length: usize, text: &mut Vec<u8>) -> Result<()> {
+        for &byte in &self.input.fill_buf()?[..length] {
+            match (std::mem::replace(&mut self.is_after_return, byte == b'\r'), byte) {
+                (true, b'\n') => {}
+                (_, b'\r' | b'\n') => {
+                    self.line += 1;
+                    text.push(b'\n');
+                }
+                _ => text.push(byte),
+            }
         }
-    }
-
-    /// Gives any line ending as one line feed.
-    fn next_byte(&mut self) -> Result<Option<u8>> {
-        self.count_byte()?;
-        let mut byte = self.bytes.next().transpose()?;
-        if byte == Some(b'\r') {
-            self.skip(b'\n');
-            byte = Some(b'\n');
-        }
-        self.line += u64::from(byte == Some(b'\n'));
-        Ok(byte)
-    }
-
-    /// Consumes the next byte if it is `wanted`.
-    fn skip(&mut self, wanted: u8) -> bool {
-        let is_wanted = |byte: &io::Result<u8>| byte.as_ref().is_ok_and(|byte| *byte == wanted);
-        self.bytes.next_if(is_wanted).is_some()
-    }
-
-    fn count_byte(&mut self) -> Result<()> {
-        self.row_bytes += 1;
-        if self.row_bytes > MAX_RECORD_BYTES {
-            let line = self.row_line;
-            bail!("line {line}: the row is over the limit of 8 MiB, or a quote is never closed");
-        }
+        self.row_bytes += length;
+        self.input.consume(length);
         Ok(())
     }
+}
+
+/// The text up to the closing quote, and what follows that.
+fn unquote(opened: &[u8], quotes: Quotes) -> Option<(Vec<u8>, &[u8])> {
+    static MARKS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+        [r#"""?"#, r#"""?|\\["\\]"#].map(|it| Regex::new(it).expect("the patterns are valid"))
+    });
+    let (mut text, mut from) = (Vec::new(), 0);
+    for mark in MARKS[usize::from(quotes == Quotes::Backslash)].find_iter(opened) {
+        text.extend(&opened[from..mark.start()]);
+        if mark.len() == 1 {
+            return Some((text, &opened[mark.end()..]));
+        }
+        // An escape stands for its second byte.
+        from = mark.start() + 1;
+    }
+    None
 }
 
 impl<R: BufRead> Iterator for Rows<R> {

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::RegexSet;
 
-use super::{cell::is_missing_marker, rows::Row, vocabulary::is_usual_name};
+use super::{cell::is_missing_marker, rows::Row};
 
 /// What a cell's text looks like, if that is not a word or a phrase.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,15 +44,13 @@ pub(super) enum Likeness<'a> {
     Data(&'a str),
     /// A word stands above a column of numbers, dates, paths or the like.
     Names,
-    /// Words that often name a column outweigh any sign of data.
-    UsualNames,
     Unclear,
 }
 
 impl<'a> Likeness<'a> {
     pub(super) fn of(row: &'a Row, below: &[Row]) -> Self {
         // Each cell may speak for a header or for data.
-        let (mut names, mut usual_names, mut like_values) = (0, 0, Vec::new());
+        let (mut names, mut like_values) = (0, Vec::new());
         let (mut repeated, mut missing) = (None, None);
         for (column, text) in row.texts().enumerate().filter(|(_, text)| !text.is_empty()) {
             let values = || {
@@ -77,23 +75,14 @@ impl<'a> Likeness<'a> {
             } else if has_values && values().all(|value| Shape::of(value).is_some()) {
                 names += 1;
             } else {
-                let repeats = values().filter(|value| differ_only_in_digits(text, value)).count();
-                repeated = repeated.or((repeats > 0).then_some(text));
-                usual_names += usize::from(repeats <= 1 && is_usual_name(text));
+                repeated =
+                    repeated.or(values().any(|it| differ_only_in_digits(text, it)).then_some(text));
             }
         }
-        let starts_with_name = is_usual_name(row.text(0));
-        // Percentages often name columns, so `name,10%` is a header despite the tie.
-        let wins_tie = starts_with_name && like_values.iter().all(|text| text.ends_with('%'));
-        let votes = names + usual_names + usize::from(wins_tie);
-        let has_usual_names =
-            usual_names * 2 >= row.filled().max(1) && (repeated.is_none() || starts_with_name);
-        match (like_values.first().copied(), missing) {
-            (Some(text), _) if votes <= like_values.len() => Self::Data(text),
+        match like_values.first().copied() {
+            Some(text) if names <= like_values.len() => Self::Data(text),
             _ if names > 0 => Self::Names,
-            (_, Some(text)) if !starts_with_name => Self::Data(text),
-            _ if has_usual_names || !like_values.is_empty() => Self::UsualNames,
-            _ => repeated.map_or(Self::Unclear, Self::Data),
+            _ => missing.or(repeated).map_or(Self::Unclear, Self::Data),
         }
     }
 }

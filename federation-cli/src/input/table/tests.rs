@@ -320,22 +320,33 @@ fn a_first_row_with_a_missing_value_is_not_the_header() {
 #[test]
 fn an_ordinary_header_is_not_taken_for_data_or_a_title_for_the_header() {
     for (table, name) in [
-        ("text,label\nhello,a\ntext,b\n", "label"),
-        ("word,meaning\nword,unit\nrun,go\n", "meaning"),
         ("name,1st,2nd,10%\nAnn,1,2,5%\nBob,3,4,6%\n", "10%"),
-        ("name,1st,2nd,10%\nAnn,a,b,5%\nBob,c,d,6%\n", "10%"),
         ("fund,25%,50%\nAnn,1,2\nBob,3,4\n", "50%"),
         ("room,09:00,10:00\nAnn,1,2\nBob,3,4\n", "09:00"),
         ("id,true,guess\n1,True,False\n2,False,False\n", "true"),
         ("quarter,NA,EU\nfirst,1,2\nlast,3,4\n", "na"),
         ("sample,Na\nfirst,1\nlast,3\n", "na"),
-        ("Report,\nname,city\npat,paris\nsam,rome\n", "city"),
-        ("Report\nSpecies,Habitat\nfox,wood\nowl,barn\n", "habitat"),
-        ("Bird list,\nSpecies,Habitat\ntit,wood\nowl,barn\n", "habitat"),
     ] {
         let payloads = read(table, "").unwrap_or_else(|error| panic!("{table}: {error}"));
         assert_eq!(payloads.as_array().unwrap().len(), 2, "{table}");
         assert!(payloads[0].get(name).is_some(), "{table}: {payloads}");
+    }
+}
+
+#[test]
+fn a_header_that_only_its_words_reveal_is_refused_with_the_line_to_give() {
+    for (table, name, line) in [
+        ("text,label\nhello,a\ntext,b\n", "label", 1),
+        ("word,meaning\nword,unit\nrun,go\n", "meaning", 1),
+        ("name,1st,2nd,10%\nAnn,a,b,5%\nBob,c,d,6%\n", "10%", 1),
+        ("Report,\nname,city\npat,paris\nsam,rome\n", "city", 2),
+        ("Report\nSpecies,Habitat\nfox,wood\nowl,barn\n", "habitat", 2),
+        ("Bird list,\nSpecies,Habitat\ntit,wood\nowl,barn\n", "habitat", 2),
+    ] {
+        let option = format!("--header-line {line}");
+        assert_refused(read(table, ""), &[&option]);
+        let payloads = read(table, &option).unwrap();
+        assert!(payloads[1].get(name).is_some() && payloads.get(2).is_none(), "{payloads}");
     }
 }
 

@@ -1,12 +1,15 @@
-//! Pauses, resumes, cancels and forgets a batch, and keeps a record of who did.
+//! Pauses, resumes, cancels and forgets a batch.
 
 use std::num::NonZeroU64;
 
 use anyhow::Result;
-use federation_sdk::{Batch, Config};
+use federation_sdk::{
+    Config,
+    admin::{Admin, Batch},
+};
 
 use super::{BatchReport, report};
-use crate::ops::activity::{self, Actor, NewActivity};
+use crate::ops::activity::Actor;
 
 /// Where a batch pauses itself. `None` leaves a limit as it is.
 #[derive(Debug, Clone, Copy, Default)]
@@ -25,17 +28,15 @@ impl Limits {
         let batch = self.budget.into_iter().fold(batch, Batch::with_budget);
         self.max_dead.into_iter().fold(batch, Batch::with_max_dead)
     }
+}
 
-    pub fn describe(self) -> Option<String> {
-        let budget = self.budget.map(|amount| format!("budget {amount}"));
-        let max_dead = self.max_dead.map(|jobs| format!("at most {jobs} dead"));
-        budget.into_iter().chain(max_dead).reduce(|all, next| format!("{all}, {next}"))
-    }
+/// A batch whose changes are recorded under `actor`.
+pub fn open(config: &Config, actor: &Actor, name: &str) -> Result<Batch> {
+    Ok(Admin::new(config)?.with_actor(actor.as_str()).batch(name)?)
 }
 
 pub async fn pause(config: &Config, actor: &Actor, name: &str) -> Result<BatchReport> {
-    Batch::new(config, name)?.pause().await?;
-    record(config, actor, "batch pause", name, None).await?;
+    open(config, actor, name)?.pause().await?;
     report(config, name).await
 }
 
@@ -45,14 +46,12 @@ pub async fn resume(
     name: &str,
     limits: Limits,
 ) -> Result<BatchReport> {
-    limits.apply(Batch::new(config, name)?).resume().await?;
-    record(config, actor, "batch resume", name, limits.describe().as_deref()).await?;
+    limits.apply(open(config, actor, name)?).resume().await?;
     report(config, name).await
 }
 
 pub async fn cancel(config: &Config, actor: &Actor, name: &str) -> Result<BatchReport> {
-    Batch::new(config, name)?.cancel().await?;
-    record(config, actor, "batch cancel", name, None).await?;
+    open(config, actor, name)?.cancel().await?;
     report(config, name).await
 }
 
@@ -63,17 +62,6 @@ pub async fn forget(
     name: &str,
     even_if_pending: bool,
 ) -> Result<()> {
-    let batch = Batch::new(config, name)?;
-    if even_if_pending { batch.abandon().await } else { batch.forget().await }?;
-    record(config, actor, "batch forget", name, None).await
-}
-
-pub(super) async fn record(
-    config: &Config,
-    actor: &Actor,
-    action: &'static str,
-    subject: &str,
-    detail: Option<&str>,
-) -> Result<()> {
-    activity::record(config, actor, NewActivity { action, subject, reason: None, detail }).await
+    let batch = open(config, actor, name)?;
+    Ok(if even_if_pending { batch.abandon().await } else { batch.forget().await }?)
 }

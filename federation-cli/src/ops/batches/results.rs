@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use federation_sdk::{Batch, Config, JobId, QueueName, internal::BatchResults};
+use federation_sdk::{Config, JobId, QueueName, admin::Admin};
 use serde::Serialize;
 use serde_json::{from_str, value::RawValue};
 
@@ -35,20 +35,18 @@ pub async fn results(
     queues: &[QueueName],
     mut visit: impl FnMut(&ResultLine<'_>) -> Result<ControlFlow<()>>,
 ) -> Result<()> {
-    let batch = Batch::new(config, name)?;
-    let mut results = BatchResults::open(&batch, queues).await?;
-    while let Some(page) = results.next_page().await? {
-        for stored in &page {
-            let line = ResultLine {
-                id: stored.envelope.id(),
-                queue: &stored.queue,
-                parent_id: stored.envelope.parent_id(),
-                payload: from_str(stored.envelope.payload_json())?,
-                result: from_str(&stored.json)?,
-            };
-            if visit(&line)?.is_break() {
-                return Ok(());
-            }
+    let batch = Admin::new(config)?.batch(name)?;
+    let mut results = batch.results(queues).await?;
+    while let Some(done) = results.next().await? {
+        let line = ResultLine {
+            id: done.envelope.id(),
+            queue: &done.queue,
+            parent_id: done.envelope.parent_id(),
+            payload: from_str(done.envelope.payload_json())?,
+            result: from_str(done.result_json())?,
+        };
+        if visit(&line)?.is_break() {
+            break;
         }
     }
     Ok(())

@@ -3,10 +3,10 @@
 use std::num::NonZeroU16;
 
 use anyhow::{Result, bail};
-use federation_sdk::{Batch, Config, Priority, PublishOptions, QueueName, Submitted};
+use federation_sdk::{Config, Priority, PublishOptions, QueueName, admin::Submitted};
 use serde_json::{json, value::to_raw_value};
 
-use super::{Limits, controls::record};
+use super::{Limits, open};
 use crate::{
     input::{Payload, Record, Spool},
     ops::activity::Actor,
@@ -33,8 +33,8 @@ pub async fn submit(
     spool: Spool,
     on_record: impl Fn(),
 ) -> Result<Submitted> {
-    let batch = submission.limits.apply(Batch::new(config, &submission.batch)?);
-    let batch = submission.window.into_iter().fold(batch, Batch::with_window);
+    let batch = submission.limits.apply(open(config, actor, &submission.batch)?);
+    let batch = submission.window.into_iter().fold(batch, federation_sdk::Batch::with_window);
     let mut manifest = match submission.updates {
         true => batch.updating_manifest().await?,
         false => batch.manifest().await?,
@@ -57,8 +57,5 @@ pub async fn submit(
     if submission.is_dry_run {
         return Ok(manifest.dry_run().await?);
     }
-    let submitted = manifest.submit().await?;
-    let detail = format!("{} added, {} updated", submitted.added, submitted.updated);
-    record(config, actor, "batch submit", &submission.batch, Some(&detail)).await?;
-    Ok(submitted)
+    Ok(manifest.submit().await?)
 }

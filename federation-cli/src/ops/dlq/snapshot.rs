@@ -12,7 +12,7 @@ use anyhow::Result;
 use chrono::{DateTime, Utc};
 use federation_sdk::{
     Config, DeadJob, DeadLetters, Domain, JobId, Reason,
-    internal::{error_shape, ledger_batch},
+    internal::{error_shape, headline, ledger_batch},
 };
 use serde::{Serialize, Serializer};
 
@@ -64,13 +64,13 @@ pub struct Cause {
 #[derive(Debug, Clone, Serialize)]
 pub struct Sample {
     pub id: JobId,
-    /// The start of its error.
+    /// The start of its error's headline.
     pub error: String,
 }
 
 impl Sample {
     fn of(job: &DeadJob) -> Self {
-        Self { id: job.id(), error: start(job.error()) }
+        Self { id: job.id(), error: start(headline(job.error())) }
     }
 }
 

@@ -6,7 +6,7 @@ mod reading;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-pub use federation_sdk::internal::{Pause, Scope};
+pub use federation_sdk::internal::{Pause, Resume, Scope};
 use federation_sdk::{
     Config, QueueName,
     internal::{Counter, Depth, FleetRecords},
@@ -66,10 +66,17 @@ pub async fn pause(
     Ok(Paused { pauses, obedience })
 }
 
-/// Lifts the pauses in `scope`. Returns the queues that were paused, with `*` for all.
-pub async fn resume(config: &Config, actor: &Actor, scope: &Scope) -> Result<Vec<String>> {
+#[derive(Serialize)]
+pub struct Resumed {
+    /// The queues that were paused, with `*` for all.
+    pub resumed: Vec<String>,
+    /// After a pause of all is lifted, the queues that have a pause of their own.
+    pub still_paused: Vec<String>,
+}
+
+pub async fn resume(config: &Config, actor: &Actor, resume: &Resume) -> Result<Resumed> {
     let records = FleetRecords::required(config)?;
-    if let Scope::Queues(queues) = scope {
+    if let Resume::Only(Scope::Queues(queues)) = resume {
         // A queue that was deleted during its pause can still be resumed.
         let names: Vec<_> = queues.iter().map(QueueName::as_str).collect();
         let pauses = records.snapshot(&names).await?.pauses;
@@ -82,7 +89,12 @@ pub async fn resume(config: &Config, actor: &Actor, scope: &Scope) -> Result<Vec
             bail!("queue {queue} does not exist, so nothing was resumed");
         }
     }
-    Ok(records.resume(actor.as_str(), scope).await?)
+    let resumed = records.resume(actor.as_str(), resume).await?;
+    let remaining = match resume {
+        Resume::Only(Scope::All) => records.snapshot(&[]).await?.pauses,
+        _ => Vec::new(),
+    };
+    Ok(Resumed { resumed, still_paused: remaining.into_iter().map(|pause| pause.queue).collect() })
 }
 
 /// A queue that the broker says it lacks. A mistyped name would otherwise seem to have worked.

@@ -108,6 +108,8 @@ pub fn of_schedule(schedule: &ScheduleStatus) -> Option<Concern> {
         ScheduleState::Failing => concern(Severity::Problem, "cannot fire")
             .advice("Mend the cause, or replace it with `fedctl schedule add`.")
             .error(error.as_deref()),
+        ScheduleState::Skipping => concern(Severity::Warning, "keeps skipping its ticks")
+            .advice("Its last job has not ended. Mend or cancel that job."),
         ScheduleState::Overdue => concern(Severity::Warning, "is overdue").advice(format!(
             "Start a worker of {queue} that has the database, or `fedctl relay {queue}`."
         )),

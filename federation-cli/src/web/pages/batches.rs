@@ -197,9 +197,11 @@ async fn resume(view: View, Path(name): Path<String>, fields: Fields) -> Respons
         let limits = Limits { budget, max_dead: fields.parse("max_dead")? };
         let report = batches::resume(view.config(), view.actor(), name, limits).await?;
         let pending = counted(report.status.pending, "job");
-        let text = match limits.describe() {
-            Some(limits) => format!("Batch {name} goes on, with {pending} pending and {limits}."),
-            None => format!("Resumed batch {name}, with {pending} pending."),
+        let budget = limits.budget.map(|amount| format!(" and budget {amount}"));
+        let max_dead = limits.max_dead.map(|jobs| format!(" and at most {jobs} dead"));
+        let text = match budget.into_iter().chain(max_dead).collect::<String>() {
+            limits if limits.is_empty() => format!("Resumed batch {name}, with {pending} pending."),
+            limits => format!("Batch {name} goes on, with {pending} pending{limits}."),
         };
         Done::new(text, &report)
     })

@@ -206,11 +206,18 @@ async fn pause(view: View, name: Option<Path<String>>, fields: Fields) -> Respon
 async fn resume(view: View, name: Option<Path<String>>, _: NoFields) -> Response {
     let target = Target(name.map(|Path(name)| name));
     view.act(&target.page(), async {
-        let resumed = pauses::resume(view.config(), view.actor(), &target.scope()?).await?;
-        let value = json!({"resumed": resumed});
-        match resumed.is_empty() {
-            true => Ok(Done::new("There was no pause to lift.", &value)?.warning()),
-            false => Done::new(format!("Resumed {}.", target.words()), &value),
+        let resume = pauses::Resume::Only(target.scope()?);
+        let report = pauses::resume(view.config(), view.actor(), &resume).await?;
+        match (&report.resumed[..], report.still_paused.join(", ")) {
+            ([], _) => Ok(Done::new("There was no pause to lift.", &report)?.warning()),
+            (_, others) if others.is_empty() => {
+                Done::new(format!("Resumed {}.", target.words()), &report)
+            }
+            (_, others) => {
+                let text =
+                    format!("Lifted the pause of all queues. These keep their own: {others}.");
+                Ok(Done::new(text, &report)?.warning())
+            }
         }
     })
     .await

@@ -12,7 +12,8 @@ use lapin::BasicProperties;
 use super::{
     content::{self, Arrival},
     frame::{BODY, FRAME_END, FRAME_START, HEADER, HEARTBEAT, METHOD},
-    inbox::{Inbox, Message},
+    inbox::Inbox,
+    message::Message,
 };
 
 const HEARTBEAT_FRAME: [u8; 8] = [HEARTBEAT, 0, 0, 0, 0, 0, 0, FRAME_END];

@@ -7,19 +7,10 @@ use std::{
     sync::{Arc, atomic::AtomicU64},
 };
 
-use lapin::BasicProperties;
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::spill::Spill;
-
-/// A message that the broker delivered to a consumer.
-pub(in crate::amqp) struct Message {
-    pub tag: u64,
-    pub redelivered: bool,
-    pub properties: BasicProperties,
-    pub body: Vec<u8>,
-}
+use super::{message::Message, spill::Spill};
 
 #[derive(Default)]
 pub(in crate::amqp) struct Inbox {

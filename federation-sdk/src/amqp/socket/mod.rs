@@ -4,8 +4,6 @@
 //! - lapin blames a returned message on whichever confirm completes next. Here
 //!   it is matched to its own publish.
 //! - lapin drops the connection on some messages that RabbitMQ delivers.
-//! - A job reaches the worker, and its ack the socket, without a trip to lapin's thread
-//!   and back, which at prefetch 1 is much of its cost.
 //! - lapin takes the broker's heartbeat if that is shorter, so the offer is hidden from it.
 //! - Reads are counted, so that silence can be told from a slow transfer.
 //!
@@ -16,13 +14,13 @@ mod demux;
 mod frame;
 mod handle;
 mod inbox;
+mod message;
 pub(super) mod reactor;
-mod shared;
 mod spill;
 mod stream;
 
 pub(super) use handle::SocketHandle;
-pub(super) use inbox::{Inbox, Message};
-pub(super) use shared::SharedSocket;
+pub(super) use inbox::Inbox;
+pub(super) use message::Message;
 pub(super) use spill::Spill;
 pub(super) use stream::{FilteredStream, Socket};

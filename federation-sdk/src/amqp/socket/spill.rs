@@ -3,7 +3,7 @@
 
 use std::{collections::HashMap, fs::File, io, ops::Range, os::unix::fs::FileExt};
 
-use super::inbox::Message;
+use super::message::Message;
 use crate::error::Error;
 
 /// The bodies of one consumer's messages, once they exceed its budget.

@@ -16,10 +16,16 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{demux::FrameDemux, inbox::Inbox, shared::SharedSocket};
+use super::{demux::FrameDemux, inbox::Inbox};
 use crate::runtime;
 
 pub(in crate::amqp) type Socket = AsyncTcpStream<<Tokio as Reactor>::TcpStream>;
+
+trait Duplex: AsyncRead + AsyncWrite + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Send> Duplex for T {}
+
+type SharedSocket = Pin<Box<dyn Duplex>>;
 
 pub(in crate::amqp) struct FilteredStream {
     incoming: Box<dyn AsyncRead + Send + Unpin>,
@@ -31,7 +37,11 @@ pub(in crate::amqp) struct FilteredStream {
 }
 
 impl FilteredStream {
-    pub(in crate::amqp) fn new(socket: Arc<Mutex<SharedSocket>>, inbox: Arc<Inbox>) -> Self {
+    pub(in crate::amqp) fn new(
+        socket: impl AsyncRead + AsyncWrite + Send + 'static,
+        inbox: Arc<Inbox>,
+    ) -> Self {
+        let socket = Arc::new(Mutex::new(Box::pin(socket) as SharedSocket));
         let outgoing = socket.clone();
         let (lapin, mut passed) = unbounded_channel();
         let incoming = Box::new(stream::poll_fn(move |cx| passed.poll_recv(cx)).into_async_read());
@@ -50,7 +60,7 @@ async fn read(
     lapin: &UnboundedSender<io::Result<Vec<u8>>>,
 ) -> io::Result<()> {
     let (mut demux, mut buffer) = (FrameDemux::new(inbox.clone()), vec![0; 64 * 1024]);
-    while let count @ 1.. = poll_fn(|cx| socket.lock().poll_read(cx, &mut buffer)).await? {
+    while let count @ 1.. = poll_fn(|cx| socket.lock().as_mut().poll_read(cx, &mut buffer)).await? {
         inbox.reads.fetch_add(1, Relaxed);
         let frames = demux.accept(&buffer[..count], Instant::now())?;
         if !frames.is_empty() {
@@ -77,15 +87,15 @@ impl AsyncWrite for FilteredStream {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.outgoing.lock().poll_write(cx, bytes)
+        self.outgoing.lock().as_mut().poll_write(cx, bytes)
     }
 
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.outgoing.lock().poll_flush(cx)
+        self.outgoing.lock().as_mut().poll_flush(cx)
     }
 
     fn poll_close(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.outgoing.lock().poll_close(cx)
+        self.outgoing.lock().as_mut().poll_close(cx)
     }
 }
 
@@ -131,8 +141,7 @@ mod tests {
     #[test]
     fn a_read_in_progress_never_makes_the_stream_look_unwritable() {
         let (reading, began_to_read) = mpsc::channel();
-        let socket = Arc::new(SharedSocket::new(SlowReads(reading)).into());
-        let mut stream = FilteredStream::new(socket, Arc::default());
+        let mut stream = FilteredStream::new(SlowReads(reading), Arc::default());
         began_to_read.recv_timeout(Duration::from_secs(60)).unwrap();
         let mut cx = Context::from_waker(Waker::noop());
         assert!(Pin::new(&mut stream).poll_flush(&mut cx).is_ready());

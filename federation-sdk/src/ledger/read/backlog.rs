@@ -1,6 +1,8 @@
 //! The jobs that are due, and that only the ledger has. The broker's counts leave them out.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
+
+use federation_core::QueueName;
 
 use crate::{
     error::Error,
@@ -28,4 +30,27 @@ pub async fn ledger_backlogs(
 ) -> Result<BTreeMap<String, LedgerBacklog>, Error> {
     let backlogs: Vec<LedgerBacklog> = records.database.all(sql!("backlogs")).await?;
     Ok(backlogs.into_iter().map(|backlog| (backlog.queue.clone(), backlog)).collect())
+}
+
+/// What `federation.runnable` counts.
+pub async fn runnable(records: &FleetRecords, queue: &QueueName) -> Result<u64, Error> {
+    records.database.value(sql!("runnable").bind(queue.as_str())).await
+}
+
+row! {
+    /// A transaction or a replication slot that keeps Postgres from removing old rows.
+    #[derive(Debug)]
+    pub struct OpenTransaction {
+        /// What an administrator finds it by.
+        pub name: String,
+        /// How many transactions have begun since.
+        pub transactions: u64,
+        /// `None` unless this role may see it.
+        pub open_for: Option<Duration>,
+    }
+}
+
+/// Those that slow the ledger, the oldest first.
+pub async fn open_transactions(records: &FleetRecords) -> Result<Vec<OpenTransaction>, Error> {
+    records.database.all(sql!("open_transactions")).await
 }

@@ -2,6 +2,7 @@
 
 mod backlog;
 pub(super) mod children;
+mod dead;
 mod history;
 pub(super) mod job_status;
 mod outlines;
@@ -13,11 +14,12 @@ mod tree;
 mod wait;
 
 pub use self::{
-    backlog::{LedgerBacklog, ledger_backlogs},
+    backlog::{LedgerBacklog, OpenTransaction, ledger_backlogs, open_transactions, runnable},
+    dead::DeadBatchJob,
     history::{JobEvent, JobHistory, WaitingFor, job_histories, jobs_with_key},
     job_status::JobStatus,
     outlines::{BatchOutline, batch_outlines},
-    results::{BatchResults, StoredResult},
+    results::{JobOutput, Results},
     standings::job_standings,
     status::{BatchStatus, Cause, QueueCounts},
     timeline::{Tally, batch_timeline},

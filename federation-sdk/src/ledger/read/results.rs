@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 
-use federation_core::{Envelope, QueueName};
+use federation_core::{DecodeError, Envelope, QueueName, internal::decode_result};
+use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use crate::{
@@ -33,36 +34,62 @@ row! {
 }
 
 /// A job that is done, and the result that it set.
-#[derive(Debug)]
-pub struct StoredResult {
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct JobOutput {
     /// The queue that it ran in.
     pub queue: String,
-    /// The job itself.
+    /// The job itself, with its payload.
     pub envelope: Envelope,
-    /// The result, as JSON.
-    pub json: String,
+    json: String,
 }
 
-/// A batch's results, in the order in which its jobs were added.
+impl JobOutput {
+    /// Decodes the result.
+    pub fn result<T: DeserializeOwned>(&self) -> Result<T, DecodeError> {
+        decode_result(Some(&self.json))
+    }
+
+    /// The result as JSON.
+    pub fn result_json(&self) -> &str {
+        &self.json
+    }
+}
+
+/// A batch's results, in the order in which its jobs were added. It reads a page at a time.
 #[derive(Debug)]
-pub struct BatchResults<'a> {
+pub struct Results<'a> {
     batch: &'a Batch,
     id: BatchId,
     queues: Vec<String>,
+    page: VecDeque<JobOutput>,
     unread: VecDeque<Uuid>,
     /// The `seq` after which the next scan starts. `None` after the last scan.
     scanned_to: Option<i64>,
 }
 
-impl<'a> BatchResults<'a> {
-    /// Covers the jobs of `queues`, or all jobs if it is empty.
-    pub async fn open(batch: &'a Batch, queues: &[QueueName]) -> Result<Self, Error> {
-        let (id, queues) = (batch.id().await?, queues.iter().map(QueueName::to_string).collect());
-        Ok(Self { batch, id, queues, unread: VecDeque::new(), scanned_to: Some(0) })
+impl Batch {
+    /// The jobs of `queues` that are done and set a result. No queue stands for all.
+    pub async fn results(&self, queues: &[QueueName]) -> Result<Results<'_>, Error> {
+        let (id, queues) = (self.id().await?, queues.iter().map(QueueName::to_string).collect());
+        let (page, unread) = <_>::default();
+        Ok(Results { batch: self, id, queues, page, unread, scanned_to: Some(0) })
+    }
+}
+
+impl Results<'_> {
+    /// The next result, or `None` after the last.
+    pub async fn next(&mut self) -> Result<Option<JobOutput>, Error> {
+        while self.page.is_empty()
+            && let Some(page) = self.next_page().await?
+        {
+            self.page = page;
+        }
+        Ok(self.page.pop_front())
     }
 
-    /// The next results, which may be none, or `None` after the last.
-    pub async fn next_page(&mut self) -> Result<Option<Vec<StoredResult>>, Error> {
+    /// A page may be empty, since a job need not set a result.
+    async fn next_page(&mut self) -> Result<Option<VecDeque<JobOutput>>, Error> {
         let database = &self.batch.database;
         if self.unread.is_empty()
             && let Some(after) = self.scanned_to
@@ -87,7 +114,7 @@ impl<'a> BatchResults<'a> {
             database.all(sql!("results").bind(self.id.0).bind(ids).bind(PAGE_BYTES)).await?;
         self.unread.drain(..rows.len());
         let stored = |row: Row| {
-            Some(StoredResult { queue: row.queue?, envelope: row.body?, json: row.result? })
+            Some(JobOutput { queue: row.queue?, envelope: row.body?, json: row.result? })
         };
         Ok(Some(rows.into_iter().filter_map(stored).collect()))
     }

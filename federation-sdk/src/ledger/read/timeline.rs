@@ -7,7 +7,7 @@ use super::status::scanning_snapshot;
 use crate::{
     config::Config,
     error::Error,
-    ledger::batch::{Settings, settings},
+    ledger::settings::{Settings, settings},
     postgres::{Database, Statements, row},
 };
 

@@ -28,7 +28,7 @@ impl Batch {
             let began = Instant::now();
             match self.status().await {
                 Ok(next) => status = next,
-                Err(error) if error.kind() == ErrorKind::Database => {
+                Err(error) if error.is_unavailable() || error.kind() == ErrorKind::Busy => {
                     tracing::warn!(%error, "still waiting")
                 }
                 Err(error) => return Err(error),

@@ -17,7 +17,7 @@ use uuid::Uuid;
 
 use super::{Lease, Shared, leases::LEASE, outbound::stamp, run_store::Run};
 use crate::{
-    error::{Error, ErrorKind, Refusal},
+    error::{Error, Refusal},
     ledger::{
         Claim, Ticket,
         state::{BatchId, State, Transition},
@@ -96,9 +96,7 @@ impl Claimer {
     async fn ask(&self, request: Request) -> Result<Answered, Error> {
         let (reply, answer) = oneshot::channel();
         let _ = self.0.send((request, reply));
-        answer
-            .await
-            .unwrap_or_else(|_| Err(Error::new(ErrorKind::Database, "the worker has stopped")))
+        answer.await.unwrap_or_else(|_| Err(Error::unavailable("the worker has stopped")))
     }
 }
 

@@ -15,11 +15,11 @@ use uuid::Uuid;
 
 use super::{Feeder, Lease, end_joins};
 use crate::{
-    error::{Error, ErrorKind},
+    error::Error,
     ledger::{
         Recorded,
+        settings::enforce_limits,
         state::{BatchId, Transition},
-        steer::enforce_limits,
         submit::milliseconds,
     },
     postgres::{Statements, ascii_only, column, row},
@@ -69,9 +69,7 @@ impl Completer {
     pub(super) async fn write(&self, ending: Ending) -> Result<Recorded, Error> {
         let (reply, answer) = oneshot::channel();
         let _ = self.0.send(Request::Write(ending, Some(reply)));
-        answer
-            .await
-            .unwrap_or_else(|_| Err(Error::new(ErrorKind::Database, "the worker has stopped")))
+        answer.await.unwrap_or_else(|_| Err(Error::unavailable("the worker has stopped")))
     }
 
     pub(super) async fn flush(&self) {

@@ -3,19 +3,14 @@
 
 use std::time::Duration;
 
-use federation_core::QueueName;
 use tokio::time::sleep;
 
-use super::Upkeep;
+use super::{Upkeep, upkeep::lock_name};
 use crate::error::Error;
 
 /// The channel that `federation.enqueue` notifies, with the queue's name.
 const CHANNEL: &str = "federation";
 const RETRY: Duration = Duration::from_secs(2);
-
-pub(super) fn lock_name(queue: &QueueName) -> String {
-    format!("federation:listen:{queue}")
-}
 
 impl Upkeep {
     pub(super) async fn listen(&self) {
@@ -45,9 +40,9 @@ impl Upkeep {
                 let Some(payload) = payload else { break };
                 if let Some(queue) = queues.iter().find(|queue| queue.as_str() == payload) {
                     self.feeder.wake(queue);
-                    // The job may have a time that is less than a second away.
-                    self.hurry.notify_one();
                 }
+                // An enqueue for another queue may have notified in place of one for ours.
+                self.hurry.notify_one();
             }
         }
     }

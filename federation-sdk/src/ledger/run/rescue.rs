@@ -4,7 +4,7 @@
 //! empty, or once a ticket that was sent later has come out. If no worker has claimed it one
 //! interval after that, it is lost. Where no later ticket would be sent, a probe stands in for one.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Duration};
 
 use chrono::{DateTime, TimeDelta, Utc};
 use federation_core::{
@@ -64,6 +64,8 @@ pub(super) struct Look {
     passed: Passed,
     empty_at: Option<DateTime<Utc>>,
     had_idle_slot: bool,
+    /// The time that Postgres needed to count the tickets.
+    pub took: Duration,
 }
 
 row! {
@@ -74,6 +76,7 @@ row! {
         has_urgent: bool,
         most_losses: u32,
         ledger: Uuid,
+        took: Duration,
     }
 }
 
@@ -90,8 +93,9 @@ pub(super) async fn look(
     let out =
         sql!("tickets_out").bind(name.as_str()).bind(config.rescue_interval.as_secs_f64() / 2.0);
     let out: TicketsOut = database.one(out).await?;
+    let took = out.took;
     if out.tickets == 0 {
-        return Ok(Look::default());
+        return Ok(Look { took, ..<_>::default() });
     }
     let Depth::Counted { ready, consumers } = feeder.publishing.depth(name).await? else {
         return Ok(Look::default());
@@ -126,7 +130,12 @@ pub(super) async fn look(
         probe(feeder, name, &out).await?;
     }
     let passed = if is_watching { seen.passed } else { last.passed };
-    Ok(Look { passed, empty_at: (ready == 0).then_some(out.now), had_idle_slot: has_idle_slot })
+    Ok(Look {
+        passed,
+        empty_at: (ready == 0).then_some(out.now),
+        had_idle_slot: has_idle_slot,
+        took,
+    })
 }
 
 /// Names the consumers of `queue` that do not report to this database, as far as the broker says.
@@ -163,7 +172,7 @@ async fn probe(feeder: &Feeder, queue: &QueueName, out: &TicketsOut) -> Result<(
     let id = fresh_id();
     let draft =
         Draft { id, queue, source: Some("probe"), parent_id: None, batch: Some(TRACKED_BATCH) };
-    let body = draft.encode(&()).map_err(|error| Error::config(error.to_string()))?;
+    let body = draft.encode(&()).map_err(|error| Error::invalid(error.to_string()))?;
     for priority in [Priority::Normal].into_iter().chain(out.has_urgent.then_some(Priority::High)) {
         let stamp = Some(stamp(out.ledger, out.now, &body));
         let properties =

@@ -23,7 +23,6 @@ use uuid::Uuid;
 use super::{
     Feeder, end_joins,
     leases::LEASE,
-    listen::lock_name,
     rescue::{self, Sightings},
 };
 use crate::{
@@ -32,8 +31,9 @@ use crate::{
     ledger::{
         WorkedQueue,
         schedules::fire_due,
+        settings::enforce_limits,
         state::{BatchId, Transition},
-        steer::{enforce_limits, prune},
+        steer::prune,
         submit::last_step,
     },
     postgres::{Database, Statements, column, row},
@@ -64,7 +64,6 @@ pub(super) struct Upkeep {
 row! {
     struct Due {
         has_ready_jobs: bool,
-        needs_copies: bool,
         next_job_in: Option<f64>,
         next_tick_in: Option<f64>,
         are_chores_due: bool,
@@ -110,11 +109,17 @@ impl Upkeep {
         self.queues.lock().iter().map(|queue| queue.name.clone()).collect()
     }
 
+    /// Of enqueues that overlap only one notifies, so the polls after a notification are closer.
     async fn poll(&self) {
+        let mut interval = POLL_INTERVAL;
         loop {
             let wait = self.feeder.warn_of(self.poll_once().await).unwrap_or(POLL_INTERVAL);
             sleep(LEAST_GAP).await;
-            let _ = timeout(wait.saturating_sub(LEAST_GAP), self.hurry.notified()).await;
+            let pause = wait.min(interval).saturating_sub(LEAST_GAP);
+            interval = match timeout(pause, self.hurry.notified()).await {
+                Ok(()) => LEAST_GAP,
+                Err(_) => POLL_INTERVAL.min(2 * interval),
+            };
         }
     }
 
@@ -136,9 +141,6 @@ impl Upkeep {
             }
             if has_new_jobs || due.has_ready_jobs {
                 self.feeder.wake(queue);
-            }
-            if due.needs_copies {
-                self.feeder.wake_for_dead(queue);
             }
             if due.are_chores_due {
                 self.chores_due.notify_one();
@@ -164,6 +166,13 @@ impl Upkeep {
                 if !std::mem::replace(&mut has_had_turn, true) {
                     feeder.warn_of(self.repeat(|| Transition::PassDownCancels.statement()).await);
                     feeder.warn_of(self.tend_batches().await);
+                }
+                feeder.warn_of(
+                    self.database.execute(sql!("find_shortcuts").bind(queue.as_str())).await,
+                );
+                let needs_copies = self.database.value(sql!("needs_copies").bind(queue.as_str()));
+                if feeder.warn_of(needs_copies.await) == Some(true) {
+                    feeder.wake_for_dead(&queue);
                 }
                 feeder.warn_of(self.end_lapsed_runs(&queue, is_steady).await);
                 feeder.warn_of(self.end_joins(&queue).await);
@@ -217,7 +226,7 @@ impl Upkeep {
     async fn rescue(&self) {
         let (feeder, mut looks) = (&self.feeder, HashMap::new());
         loop {
-            let queues = self.queues.lock().clone();
+            let (queues, mut pause) = (self.queues.lock().clone(), self.config.rescue_interval);
             for queue in queues {
                 if feeder.hands_off {
                     let end = Transition::EndHandOff.statement().bind(queue.name.as_str());
@@ -226,9 +235,16 @@ impl Upkeep {
                 }
                 let last = looks.remove(&queue.name).unwrap_or_default();
                 let look = rescue::look(&self.config, feeder, &self.sightings, &queue, last).await;
-                looks.extend(feeder.warn_of(look).map(|look| (queue.name.clone(), look)));
+                let look = feeder.warn_of(look);
+                // Every process looks, so together they must not keep a slow database busy.
+                pause = look.iter().fold(pause, |pause, look| pause.max(100 * look.took));
+                looks.extend(look.map(|look| (queue.name.clone(), look)));
             }
-            sleep(self.config.rescue_interval).await;
+            sleep(pause).await;
         }
     }
+}
+
+pub(super) fn lock_name(queue: &QueueName) -> String {
+    format!("federation:listen:{queue}")
 }

@@ -48,7 +48,7 @@ async fn fire(database: &Database, name: &str) -> Result<bool, Error> {
         return transaction.commit().await.map(|()| false);
     };
     let covered_to = if now - due_at > MISSED_AFTER { now } else { due_at };
-    let next_at = Timetable::new(&cron, &zone)?.required_after(covered_to)?;
+    let next_at = Timetable::stored(&cron, &zone)?.required_after(covered_to)?;
     let must_skip = transaction.value(sql!("schedules/must_skip").bind(name)).await?;
     let job = if must_skip { None } else { Some(enqueue(&transaction, name).await?) };
     record(&transaction, name, Some(due_at), job).await?;

@@ -2,6 +2,7 @@
 //! Postgres's clock. The upkeep of a queue's workers fires them.
 #![allow(missing_docs)]
 
+mod expression;
 mod fire;
 mod status;
 mod timetable;
@@ -130,7 +131,7 @@ impl Schedules {
     /// Goes on from the next tick. The ticks of the pause are not made up for.
     pub async fn resume(&self, name: &ScheduleName) -> Result<ScheduleStatus, Error> {
         let (transaction, Locked { cron, zone, now, .. }) = self.lock(name).await?;
-        let next_at = Timetable::new(&cron, &zone)?.required_after(now)?;
+        let next_at = Timetable::stored(&cron, &zone)?.required_after(now)?;
         let resume = sql!("schedules/resume");
         transaction.execute(resume.bind(name.as_str()).bind(next_at)).await?;
         commit_and_show(transaction, name).await

@@ -42,6 +42,8 @@ pub enum ScheduleState {
     Overdue,
     /// A worker tried to fire its tick, and could not.
     Failing,
+    /// Its last three ticks were skipped, because its last job has not ended.
+    Skipping,
 }
 
 row! {
@@ -71,6 +73,7 @@ row! {
         next_at: DateTime<Utc>,
         error: Option<String>,
         now: DateTime<Utc>,
+        is_skipping: bool,
     }
 }
 
@@ -94,13 +97,25 @@ pub(super) async fn read(
 }
 
 fn status(row: ScheduleRow) -> ScheduleStatus {
-    let ScheduleRow { name, queue, cron, zone: tz, payload, overlap, paused, next_at, error, now } =
-        row;
-    let timetable = Timetable::new(&cron, &tz).ok();
+    let ScheduleRow {
+        name,
+        queue,
+        cron,
+        zone: tz,
+        payload,
+        overlap,
+        paused,
+        next_at,
+        error,
+        now,
+        is_skipping,
+    } = row;
+    let timetable = Timetable::stored(&cron, &tz).ok();
     let state = match (paused, &error) {
         (true, _) => ScheduleState::Paused,
         (false, Some(_)) => ScheduleState::Failing,
         (false, None) if now - next_at > OVERDUE_AFTER => ScheduleState::Overdue,
+        (false, None) if is_skipping => ScheduleState::Skipping,
         (false, None) => ScheduleState::Active,
     };
     let local = timetable.as_ref().map_or(next_at.fixed_offset(), |it| it.local(next_at));

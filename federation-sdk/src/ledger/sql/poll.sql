@@ -1,12 +1,9 @@
 -- What each of the queues $1 needs. $2 has their listeners' locks, and $3 is the chores' interval.
-SELECT (SELECT true FROM federation.sending_batches b, LATERAL (
-            SELECT FROM federation.jobs WHERE (batch_id, queue) = (b.id, mine.queue) AND state = 'ready'
-            ORDER BY is_urgent DESC, seq LIMIT 1
-        ) AS ready LIMIT 1) IS TRUE AS has_ready_jobs,
-       (SELECT true FROM federation.jobs WHERE queue = mine.queue AND state = 'dead' AND needs_copy
-        ORDER BY seq LIMIT 1) IS TRUE AS needs_copies,
+SELECT EXISTS (SELECT FROM federation.ready_lanes(mine.queue)) AS has_ready_jobs,
        (SELECT date_part('epoch', not_before - clock_timestamp()) FROM federation.jobs
-        WHERE queue = mine.queue AND state = 'scheduled' ORDER BY not_before LIMIT 1) AS next_job_in,
+        WHERE queue = mine.queue AND state = 'scheduled'
+          AND not_before >= coalesce((SELECT scheduled_from FROM federation.queues WHERE queue = mine.queue), '-infinity')
+        ORDER BY not_before LIMIT 1) AS next_job_in,
        (SELECT date_part('epoch', min(greatest(next_at, retry_at)) - clock_timestamp()) FROM federation.schedules
         WHERE queue = mine.queue AND NOT paused) AS next_tick_in,
        NOT EXISTS (SELECT FROM federation.queues WHERE queue = mine.queue

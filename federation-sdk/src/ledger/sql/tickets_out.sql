@@ -3,7 +3,8 @@
 SELECT now(), tickets, most_losses, least(normal, urgent) < now() - make_interval(secs => $2) AND coalesce((
            SELECT now() - probed_at > greatest(make_interval(secs => $2), (now() - least(normal, urgent)) / 2)
            FROM federation.queues WHERE queue = $1), true) IS TRUE AS is_probe_due,
-       urgent IS NOT NULL AS has_urgent, (SELECT id FROM federation.ledger) AS ledger
+       urgent IS NOT NULL AS has_urgent, (SELECT id FROM federation.ledger) AS ledger,
+       date_part('epoch', clock_timestamp() - statement_timestamp()) AS took
 FROM (
     SELECT count(*) AS tickets, coalesce(max(losses), 0)::bigint AS most_losses,
            coalesce(max(coalesce(sent_at, 'epoch')) FILTER (WHERE NOT is_urgent), now()) AS normal,

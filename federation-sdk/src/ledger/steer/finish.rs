@@ -82,6 +82,8 @@ impl Batch {
         for cause in &causes {
             while finishing.restart(cause, STEP).await?.is_some() {}
         }
+        let detail = format!("{} replayed", finishing.finished.replayed);
+        self.record("batch finish", Some(&detail)).await?;
         self.feeder.feed_batch(id).await?;
         remove_old_copies(self, &finishing.queues).await.map(|()| finishing.finished)
     }
@@ -90,7 +92,7 @@ impl Batch {
     async fn expect_running(&self) -> Result<(), Error> {
         self.open_settings(&self.database).await?.paused.map_or(Ok(()), |reason| {
             let name = &self.name;
-            Err(Error::config(format!(
+            Err(Error::conflict(format!(
                 "batch {name:?} runs no canaries, since {reason}: resume it first"
             )))
         })
@@ -126,7 +128,7 @@ impl Finishing<'_> {
     /// Returns the jobs that it restarted, or `None` if the cause has no more.
     async fn restart(&mut self, cause: &Cause, limit: i64) -> Result<Option<Vec<Uuid>>, Error> {
         let (database, finished) = (&self.batch.database, &mut self.finished);
-        let dead = sql!("dead_of_cause").bind(self.id.0).bind(&cause.group).bind(self.died_by);
+        let dead = sql!("dead_of_cause").bind(self.id.0).bind(&cause.stored_as).bind(self.died_by);
         let dead = dead
             .bind(limit)
             .bind(column(&finished.key_taken, |id| federation_core::internal::uuid_of(*id)));

@@ -61,6 +61,7 @@ impl Batch {
             check_pending(jobs.iter().filter(is_pending).count())?;
             from = *last;
         }
-        transaction.commit().await
+        transaction.commit().await?;
+        self.record("batch forget", None).await
     }
 }

@@ -6,9 +6,8 @@ mod forget;
 mod prune;
 mod restart;
 
-pub use self::{controls::PauseReason, finish::Finished, restart::Republisher};
+pub use self::{finish::Finished, restart::Republisher};
 pub(super) use self::{
-    controls::{Limits, enforce_limits},
     prune::prune,
     restart::{Restart, RestartAnswer, remove_old_copies, restart, restart_one},
 };

@@ -14,9 +14,9 @@ use crate::{
     error::{Error, Refusal},
     ledger::{
         Batch, JobStore, Restarted, Ticket,
-        batch::Settings,
         read::standings,
         run::Feeder,
+        settings::Settings,
         state::{BatchId, Transition},
         submit::milliseconds,
     },

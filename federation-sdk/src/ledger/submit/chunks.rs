@@ -3,14 +3,12 @@
 use std::collections::BTreeSet;
 
 use federation_core::internal::uuid_of;
+use serde::Serialize;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{
-    Submitted,
-    insert::{NewJobs, Parent, Role},
-};
+use super::insert::{NewJobs, Parent, Role};
 use crate::{
-    error::{Error, ErrorKind},
+    error::Error,
     ledger::{
         state::BatchId,
         steer::{Restart, RestartAnswer, restart},
@@ -83,11 +81,25 @@ impl ChunkWriter {
 
     /// If this is dropped halfway a chunk is lost, so the writer then fails for good.
     async fn written(&mut self) -> Result<Written, Error> {
-        let interrupted = Error::new(ErrorKind::Database, "the submit was interrupted");
+        let interrupted = Error::unavailable("the submit was interrupted");
         let written = match std::mem::replace(&mut self.latest, Err(interrupted)) {
             Ok(task) => task.await.unwrap_or_else(|it| std::panic::resume_unwind(it.into_panic())),
             Err(error) => Err(error),
         };
         written.inspect_err(|error| self.latest = Err(error.clone()))
     }
+}
+
+/// What a submit did.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Submitted {
+    /// Jobs that are new to the batch.
+    pub added: u64,
+    /// Jobs that the batch had already.
+    pub known: u64,
+    /// Those of the known jobs that came with another payload, and keep the one that they had.
+    pub differing: u64,
+    /// Those of the known jobs that took a new payload, through [`updating_manifest`](crate::Batch::updating_manifest).
+    pub updated: u64,
 }

@@ -49,7 +49,7 @@ pub(in crate::ledger) async fn add_follow_up(
             Meeting::Gone => _ = row.insert(&transaction, parent, role).await?,
             Meeting::Conflict => {
                 return Err(
-                    Error::config(key_conflict(key, &job.queue)).refused(Refusal::Permanent)
+                    Error::conflict(key_conflict(key, &job.queue)).refused(Refusal::Permanent)
                 );
             }
         }

@@ -9,7 +9,7 @@ use federation_core::{
 use uuid::Uuid;
 
 use crate::{
-    error::{Error, ErrorKind, Refusal},
+    error::{Error, Refusal},
     handler::{Interruption, JoinRule},
     ledger::{
         run::Lease,
@@ -75,13 +75,11 @@ impl<'a> Parent<'a> {
 /// Tells a run that may add nothing to end, and returns the error for its handler.
 pub(in crate::ledger) fn interrupted(parent: Parent<'_>, cause: Interruption) -> Error {
     parent.lease().iter().for_each(|lease| lease.report.interrupt(cause));
-    let (kind, text) = match parent {
-        Parent::Batch(_) => {
-            (ErrorKind::Config, "the batch is cancelled: forget it, or use another name")
-        }
-        _ => (ErrorKind::Database, "the job was cancelled, or given to another worker"),
+    let text = match parent {
+        Parent::Batch(_) => "the batch is cancelled: forget it, or use another name",
+        _ => "the job was cancelled, or given to another worker",
     };
-    Error::new(kind, text).refused(Refusal::Permanent)
+    Error::conflict(text).refused(Refusal::Permanent)
 }
 
 /// What new rows are to a join.

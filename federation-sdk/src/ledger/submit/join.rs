@@ -63,7 +63,7 @@ pub(in crate::ledger) async fn add_join(
             }
             let text = "this job's last step has already been started, with other children than \
                         the job asks for now: cancel the job, and submit it under another key";
-            return Err(Error::config(text).refused(Refusal::Permanent));
+            return Err(Error::conflict(text).refused(Refusal::Permanent));
         }
         let places: Vec<_> = kept.iter().collect();
         let replace = sql!("replace_last_step").bind(batch.0).bind(step).bind(&last_step.body);

@@ -43,7 +43,7 @@ pub(in crate::ledger) async fn arrange(
     }
     let job = match (current, given) {
         (Some(Current { queue, .. }), Some(given)) if queue != given.queue.as_str() => {
-            return Err(Error::config(format!(
+            return Err(Error::conflict(format!(
                 "batch {name:?} already has a last step, on queue {queue}"
             )));
         }
@@ -62,7 +62,7 @@ pub(in crate::ledger) async fn arrange(
 fn successor(current: &Current, batch: &str) -> Result<Outgoing, Error> {
     let payload: Box<RawValue> = Envelope::decode(&current.body)
         .and_then(|envelope| envelope.payload())
-        .map_err(|error| Error::config(format!("the batch's last step is damaged: {error}")))?;
+        .map_err(|error| Error::invalid(format!("the batch's last step is damaged: {error}")))?;
     let lineage = Lineage { parent_id: None, batch: Some(batch) };
     Outgoing::with_id(fresh_id(), lineage, &current.queue, &payload, &PublishOptions::new())
         .map_err(PublishError::into_error)

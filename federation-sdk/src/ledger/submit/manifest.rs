@@ -6,11 +6,11 @@ use federation_core::{
     Job, JobId, QueueName,
     internal::{canonical, canonical_without_nulls, fresh_id},
 };
-use serde::Serialize;
 use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::{
+    Submitted,
     chunks::{ChunkWriter, KnownJobs, Written},
     insert::NewJobs,
     last_step,
@@ -41,25 +41,34 @@ pub struct Manifest<'a> {
     last_step: Option<Outgoing>,
 }
 
-/// What a submit did.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Submitted {
-    /// Jobs that are new to the batch.
-    pub added: u64,
-    /// Jobs that the batch had already.
-    pub known: u64,
-    /// Those of the known jobs that came with another payload, and keep the one that they had.
-    pub differing: u64,
-    /// Those of the known jobs that took a new payload, through [`Batch::updating_manifest`].
-    pub updated: u64,
+impl Batch {
+    /// Records `jobs` in one transaction, then starts feeding the queue.
+    /// Submitting the same jobs again adds nothing.
+    pub async fn submit<J: Job>(
+        &self,
+        jobs: impl IntoIterator<Item = J>,
+    ) -> Result<Submitted, Error> {
+        let mut manifest = self.manifest().await?;
+        for job in jobs {
+            manifest.add(&job).await?;
+        }
+        manifest.submit().await
+    }
+
+    /// As [`submit`](Self::submit), a job at a time and with options.
+    pub async fn manifest(&self) -> Result<Manifest<'_>, Error> {
+        Manifest::begin(self, KnownJobs::Keep).await
+    }
+
+    /// A manifest in which each job replaces the payload under its key, unless that job is
+    /// done or cancelled. The job starts again, even if it was dead or running.
+    pub async fn updating_manifest(&self) -> Result<Manifest<'_>, Error> {
+        Manifest::begin(self, KnownJobs::Update).await
+    }
 }
 
 impl<'a> Manifest<'a> {
-    pub(in crate::ledger) async fn begin(
-        batch: &'a Batch,
-        known_jobs: KnownJobs,
-    ) -> Result<Self, Error> {
+    async fn begin(batch: &'a Batch, known_jobs: KnownJobs) -> Result<Self, Error> {
         let deadline = Instant::now() + TURN_TIMEOUT;
         let (transaction, id) = loop {
             let transaction = batch.database.begin().await?;
@@ -124,7 +133,7 @@ impl<'a> Manifest<'a> {
 
     fn encode<J: Job>(&mut self, job: &J, mut options: PublishOptions) -> Result<Outgoing, Error> {
         let invalid =
-            |error| Error::config(format!("the payload cannot be written as JSON: {error}"));
+            |error| Error::invalid(format!("the payload cannot be written as JSON: {error}"));
         let payload = serde_json::value::to_raw_value(job).map_err(invalid)?;
         let digest_of = |json: String| Uuid::new_v5(&Uuid::NAMESPACE_OID, json.as_bytes());
         let own_key = options.key.clone();
@@ -141,7 +150,7 @@ impl<'a> Manifest<'a> {
         let digest = digest_of(canonical(payload.get()));
         match *self.keyed.entry(job.id).or_insert(digest) == digest {
             true => Ok(job),
-            false => Err(Error::config(format!("key {key:?} is given to two different payloads"))),
+            false => Err(Error::invalid(format!("key {key:?} is given to two different payloads"))),
         }
     }
 
@@ -201,6 +210,8 @@ impl<'a> Manifest<'a> {
         let Self { batch, id, .. } = self;
         let (Written { transaction, counts, updated_queues }, waiting) = self.write().await?;
         transaction.commit().await?;
+        let detail = format!("{} added, {} updated", counts.added, counts.updated);
+        batch.record("batch submit", Some(&detail)).await?;
         let starting = async {
             end_joins(&batch.feeder, waiting.map(|last_step| (id, last_step)).as_slice()).await?;
             batch.feeder.feed_batch(id).await

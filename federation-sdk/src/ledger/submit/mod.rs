@@ -9,14 +9,10 @@ pub(super) mod last_step;
 mod manifest;
 mod options;
 
+pub use self::{chunks::Submitted, enqueue::Enqueued, manifest::Manifest, options::EnqueueOptions};
 pub(super) use self::{
-    chunks::KnownJobs,
+    enqueue::enqueue_all,
     follow_up::add_follow_up,
     insert::{Parent, interrupted, milliseconds},
     join::{add_join, settle_joins},
-};
-pub use self::{
-    enqueue::{Enqueued, try_enqueue_all},
-    manifest::{Manifest, Submitted},
-    options::EnqueueOptions,
 };

@@ -88,9 +88,14 @@ impl EnqueueOptions {
         Self { queue: Some(queue.into()), ..self }
     }
 
+    /// The queue in which the job takes a key, if it has one.
+    pub(super) fn keyed_queue<J: Job>(&self) -> Option<&str> {
+        self.key.as_ref().map(|_| self.queue.as_deref().unwrap_or(J::QUEUE))
+    }
+
     pub(in crate::ledger) fn encode<J: Job>(&self, job: &J) -> Result<String, Error> {
         let invalid =
-            |error| Error::config(format!("the payload cannot be written as JSON: {error}"));
+            |error| Error::invalid(format!("the payload cannot be written as JSON: {error}"));
         let (queue, payload) = (self.queue.as_deref().unwrap_or(J::QUEUE), to_raw_value(job));
         let payload = payload.map_err(invalid)?;
         // Postgres checks these too, but its error would end the caller's transaction.
@@ -103,7 +108,7 @@ impl EnqueueOptions {
         )
         .map_err(PublishError::into_error)?;
         if self.key.as_ref().is_some_and(|key| !(1..=MAX_KEY_BYTES).contains(&key.len())) {
-            return Err(Error::config(format!("a key is 1 to {MAX_KEY_BYTES} bytes")));
+            return Err(Error::invalid(format!("a key is 1 to {MAX_KEY_BYTES} bytes")));
         }
         let (run_at, delay) = match self.start {
             Some(Start::At(time)) => {
@@ -125,7 +130,7 @@ impl EnqueueOptions {
         };
         let json = serde_json::to_string(&arguments).map_err(invalid)?;
         match has_nul(&json) {
-            true => Err(Error::config(
+            true => Err(Error::invalid(
                 "a tracked job cannot have a NUL character, which Postgres cannot store",
             )),
             false => Ok(json),

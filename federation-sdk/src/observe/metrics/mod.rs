@@ -1,6 +1,5 @@
 //! `/metrics`, `/healthz` and `/readyz`, for all the workers of a process.
 
-mod server;
 mod states;
 
 use std::{
@@ -25,6 +24,7 @@ use self::states::States;
 use super::{Event, Health};
 use crate::error::Error;
 
+const MAX_CONNECTIONS: usize = 32;
 /// The histograms' buckets span a 5 ms job to a week in the queue.
 const BUCKET_SECONDS: [f64; 16] = [
     0.005, 0.025, 0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 1800.0, 3600.0, 14_400.0, 86_400.0,
@@ -124,7 +124,8 @@ impl Metrics {
             .route("/metrics", get(async || self.scrape()))
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(async || self.readiness()));
-        tokio::spawn(server::serve(tokio::net::TcpListener::from_std(listener)?, routes));
+        let listener = tokio::net::TcpListener::from_std(listener)?;
+        tokio::spawn(super::serve_http(listener, routes, MAX_CONNECTIONS, std::future::pending()));
         listening.push(address);
         Ok(())
     }

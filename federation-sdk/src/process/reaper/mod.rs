@@ -41,7 +41,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::child::{Exit, Invocation, Streams};
+use super::invocation::{Exit, Invocation, Streams};
 
 /// The reaper's `argv[0]`, by which it knows its role, and its name in `ps`.
 const NAME: &str = "fed-reaper";

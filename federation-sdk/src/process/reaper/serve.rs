@@ -25,8 +25,8 @@ use tokio::{
 
 use super::{NAME, Report, json_line};
 use crate::process::{
-    child::{Invocation, Streams},
     group::ProcessGroup,
+    invocation::{Invocation, Streams},
 };
 
 /// A process that is stuck in the kernel, or that belongs to another user, is left after this.

@@ -25,7 +25,7 @@ enum Jobs {
 }
 
 /// A new server for each measurement, so that none cleans up after another.
-async fn servers() -> (Site, Database, TestDatabase) {
+pub async fn servers() -> (Site, Database, TestDatabase) {
     let server = TestDatabase::start().unwrap();
     let site = site(Queues::Quorum).await.with("FEDERATION_DATABASE_URL", &server.url());
     site.fedctl("migrate").await.exits(0);

@@ -3,6 +3,7 @@
 
 mod consume;
 mod dashboard;
+mod host;
 mod large;
 mod ledger;
 mod measure;
@@ -37,6 +38,10 @@ enum Part {
     Submit,
     /// From enqueue to start, against River
     River,
+    /// pgbench with an enqueue in each transaction, against a plain insert
+    Enqueue,
+    /// A batch's pace while an application's transaction stays open
+    LongTransaction,
     /// A child's cost in a join of 100 and of 100,000
     Joins,
     /// Cancelling a batch of a million beside another
@@ -88,6 +93,8 @@ async fn main() {
             Part::LedgerPace => ledger::pace(rounds).await,
             Part::Submit => ledger::submit(rounds).await,
             Part::River => ledger::start_times(rounds).await,
+            Part::Enqueue => host::enqueue(rounds).await,
+            Part::LongTransaction => host::long_transaction().await,
             Part::Joins => pipelines::joins().await,
             Part::Cancel => pipelines::cancel().await,
             Part::JoinOrdeal => pipelines::ordeal().await,

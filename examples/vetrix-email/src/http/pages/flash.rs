@@ -41,7 +41,7 @@ pub fn render(
     template: &str,
     mut values: Value,
 ) -> Response {
-    let flash = cookie::values(request, COOKIE).find_map(|value| {
+    let flash = cookie::values(request, COOKIE).iter().find_map(|value| {
         serde_json::from_slice::<Flash>(&BASE64_URL_SAFE_NO_PAD.decode(value).ok()?).ok()
     });
     values["flash"] = json!(flash);

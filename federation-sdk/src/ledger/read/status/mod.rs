@@ -6,9 +6,11 @@ mod pipeline;
 
 use std::time::Duration;
 
+use federation_core::internal::{error_shape, group_id};
 use federation_core::{JobId, Reason};
 use serde::{Serialize, Serializer};
 use serde_json::json;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use self::{
     counts::{Counts, Role},
@@ -18,7 +20,7 @@ use crate::{
     error::Error,
     ledger::{
         Batch, PauseReason,
-        batch::{Settings, settings},
+        settings::{Settings, settings},
         state::{BatchId, State},
     },
     postgres::{Database, Statements, Transaction, row},
@@ -130,13 +132,16 @@ row! {
         pub sample: JobId,
         /// That one's error.
         pub error: String,
+    } + {
+        /// The ids in its jobs' rows. Another release may have grouped their errors more finely.
+        pub(in crate::ledger) stored_as: Vec<String>,
     }
 }
 
 /// The form that `fedctl` prints.
 impl Serialize for Cause {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self { group, queue, reason, count, sample, error } = self;
+        let Self { group, queue, reason, count, sample, error, .. } = self;
         let sample = json!({"id": sample, "error": error});
         json!({"group": group, "queue": queue, "reason": reason, "count": count, "sample": sample})
             .serialize(serializer)
@@ -208,5 +213,15 @@ pub(in crate::ledger) async fn causes(
     database: &impl Statements,
     batch: BatchId,
 ) -> Result<Vec<Cause>, Error> {
-    database.all(sql!("causes").bind(batch.0)).await
+    let mut causes = BTreeMap::new();
+    for found in database.all::<Cause>(sql!("causes").bind(batch.0)).await? {
+        let group = group_id(&found.queue, found.reason, &error_shape(&found.error));
+        let cause =
+            causes.entry(group.clone()).or_insert(Cause { group, count: 0, ..found.clone() });
+        cause.count += found.count;
+        cause.stored_as.push(found.group);
+    }
+    let mut causes: Vec<Cause> = causes.into_values().collect();
+    causes.sort_by_key(|cause| Reverse(cause.count));
+    Ok(causes)
 }

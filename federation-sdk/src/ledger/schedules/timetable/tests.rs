@@ -1,4 +1,4 @@
-use chrono::{Datelike, NaiveDateTime, Offset, TimeDelta, Timelike};
+use chrono::{Datelike, NaiveDateTime, TimeZone as _, Timelike};
 use proptest::{collection::btree_set, prelude::*, sample::select};
 
 use super::*;
@@ -55,6 +55,17 @@ fn days_are_read_as_cron_reads_them() {
 }
 
 #[test]
+fn each_meaning_of_a_refused_expression_can_be_written_and_a_stored_one_keeps_its_own() {
+    let from = "2026-06-01T12:00:00Z";
+    assert_ticks("0 0 */2 * +MON", "UTC", from, &["06-15 00:00:00+00:00"]);
+    assert_ticks("0 0 1-31/2 * MON", "UTC", from, &["06-03 00:00:00+00:00"]);
+    assert_ticks("0 0 * * SAT-SUN", "UTC", from, &["06-06 00:00:00+00:00", "06-07 00:00:00+00:00"]);
+    let next =
+        Timetable::stored("0 0 1 * */1", "UTC").unwrap().required_after(from.parse().unwrap());
+    assert_eq!(next.unwrap().day(), 2);
+}
+
+#[test]
 fn six_fields_start_with_seconds_and_a_tick_is_a_whole_second_after_the_start() {
     let expected = ["06-01 12:00:20+00:00", "06-01 12:00:40+00:00"];
     assert_ticks("*/20 * * * * *", "UTC", "2026-06-01T12:00:00.5Z", &expected);
@@ -71,6 +82,12 @@ fn a_bad_expression_or_zone_is_refused_with_the_reason() {
         ("*/0 * * * *", "UTC", "not a valid cron expression"),
         ("*/90 * * * *", "UTC", "a step of 90 does not fit in the minute field"),
         ("0 0 1,*/36 * * *", "UTC", "a step of 36 does not fit in the hour field"),
+        ("0 22-2 * * *", "UTC", "write 22-23,0-2 to go past the end of the hour field, or 2-22"),
+        ("0 9 * * FRI-MON", "UTC", "write 5-6,0-1"),
+        ("0 0 1 * */1", "UTC", r#"write "0 0 1 * *" if they must, or "0 0 * * *" if"#),
+        ("0 0 1-31 * MON", "UTC", r#"write "0 0 * * MON" if they must"#),
+        ("0 0 */2 * MON", "UTC", r#""0 0 */2 * +MON" if they must, or "0 0 1-31/2 * MON" if"#),
+        ("0 0 9 ? * 2-6", "UTC", "name the weekdays"),
         ("@reboot", "UTC", "not a time"),
         ("0 0 30 2 *", "UTC", "would never fire"),
         ("* * * 31 4,6 *", "UTC", "would never fire"),
@@ -85,19 +102,23 @@ fn a_bad_expression_or_zone_is_refused_with_the_reason() {
 }
 
 /// Zones whose clocks change by an hour or half of one, at night or at midnight.
-const ZONES: [Tz; 6] = [
-    Tz::America__New_York,
-    Tz::Europe__Berlin,
-    Tz::Australia__Lord_Howe,
-    Tz::America__Nuuk,
-    Tz::America__Santiago,
-    Tz::America__Havana,
+const ZONES: [&str; 6] = [
+    "America/New_York",
+    "Europe/Berlin",
+    "Australia/Lord_Howe",
+    "America/Nuuk",
+    "America/Santiago",
+    "America/Havana",
 ];
 const STEP: TimeDelta = TimeDelta::minutes(15);
 
+fn wall_clock(zone: &str, time: DateTime<Utc>) -> NaiveDateTime {
+    (time + delta(TimeZone::get(zone).unwrap().to_offset(timestamp(time)))).naive_utc()
+}
+
 /// A time less than a day before a change of the zone's clock.
-fn before_a_change(zone: Tz, month: u32) -> DateTime<Utc> {
-    let offset = |time: DateTime<Utc>| time.with_timezone(&zone).offset().fix();
+fn before_a_change(zone: &str, month: u32) -> DateTime<Utc> {
+    let offset = |time: DateTime<Utc>| wall_clock(zone, time) - time.naive_utc();
     let (start, day) = (Utc.with_ymd_and_hms(2026, month, 1, 0, 0, 0).unwrap(), TimeDelta::days(1));
     (0..366).map(|days| start + day * days).find(|at| offset(*at) != offset(*at + day)).unwrap()
 }
@@ -129,9 +150,9 @@ proptest! {
         };
         let start = before_a_change(zone, month) - TimeDelta::hours(6);
         let (from, end) = (start + STEP * asked_at, start + STEP * 200);
-        let (mut expected, mut reached) = (Vec::new(), start.with_timezone(&zone).naive_local());
+        let (mut expected, mut reached) = (Vec::new(), wall_clock(zone, start));
         for now in (1..=200).map(|steps| start + STEP * steps) {
-            let (wall, mut has_passed) = (now.with_timezone(&zone).naive_local(), false);
+            let (wall, mut has_passed) = (wall_clock(zone, now), false);
             while reached < wall {
                 reached += STEP;
                 has_passed |= matches(reached);
@@ -140,7 +161,7 @@ proptest! {
                 expected.push(now);
             }
         }
-        let timetable = Timetable::new(&expression, zone.name()).unwrap();
+        let timetable = Timetable::new(&expression, zone).unwrap();
         let ticks = timetable.ticks_after(from).map(|tick| tick.to_utc());
         prop_assert_eq!(ticks.take_while(|tick| *tick <= end).collect::<Vec<_>>(), expected);
     }
@@ -153,7 +174,7 @@ proptest! {
         ),
     ) {
         if let Ok(timetable) = Timetable::new(&fields.join(" "), "Europe/Berlin") {
-            let from = before_a_change(Tz::Europe__Berlin, 1);
+            let from = before_a_change("Europe/Berlin", 1);
             prop_assert!(timetable.required_after(from).unwrap() > from);
             prop_assert!(!timetable.describe().is_empty());
         }

@@ -2,20 +2,26 @@
 -- most $2 jobs and about $3 bytes, and if $4 is set, of that batch alone. If a relay hands off the
 -- queue's tracked jobs, only it sends them, with $5. It hands off none that a last step waits for.
 WITH windows AS MATERIALIZED (
-    -- Urgent jobs go first, in a window of their own. A running tracked job takes no room.
-    SELECT b.id AS batch_id, next.is_urgent, window_size, window_size - used.jobs AS room, used.tickets
-    FROM federation.sending_batches b, LATERAL (
-        SELECT is_urgent FROM federation.jobs WHERE (batch_id, queue) = (b.id, $1) AND state = 'ready'
-        ORDER BY is_urgent DESC, seq LIMIT 1
-    ) AS next, LATERAL (
-        SELECT count(*) FILTER (WHERE state = 'queued' OR b.id <> 0) AS jobs, count(*) FILTER (WHERE state = 'queued') AS tickets
+    -- Urgent jobs have a window of their own. A running tracked job takes no room.
+    SELECT lane.*, window_size - used.tickets - CASE batch_id WHEN 0 THEN 0 ELSE used.runs + old_runs END AS room, used.tickets, used.runs
+    FROM federation.ready_lanes($1) AS lane, LATERAL (
+        SELECT count(*) FILTER (WHERE state = 'queued') AS tickets, count(*) FILTER (WHERE state = 'running') AS runs
         FROM federation.jobs
-        WHERE (batch_id, queue) = (b.id, $1) AND state IN ('queued', 'running') AND is_urgent >= next.is_urgent
-    ) AS used WHERE b.id = coalesce($4, b.id)
-      AND (b.id <> 0 OR $5 OR (SELECT hands_off FROM federation.queues WHERE queue = $1) IS NOT TRUE)
+        WHERE (batch_id, queue, is_urgent) = (lane.batch_id, $1, lane.is_urgent) AND state IN ('queued', 'running') AND epoch >= from_epoch
+    ) AS used WHERE batch_id = coalesce($4, batch_id)
+      AND (batch_id <> 0 OR $5 OR (SELECT hands_off FROM federation.queues WHERE queue = $1) IS NOT TRUE)
 ), open AS MATERIALIZED (
     -- Waiting for a quarter of the window lets many jobs share this statement.
-    SELECT * FROM windows WHERE room > 0 AND (room >= window_size / 4 OR tickets < window_size / 4)
+    SELECT * FROM windows w WHERE room > 0 AND (room >= window_size / 4 OR tickets < window_size / 4) AND CASE
+        WHEN NOT is_urgent OR runs = 0 OR NOT EXISTS (
+            SELECT FROM federation.jobs WHERE (batch_id, queue, is_urgent) = (w.batch_id, $1, true) AND state = 'ready' AND seq >= from_seq
+            OFFSET window_size
+        ) THEN true
+        -- A broker with strict priorities would starve normal jobs behind this backlog. So it gets
+        -- no more tickets while normal ones wait, until a third of the runs are normal.
+        ELSE (SELECT count(*) FILTER (WHERE state = 'queued') = 0 OR 2 * count(*) FILTER (WHERE state = 'running') >= w.runs
+              FROM federation.jobs WHERE queue = $1 AND NOT is_urgent AND state IN ('queued', 'running')) END
+    ORDER BY is_urgent DESC
 ), turn AS (
     -- If another feed has committed since this one counted, this one sends nothing. That one goes on.
     INSERT INTO federation.queues AS q (queue, feeds) SELECT $1, 1 WHERE EXISTS (SELECT FROM open)
@@ -24,7 +30,7 @@ WITH windows AS MATERIALIZED (
 ), next AS MATERIALIZED (
     SELECT open.batch_id, j.* FROM open, LATERAL (
         SELECT id, seq FROM federation.jobs
-        WHERE (batch_id, queue, is_urgent) = (open.batch_id, $1, open.is_urgent) AND state = 'ready'
+        WHERE (batch_id, queue, is_urgent) = (open.batch_id, $1, open.is_urgent) AND state = 'ready' AND seq >= from_seq
         ORDER BY seq LIMIT least(room, $2) FOR NO KEY UPDATE SKIP LOCKED
     ) AS j WHERE EXISTS (SELECT FROM turn) LIMIT $2
 ), sized AS MATERIALIZED (

@@ -59,14 +59,14 @@ BEGIN
             OR length(queue) > 255 OR length(domain_name) > 246 THEN format(
             '%s is not a valid queue name: use up to 255 ASCII letters, digits and . _ - :, with a letter or digit first, and at most 246 before the first dot',
             to_json(left(queue, 80)))
-        WHEN domain_name = 'amq' OR queue ~ '^[^.]+\.(dlq$|wait\.)' THEN format(
+        WHEN domain_name = 'amq' OR queue ~ '^[^.]+[.](dlq$|wait[.])' THEN format(
             '%s is not a valid queue name: amq.*, <domain>.dlq and <domain>.wait.* are not work queues', to_json(queue))
         WHEN octet_length(key) NOT BETWEEN 1 AND 1024 THEN 'a key is 1 to 1024 bytes'
         WHEN NOT isfinite(run_at) OR run_at >= '10000-01-01Z' THEN 'run_at must be a time before the year 10000'
         WHEN priority NOT IN ('high', 'normal') THEN 'a priority is high or normal'
         WHEN unique_for NOT BETWEEN '0' AND '1000 years' THEN 'unique_for is from 0 to 1000 years'
         WHEN octet_length(convert_to(batch, 'UTF8')) NOT BETWEEN 1 AND 200
-            OR batch ~ '[\u0001-\u001f\u007f-\u009f]' THEN 'a batch''s name is 1 to 200 bytes, with no control characters'
+            OR batch ~ E'[\\u0001-\\u001f\\u007f-\\u009f]' THEN 'a batch''s name is 1 to 200 bytes, with no control characters'
         WHEN batch = 'federation:tracked-jobs' THEN 'that batch name is reserved'
         WHEN jsonb_path_exists(payload, 'strict $.**{127} ? (@.type() == "object" || @.type() == "array")')
             THEN 'the job is nested deeper than the limit of 128 levels'
@@ -92,14 +92,14 @@ BEGIN
         INSERT INTO federation.batches (name) VALUES (enqueue.batch) ON CONFLICT DO NOTHING;
     END LOOP;
     IF is_cancelled THEN
-        RAISE invalid_parameter_value USING MESSAGE = format('batch %s is cancelled', to_json(batch));
+        RAISE invalid_parameter_value USING TABLE = 'batches', MESSAGE = format('batch %s is cancelled', to_json(batch));
     END IF;
 
     IF key IS NOT NULL THEN
         holder := federation.take_key(key, queue, in_batch, job, coalesce(unique_for, '24 hours'));
         -- The batch could otherwise say that it is done, while this job of its own has not run.
         IF in_batch NOT IN (0, holder.batch_id) THEN
-            RAISE invalid_parameter_value USING MESSAGE = format(
+            RAISE invalid_parameter_value USING TABLE = 'job_keys', MESSAGE = format(
                 'job %s holds key %s in queue %s and is not in batch %s: use another key',
                 holder.id, to_json(key), queue, to_json(batch));
         ELSIF holder.id <> job THEN
@@ -115,6 +115,10 @@ BEGIN
     IF in_batch <> 0 THEN
         INSERT INTO federation.batch_changes (batch_id) VALUES (in_batch);
     END IF;
-    PERFORM pg_notify('federation', queue);
+    -- Postgres commits transactions that notify one at a time, and cannot prepare them. So only one
+    -- enqueue at a time notifies, and the polls that it hurries find the others' jobs too.
+    IF pg_try_advisory_xact_lock(x'6665646e6f746966'::bigint) AND current_setting('max_prepared_transactions') = '0' THEN
+        PERFORM pg_notify('federation', queue);
+    END IF;
     RETURN job;
 END $$;

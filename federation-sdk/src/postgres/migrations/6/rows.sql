@@ -54,7 +54,7 @@ ALTER TABLE federation.jobs ADD CONSTRAINT jobs_state_check CHECK (state IN (
 
 -- A record that succeeds at once passes through the first two, and a tracked one ends in the third.
 CREATE INDEX jobs_ready ON federation.jobs (batch_id, queue, is_urgent DESC, seq) WHERE state = 'ready';
-CREATE INDEX jobs_in_window ON federation.jobs (batch_id, queue) WHERE state IN ('queued', 'running');
+CREATE INDEX jobs_in_window ON federation.jobs (batch_id, queue, is_urgent, epoch) WHERE state IN ('queued', 'running');
 CREATE INDEX jobs_prunable ON federation.jobs (queue, coalesce(retained_at, finished_at))
     WHERE batch_id = 0 AND state IN ('done', 'cancelled', 'sent');
 CREATE INDEX jobs_scheduled ON federation.jobs (queue, not_before) WHERE state = 'scheduled';

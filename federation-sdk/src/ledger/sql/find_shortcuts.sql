@@ -1,0 +1,1 @@
+SELECT federation.find_shortcuts($1)

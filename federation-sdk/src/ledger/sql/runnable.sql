@@ -1,0 +1,1 @@
+SELECT federation.runnable($1)

@@ -1,0 +1,28 @@
+-- The work that a queue's workers could do now, for an autoscaler. It stops counting at `at_most`.
+CREATE FUNCTION federation.runnable(queue text, at_most integer DEFAULT 10000) RETURNS bigint
+LANGUAGE plpgsql STABLE STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    wanted text := queue;
+    is_paused boolean := EXISTS (
+        SELECT FROM federation.pauses p
+        WHERE (p.queue = wanted OR p.queue = '*' AND wanted <> ALL(exempt)) AND coalesce(ends_at > now(), true));
+BEGIN
+    RETURN (SELECT count(*) FROM (
+        SELECT FROM (
+            SELECT batch_id, state FROM federation.jobs j WHERE j.queue = wanted AND state IN ('queued', 'running')
+            UNION ALL
+            SELECT batch_id, state FROM federation.jobs j WHERE j.queue = wanted AND state = 'scheduled' AND not_before <= now()
+        ) AS due WHERE state = 'running' OR NOT is_paused
+            AND (SELECT paused IS NULL AND cancelled_at IS NULL FROM federation.batches WHERE id = batch_id)
+        UNION ALL
+        SELECT FROM federation.schedules s WHERE s.queue = wanted AND NOT paused AND next_at <= now() AND NOT is_paused
+        UNION ALL
+        SELECT FROM federation.ready_lanes(wanted) AS lane, LATERAL (
+            SELECT FROM federation.jobs j
+            WHERE (j.batch_id, j.queue, j.is_urgent) = (lane.batch_id, wanted, lane.is_urgent) AND state = 'ready' OFFSET 0
+        ) AS ready WHERE NOT is_paused
+        LIMIT at_most
+    ) AS work);
+END $$;
+REVOKE ALL ON FUNCTION federation.runnable FROM PUBLIC;
