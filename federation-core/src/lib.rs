@@ -35,7 +35,7 @@ pub use reason::Reason;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::backoff::Backoff;
-    pub use crate::canonical::{canonical, canonical_without_nulls, same_payload};
+    pub use crate::canonical::{canonical, canonical_without_nulls, same_payload, step_digest};
     pub use crate::cause::{bounded, describe, ending};
     pub use crate::envelope::{
         Draft, EncodeError, MAX_BODY_BYTES, TRACKED_BATCH, decode_result, envelope_schema,
@@ -48,6 +48,7 @@ pub mod internal {
     pub use crate::job_state::{progress, state_named};
     pub use crate::names::ScheduleName;
     pub use crate::outcome::{dead, judge};
+    pub use crate::passwords::mask_passwords;
     pub use crate::reason::reason_named;
     pub use crate::topology::{
         Binding, CONSUMER_TIMEOUT_MS, DLQ_DELIVERY_LIMIT, Definitions, Exchange, ExchangeRole,

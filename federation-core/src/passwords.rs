@@ -12,7 +12,7 @@ const KEY_NAMES: [&str; 7] =
     ["token", "apikey", "api_key", "api-key", "accountkey", "accesskey", "access_key"];
 
 /// The text with `***` in place of each password. It takes linear time.
-pub(crate) fn mask_passwords(text: &str) -> String {
+pub fn mask_passwords(text: &str) -> String {
     let mut found = in_settings(text);
     // Some JSON encoders escape slashes.
     for separator in ["://", r":\/\/"] {

@@ -16,9 +16,10 @@ pub use crate::fleet::{
 pub use crate::ledger::{
     Restarted,
     read::{
-        BatchOutline, Children, JobEvent, JobHistory, Join, LedgerBacklog, OpenTransaction, Tally,
-        WaitingFor, batch_outlines, batch_timeline, cancellable_jobs, job_histories, job_standings,
-        jobs_with_key, ledger_backlogs, open_transactions, runnable,
+        BatchOutline, Children, JobEvent, JobHistory, Join, LedgerBacklog, OpenTransaction,
+        OpenWait, RunLog, Tally, WaitingFor, batch_outlines, batch_timeline, cancellable_jobs,
+        job_histories, job_logs, job_standings, jobs_with_key, ledger_backlogs, open_transactions,
+        runnable,
     },
     run::{Relaying, relay},
     schedules::{
@@ -38,8 +39,9 @@ pub use crate::{
     config::{HEARTBEAT_SEC, database_url_hint, variable, with_shared_pool},
     dlq::{edit_on_replay, stop_pass_on},
     error::http_status,
+    handler::append_log,
     process::identity::{PROCESS_ID_PROPERTY, host_name},
-    process::run_program_until,
+    process::{OutputReader, run_program_until},
     publish::{Outgoing, WINDOW, WINDOW_BYTES},
 };
 

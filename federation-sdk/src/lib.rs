@@ -52,7 +52,7 @@ mod config;
 mod error;
 mod runtime;
 
-pub use config::Config;
+pub use config::{Config, KeptLogs};
 pub use dlq::{DeadJob, DeadLetters};
 pub use error::{Error, ErrorKind};
 pub use federation_core::{
@@ -61,7 +61,9 @@ pub use federation_core::{
     RetryPolicy, json_schema,
 };
 pub use fleet::RateLimit;
-pub use handler::{Child, Children, Context, FanOut, Handler, Middleware, Next, ParkedJob};
+pub use handler::{
+    Child, Children, Context, FanOut, Handler, Middleware, Next, ParkedJob, Step, StepBuilder,
+};
 #[cfg(feature = "postgres")]
 pub use ledger::{
     Batch, BatchStatus, Cancellation, Cause, EnqueueOptions, Finished, JobStatus, Jobs, Manifest,
@@ -69,7 +71,7 @@ pub use ledger::{
 };
 #[cfg(feature = "management")]
 pub use management::queue_lengths;
-pub use observe::{ConnectionState, Event, JobInfo, Telemetry};
+pub use observe::{ConnectionState, Event, JobInfo, StepOutcome, Telemetry};
 pub use process::{AtomicFile, ProcessGroup, Program, ProgramOutput, StopSignals};
 pub use publish::{PublishError, PublishOptions, Publisher};
 pub use worker::{Worker, WorkerGroup, WorkerHandle};

@@ -12,6 +12,10 @@ use std::{
 use federation_sdk::{
     Context, Handler, Job, JobError, JobId, JobResult, PublishOptions, RetryPolicy,
 };
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, join_all},
+};
 use serde::{Deserialize, Serialize};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
@@ -19,7 +23,11 @@ use tokio::{
     time::sleep,
 };
 
-use crate::until;
+use crate::{
+    Call, PRICE,
+    provider::{Request, ask},
+    until,
+};
 
 pub const QUEUE: &str = "drill.jobs";
 
@@ -71,6 +79,18 @@ pub enum Act {
     },
     /// Sets its result to its children's results and the states of those that failed.
     Collect,
+    /// A step, whose value starts with its number on the provider's bill.
+    Step(Call),
+    /// Performs them side by side.
+    Together(Vec<Act>),
+    /// A sleep that frees the slot.
+    Nap(u64),
+    /// Sets its result to the signal's value, or to "timed out".
+    WaitFor {
+        signal: String,
+        timeout: Option<u64>,
+    },
+    Log(String),
     /// Tells the test on this loopback port that `job` runs, and performs the acts that it
     /// sends back, until `Succeed`, a failure or a cancel.
     Obey {
@@ -80,6 +100,10 @@ pub enum Act {
 }
 
 impl Act {
+    pub fn wait_for(signal: &str) -> Self {
+        Self::WaitFor { signal: signal.into(), timeout: None }
+    }
+
     /// A join whose last step collects the results of `children`.
     pub fn join(children: impl IntoIterator<Item = Act>) -> Self {
         let children = children.into_iter().collect();
@@ -94,6 +118,8 @@ impl Job for Act {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mark {
     Started,
+    /// A step has returned its value.
+    Stepped,
     Done,
 }
 
@@ -104,6 +130,14 @@ pub struct Line {
     pub attempt: u32,
     pub at: SystemTime,
     pub parent: Option<JobId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<Stepped>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Stepped {
+    pub name: String,
+    pub receipt: String,
 }
 
 /// A file in which handlers record their runs. Several processes can share it.
@@ -115,10 +149,10 @@ impl Journal {
         Self(folder.join("journal"))
     }
 
-    fn note(&self, mark: Mark, ctx: &Context) {
+    fn note(&self, mark: Mark, ctx: &Context, step: Option<Stepped>) {
         let (id, attempt, parent) = (ctx.id(), ctx.attempt(), ctx.envelope().parent_id());
         let line =
-            serde_json::to_string(&Line { mark, id, attempt, at: SystemTime::now(), parent })
+            serde_json::to_string(&Line { mark, id, attempt, at: SystemTime::now(), parent, step })
                 .unwrap()
                 + "\n";
         // Each entry starts with a line feed, to end any line that a killed process left
@@ -197,7 +231,40 @@ impl Drill {
         }
     }
 
-    async fn perform(&self, act: Act, ctx: &Context) -> JobResult {
+    async fn step(&self, call: Call, ctx: &Context) -> JobResult {
+        let Call { port, name, input, bytes, cache_ms, meanwhile } = call;
+        let step = cache_ms
+            .into_iter()
+            .fold(ctx.step(&name, &input), |step, ms| step.cache_for(Duration::from_millis(ms)));
+        let name = &name;
+        let value: String = step
+            .run(|step| async move {
+                let request = Request {
+                    job: ctx.id(),
+                    step: name.clone(),
+                    idempotency_key: step.idempotency_key(),
+                };
+                let receipt = ask(port, &request).await?;
+                step.add_cost(PRICE);
+                step.add_usage("output_tokens", 10);
+                self.perform(*meanwhile, ctx).await?;
+                Ok(receipt + &" ".repeat(bytes))
+            })
+            .await?;
+        self.journal.note(
+            Mark::Stepped,
+            ctx,
+            Some(Stepped { name: name.clone(), receipt: value.trim().into() }),
+        );
+        Ok(())
+    }
+
+    /// Boxed, because acts hold acts.
+    fn perform<'a>(&'a self, act: Act, ctx: &'a Context) -> BoxFuture<'a, JobResult> {
+        self.act(act, ctx).boxed()
+    }
+
+    async fn act(&self, act: Act, ctx: &Context) -> JobResult {
         let ms = Duration::from_millis;
         match act {
             Act::Sleep(time) => sleep(ms(time)).await,
@@ -258,10 +325,24 @@ impl Drill {
                 let failed: Vec<_> = ctx.failures().await?.iter().map(|it| it.state()).collect();
                 ctx.set_result(&serde_json::json!({"results": results, "failed": failed}))?;
             }
-            Act::Obey { port, job } => Box::pin(self.obey(port, job, ctx)).await?,
+            Act::Obey { port, job } => self.obey(port, job, ctx).await?,
+            Act::Step(call) => self.step(call, ctx).await?,
+            Act::Together(acts) => {
+                join_all(acts.into_iter().map(|act| self.perform(act, ctx)))
+                    .await
+                    .into_iter()
+                    .collect::<JobResult>()?;
+            }
+            Act::Nap(time) => ctx.sleep("nap", ms(time)).await?,
+            Act::WaitFor { signal, timeout } => {
+                let value: Option<serde_json::Value> =
+                    ctx.wait_for(&signal, timeout.map_or(Duration::MAX, ms)).await?;
+                ctx.set_result(&value.unwrap_or("timed out".into()))?;
+            }
+            Act::Log(text) => tracing::warn!("{text}"),
             Act::All(acts) => {
                 for act in acts {
-                    Box::pin(self.perform(act, ctx)).await?;
+                    self.perform(act, ctx).await?;
                 }
             }
             Act::Succeed
@@ -281,9 +362,9 @@ impl Handler for Drill {
     }
 
     async fn handle(&self, act: Act, ctx: &Context) -> JobResult {
-        self.journal.note(Mark::Started, ctx);
+        self.journal.note(Mark::Started, ctx, None);
         self.perform(act, ctx).await?;
-        self.journal.note(Mark::Done, ctx);
+        self.journal.note(Mark::Done, ctx, None);
         Ok(())
     }
 }

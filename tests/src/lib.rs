@@ -12,6 +12,7 @@ pub mod ordeal;
 mod pgbouncer;
 pub mod pipeline;
 mod process;
+mod provider;
 mod proxy;
 mod site;
 pub mod tracked;
@@ -22,9 +23,10 @@ use std::time::{Duration, Instant};
 pub use broker::{Broker, http};
 pub use certificates::Certificates;
 pub use database::Database;
-pub use drill::{Act, Drill, Journal, Line, Mark, QUEUE};
+pub use drill::{Act, Drill, Journal, Line, Mark, QUEUE, Stepped};
 pub use pgbouncer::pgbouncer;
 pub use process::{Process, Ran, binary, project_file};
+pub use provider::{Call, Charge, PRICE, Provider};
 pub use proxy::{Flow, Proxy};
 pub use site::{Queues, Site};
 pub use worker::{Running, Seen};
@@ -59,3 +61,8 @@ struct Readme;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/pipelines.md")]
 struct Pipelines;
+
+/// Compiles the guide to steps.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/steps.md")]
+struct Steps;

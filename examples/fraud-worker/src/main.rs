@@ -5,25 +5,46 @@ mod row;
 mod rules;
 mod store;
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::Context as _;
 use clap::{Parser, Subcommand};
 use federation_sdk::{Config, Context, Handler, JobError, JobResult, Telemetry, Worker};
 
-use crate::{row::Row, rules::Rules, store::Store};
+use crate::{
+    row::Row,
+    rules::{Rules, Verdict},
+    store::Store,
+};
 
 struct Scorer {
     rules: Rules,
     store: Store,
+    /// How long a doubtful payment waits for its review, if it does.
+    review_within: Option<Duration>,
+}
+
+/// The value of the signal `review`.
+#[derive(serde::Deserialize)]
+struct Review {
+    allow: bool,
 }
 
 impl Handler for Scorer {
     type Job = Row;
 
     async fn handle(&self, row: Row, ctx: &Context) -> JobResult {
-        let assessment = self.rules.assess(&row.payment());
+        let mut assessment = self.rules.assess(&row.payment());
         // Saving by the job's id makes a second run harmless.
+        self.store.save(ctx.id(), &row, &assessment).await.map_err(JobError::unavailable)?;
+
+        let is_doubtful = assessment.verdict == Verdict::Review && ctx.is_tracked();
+        let Some(timeout) = self.review_within.filter(|_| is_doubtful) else { return Ok(()) };
+        // The run ends here, and starts again at the signal or the timeout.
+        assessment.verdict = match ctx.wait_for("review", timeout).await? {
+            Some(Review { allow: true }) => Verdict::Allow,
+            Some(Review { allow: false }) | None => Verdict::Block,
+        };
         self.store.save(ctx.id(), &row, &assessment).await.map_err(JobError::unavailable)
     }
 }
@@ -43,6 +64,9 @@ struct Cli {
     /// A TOML file of rules [default: the built-in rules.toml]
     #[arg(long, env = "FRAUD_RULES")]
     rules: Option<PathBuf>,
+    /// Hold a batch's doubtful payments for a review, and block them if none comes in this time
+    #[arg(long, env = "FRAUD_REVIEW_WITHIN", value_name = "D", value_parser = humantime::parse_duration)]
+    review_within: Option<Duration>,
     #[command(subcommand)]
     command: Option<Command>,
 }
@@ -67,7 +91,11 @@ async fn main() -> anyhow::Result<()> {
                 }
                 None => Rules::built_in()?,
             };
-            let scorer = Scorer { rules, store: Store::new(&cli.database_url)? };
+            let scorer = Scorer {
+                rules,
+                store: Store::new(&cli.database_url)?,
+                review_within: cli.review_within,
+            };
             Worker::new(Config::from_env()?, scorer).run().await?;
         }
         Some(Command::Report) => print!("{}", Store::new(&cli.database_url)?.report().await?),

@@ -21,7 +21,11 @@ fn reasons(row: &RawValue) -> Vec<String> {
 }
 
 fn harness(url: &str) -> Harness<Row> {
-    Harness::new(Scorer { rules: Rules::built_in().unwrap(), store: Store::new(url).unwrap() })
+    Harness::new(Scorer {
+        rules: Rules::built_in().unwrap(),
+        store: Store::new(url).unwrap(),
+        review_within: None,
+    })
 }
 
 #[tokio::test]

@@ -19,6 +19,8 @@ mod pause;
 mod publish;
 mod relay;
 mod schedule;
+mod signal;
+mod spend;
 mod status;
 mod topology;
 mod ui;
@@ -49,6 +51,7 @@ pub enum Command {
     ReplayDlq(dlq::replay::Replay),
     Batch(batch::Batches),
     Job(job::Job),
+    Signal(signal::Signal),
     Cancel(cancel::Cancel),
     Migrate(migrate::Migrate),
     Relay(relay::Relay),
@@ -75,6 +78,7 @@ impl Command {
             Self::ReplayDlq(command) => command.run(form).await,
             Self::Batch(command) => command.run(form).await,
             Self::Job(command) => command.run(form).await,
+            Self::Signal(command) => command.run(form).await,
             Self::Cancel(command) => command.run(form).await,
             Self::Migrate(command) => command.run(form).await,
             Self::Relay(command) => command.run().await,

@@ -9,7 +9,9 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use federation_sdk::{Config, Handler, Program, QueueName, RetryPolicy, Telemetry, Worker};
+use federation_sdk::{
+    Config, Handler, KeptLogs, Program, QueueName, RetryPolicy, Telemetry, Worker,
+};
 
 use crate::programs::{PerJob, Persistent, Settings};
 
@@ -21,8 +23,8 @@ use crate::programs::{PerJob, Persistent, Settings};
 /// status retries. The end of standard error is kept as the cause. Every process
 /// that the program started is killed when its run ends.
 ///
-/// With `fedctl emit`, or through the socket in FED_SOCKET, the program can publish
-/// follow-ups and joins, save checkpoints, and report progress, a result and a cost.
+/// With `fedctl emit`, or through the socket in FED_SOCKET, the program can run steps, wait
+/// for signals, publish follow-ups and joins, and report progress, a result and a cost.
 /// If its job is cancelled it gets SIGTERM, and SIGKILL 7 s later.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -52,6 +54,9 @@ pub struct Work {
     /// After SIGTERM, wait this long for running jobs, then return them to the queue [default: wait for them]
     #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
     grace: Option<Duration>,
+    /// Which runs keep their output for `fedctl job --logs`: failed, all or none [default: failed]
+    #[arg(long, value_name = "RUNS")]
+    keep_logs: Option<KeptLogs>,
     /// The program and its arguments
     #[arg(last = true, required = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -83,7 +88,8 @@ impl Work {
     }
 
     fn worker(&self, handler: impl Handler) -> Result<Worker> {
-        let worker = Worker::new(Config::from_env()?, handler)
+        let config = self.keep_logs.into_iter().fold(Config::from_env()?, Config::with_kept_logs);
+        let worker = Worker::new(config, handler)
             .with_queue(self.queue.as_str())
             .with_slots(self.slots.get().into());
         Ok(self.grace.into_iter().fold(worker, Worker::with_grace))

@@ -1,15 +1,17 @@
-//! Finds, awaits and cancels the jobs of the ledger.
+//! Finds, awaits, signals and cancels the jobs of the ledger.
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 pub use federation_sdk::internal::{
-    Children, JobEvent, JobHistory, Join, WaitingFor, cancellable_jobs, job_histories,
+    Children, JobEvent, JobHistory, Join, OpenWait, RunLog, WaitingFor, cancellable_jobs,
+    job_histories, job_logs,
 };
 use federation_sdk::{
     Config, ErrorKind, JobId, JobState, JobStatus, Jobs, QueueName, internal::jobs_with_key,
 };
 use serde::Serialize;
+use serde_json::value::RawValue;
 use tokio::time::sleep;
 
 use super::activity::{self, Actor, NewActivity};
@@ -86,6 +88,28 @@ pub async fn wait(
         ended = jobs.wait(id) => Ok(ended?),
         never = reviewing => never,
     }
+}
+
+/// An id that several batches have needs its `batch`.
+pub async fn signal(
+    config: &Config,
+    actor: &Actor,
+    id: JobId,
+    batch: Option<&str>,
+    name: &str,
+    value: &RawValue,
+) -> Result<()> {
+    match batch {
+        Some(batch) => Jobs::new(config)?.signal_in(batch, id, name, value).await?,
+        None => Jobs::new(config)?.signal(id, name, value).await?,
+    }
+    let sent = NewActivity {
+        action: "signal",
+        subject: &id.to_string(),
+        reason: None,
+        detail: Some(name),
+    };
+    activity::record(config, actor, sent).await
 }
 
 /// What a cancel did to one job.

@@ -18,7 +18,8 @@ use tokio::{
 
 use super::protocol::{
     ChildFacts, ChildPage, Code, Listing, Loaded, MAX_LINE_BYTES, NewChild, Published,
-    RUN_VARIABLE, Refusal, SOCKET_VARIABLE, Saved, Status, VERSION, json_line,
+    RUN_VARIABLE, Refusal, SOCKET_VARIABLE, Saved, Signalled, Status, StepState, VERSION,
+    json_line,
 };
 use crate::input::{Record, Spool};
 
@@ -43,9 +44,13 @@ pub struct Sending {
     keep_first: bool,
 }
 
+fn millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
 impl Sending {
     pub fn new(delay: Duration, priority: Option<Priority>, keep_first: bool) -> Self {
-        Self { delay_ms: delay.as_millis().try_into().unwrap_or(u64::MAX), priority, keep_first }
+        Self { delay_ms: millis(delay), priority, keep_first }
     }
 }
 
@@ -74,6 +79,34 @@ enum Op<'a> {
     },
     AddCost {
         amount: f64,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        step: Option<&'a str>,
+    },
+    AddUsage {
+        step: &'a str,
+        name: &'a str,
+        amount: u64,
+    },
+    Step {
+        name: &'a str,
+        input: Option<&'a str>,
+        cache_ms: Option<u64>,
+        command: Option<&'a str>,
+    },
+    FinishStep {
+        value: &'a RawValue,
+    },
+    #[serde(rename = "finish_step")]
+    FailStep {
+        error: &'a str,
+    },
+    Sleep {
+        name: &'a str,
+        duration_ms: u64,
+    },
+    Wait {
+        name: &'a str,
+        timeout_ms: Option<u64>,
     },
     AddChildren {
         queue: &'a str,
@@ -197,8 +230,50 @@ impl Client {
         self.tell(Op::SetResult { result }).await
     }
 
-    pub async fn add_cost(&mut self, amount: f64) -> Result<()> {
-        self.tell(Op::AddCost { amount }).await
+    pub async fn add_cost(&mut self, amount: f64, step: Option<&str>) -> Result<()> {
+        self.tell(Op::AddCost { amount, step }).await
+    }
+
+    pub async fn add_usage(&mut self, step: &str, name: &str, amount: u64) -> Result<()> {
+        self.tell(Op::AddUsage { step, name, amount }).await
+    }
+
+    pub async fn step(
+        &mut self,
+        name: &str,
+        input: Option<&str>,
+        cache_for: Option<Duration>,
+        command: &str,
+    ) -> Result<StepState> {
+        let command = input.is_none().then_some(command);
+        self.ask(Op::Step { name, input, cache_ms: cache_for.map(millis), command }).await
+    }
+
+    /// Returns the value that stands, which is another run's if that was stored first.
+    pub async fn finish_step(&mut self, value: &RawValue) -> Result<Box<RawValue>> {
+        match self.ask(Op::FinishStep { value }).await? {
+            StepState::Value(value) => Ok(value),
+            StepState::IdempotencyKey(_) => bail!("the worker did not take the step's value"),
+        }
+    }
+
+    pub async fn fail_step(&mut self, error: &str) -> Result<()> {
+        self.tell(Op::FailStep { error }).await
+    }
+
+    pub async fn sleep(&mut self, name: &str, duration: Duration) -> Result<()> {
+        self.tell(Op::Sleep { name, duration_ms: millis(duration) }).await
+    }
+
+    /// The signal's JSON, or `None` if the time has passed without it.
+    pub async fn wait(
+        &mut self,
+        name: &str,
+        timeout: Option<Duration>,
+    ) -> Result<Option<Box<RawValue>>> {
+        let Signalled { timed_out, value } =
+            self.ask(Op::Wait { name, timeout_ms: timeout.map(millis) }).await?;
+        Ok((!timed_out).then(|| value.unwrap_or_default()))
     }
 
     pub async fn load_checkpoint(&mut self) -> Result<Option<Box<RawValue>>> {

@@ -14,6 +14,7 @@ mod run;
 mod server;
 mod session;
 mod socket;
+mod steps;
 
 use std::time::Duration;
 
@@ -23,11 +24,11 @@ pub use self::{
     client::{Client, Sending, enclosing_batch},
     per_job::PerJob,
     persistent::Persistent,
-    protocol::{Listing, Refusal},
+    protocol::{KEY_VARIABLE, Listing, Refusal, StepState},
 };
 
 // These two exit statuses come from sysexits.h.
-const EX_DATAERR: u8 = 65;
+pub const EX_DATAERR: u8 = 65;
 const EX_UNAVAILABLE: u8 = 69;
 /// The handler's timeout is this much longer than the program's, so that the
 /// program's fires first and the cause keeps the end of its standard error.

@@ -6,10 +6,10 @@ use federation_sdk::{Context, Handler, JobResult, RetryPolicy};
 
 use super::{
     Settings, failure,
-    protocol::RUN_VARIABLE,
+    protocol::{KEY_VARIABLE, RUN_VARIABLE},
     run::Run,
     server::run_program,
-    session::{Mode, Phase, Session},
+    session::{Mode, Session},
     socket::SocketFile,
 };
 use crate::input::Payload;
@@ -38,13 +38,15 @@ impl Handler for PerJob {
             .inspect_err(|error| self.socket_warning.call_once(|| tracing::warn!("{error}")))
             .ok();
         let run = Run::begin(ctx, self.settings.timeout);
-        let session = Session::new(Mode::PerJob, Phase::Running(run.clone()));
+        let session = Session::new(Mode::PerJob);
+        session.begin(&run);
         let program = self
             .settings
             .program
             .clone()
             .with_env("FED_JOB_ID", ctx.id().to_string())
             .with_env("FED_ATTEMPT", ctx.attempt().to_string())
+            .with_env(KEY_VARIABLE, "")
             .with_env(RUN_VARIABLE, &run.token);
         // The payload goes on one line, so that a script can take it with `read`.
         let line = payload.get().replace(['\r', '\n'], " ") + "\n";
@@ -55,9 +57,14 @@ impl Handler for PerJob {
             pending().await
         };
         let output = tokio::select! {
-            output = run_program(program, line.as_bytes(), socket, &session) => output?,
+            output = run_program(program, line.as_bytes(), socket, &session) => output,
             never = end_if_interrupted => never,
         };
+        // A wait has ended the run.
+        if let Some(verdict) = run.given_verdict() {
+            return verdict;
+        }
+        let output = output?;
         if output.status.success() { Ok(()) } else { Err(failure(&output)) }
     }
 }

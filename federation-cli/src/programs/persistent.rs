@@ -21,7 +21,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Settings, failure,
-    protocol::RUN_VARIABLE,
+    protocol::{KEY_VARIABLE, RUN_VARIABLE},
     run::Run,
     run::when_set,
     server::run_program,
@@ -147,7 +147,7 @@ struct Instance {
 
 impl Instance {
     fn start(program: Program) -> Self {
-        let session = Arc::new(Session::new(Mode::Persistent, Phase::Starting));
+        let session = Arc::new(Session::new(Mode::Persistent));
         let ending = watch::Sender::default();
         let task = tokio::spawn({
             let (session, ending) = (session.clone(), ending.clone());
@@ -177,7 +177,7 @@ impl Instance {
     }
 
     async fn work(&self, run: Arc<Run>) -> JobResult {
-        self.session.phase.send_replace(Phase::Running(run.clone()));
+        self.session.begin(&run);
         let interruption = tokio::select! {
             biased;
             verdict = run.verdict() => return verdict,
@@ -199,7 +199,7 @@ impl Instance {
 
 async fn run_to_end(program: Program, session: &Session) -> JobError {
     // A token that this process has inherited names no job of the program's.
-    let program = program.with_env(RUN_VARIABLE, "");
+    let program = program.with_env(RUN_VARIABLE, "").with_env(KEY_VARIABLE, "");
     let output = match SocketFile::listen() {
         Ok(socket) => run_program(program, b"", Some(socket), session).await,
         Err(error) => Err(JobError::unavailable(error)),

@@ -11,7 +11,10 @@ use serde_json::value::RawValue;
 use tokio::{sync::watch, time::timeout};
 use tracing::{Instrument, Span};
 
-use super::protocol::{FEATURES, JobFacts};
+use super::{
+    protocol::{FEATURES, JobFacts},
+    steps::Calls,
+};
 
 /// Why a program must give up its job.
 pub(super) enum Interruption {
@@ -23,11 +26,12 @@ pub(super) struct Run {
     /// Names this run in requests, so that a late one is never taken for the next job's.
     pub token: String,
     pub ctx: Context,
+    pub calls: Calls,
     span: Span,
     began: Instant,
     timeout: Duration,
     /// How many of the program's requests are waiting for the broker or the database.
-    open_calls: watch::Sender<usize>,
+    open_requests: watch::Sender<usize>,
     verdict: watch::Sender<Option<JobResult>>,
 }
 
@@ -36,10 +40,11 @@ impl Run {
         Arc::new(Self {
             token: fresh_id().to_string(),
             ctx: ctx.clone(),
+            calls: <_>::default(),
             span: Span::current(),
             began: Instant::now(),
             timeout,
-            open_calls: <_>::default(),
+            open_requests: <_>::default(),
             verdict: <_>::default(),
         })
     }
@@ -57,9 +62,9 @@ impl Run {
 
     /// Makes a call for the program, in the job's span and with its timeout standing still.
     pub(super) async fn call<T>(&self, call: impl Future<Output = T>) -> T {
-        self.open_calls.send_modify(|count| *count += 1);
+        self.open_requests.send_modify(|count| *count += 1);
         let result = call.instrument(self.span.clone()).await;
-        self.open_calls.send_modify(|count| *count -= 1);
+        self.open_requests.send_modify(|count| *count -= 1);
         result
     }
 
@@ -72,12 +77,12 @@ impl Run {
 
     /// Resolves with the cause once the program has used up its time.
     async fn timed_out(&self) -> String {
-        let (mut open_calls, mut left) = (self.open_calls.subscribe(), self.timeout);
+        let (mut open_requests, mut left) = (self.open_requests.subscribe(), self.timeout);
         loop {
-            _ = open_calls.wait_for(|count| *count == 0).await;
+            _ = open_requests.wait_for(|count| *count == 0).await;
             let since = Instant::now();
             // A program that calls without a break may leave `timeout` no moment to fire in.
-            if left.is_zero() || timeout(left, open_calls.changed()).await.is_err() {
+            if left.is_zero() || timeout(left, open_requests.changed()).await.is_err() {
                 return format!("timed out after {:?}", self.timeout);
             }
             left = left.saturating_sub(since.elapsed());
@@ -93,11 +98,15 @@ impl Run {
         self.verdict.send_replace(Some(verdict));
     }
 
-    /// Waits for the program's verdict, and then for its open calls, so that a job is
+    pub(super) fn given_verdict(&self) -> Option<JobResult> {
+        self.verdict.borrow().clone()
+    }
+
+    /// Waits for the program's verdict, and then for its open requests, so that a job is
     /// never done before its follow-ups are stored.
     pub(super) async fn verdict(&self) -> JobResult {
         let verdict = when_set(&self.verdict).await;
-        _ = self.open_calls.subscribe().wait_for(|count| *count == 0).await;
+        _ = self.open_requests.subscribe().wait_for(|count| *count == 0).await;
         verdict
     }
 }

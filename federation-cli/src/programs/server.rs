@@ -11,15 +11,14 @@ use tokio::{
 };
 
 use super::{
-    joins::Joins,
     protocol::{Code, MAX_LINE_BYTES, Reply, SOCKET_VARIABLE, json_line},
     run::when_set,
-    session::Session,
+    session::{Connection, Session},
     socket::SocketFile,
 };
 
 /// Further connections wait until one of these closes.
-const MAX_CONNECTIONS: usize = 64;
+const MAX_CONNECTIONS: usize = 1024;
 /// How long a connection may stay silent or unread once its program has ended.
 const DRAIN_DEADLINE: Duration = Duration::from_secs(1);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
@@ -34,9 +33,8 @@ pub(super) async fn run_program(
     let (file, listener) = socket.unzip();
     let path = file.as_ref().map(SocketFile::path).unwrap_or_default();
     let program = program.with_env(SOCKET_VARIABLE, path);
-    let may_slow = || session.current_run().is_some_and(|run| run.may_be_slowed());
     let kill = when_set(&session.fault);
-    let running = run_program_until(&program, input, &session.terminate, kill, may_slow);
+    let running = run_program_until(&program, input, &session.terminate, kill, session);
     let Some(listener) = listener else { return running.await };
 
     let mut serving = pin!(serve(listener, session));
@@ -89,7 +87,7 @@ fn accept_waiting(listener: &std::os::unix::net::UnixListener) -> io::Result<Uni
 
 /// Answers one request at a time, until the program closes the connection.
 async fn serve_connection(stream: UnixStream, session: &Session) {
-    let (mut stream, mut joins) = (BufReader::new(stream), Joins::default());
+    let (mut stream, mut connection) = (BufReader::new(stream), Connection::default());
     loop {
         let (mut line, mut limited) = (Vec::new(), (&mut stream).take(MAX_LINE_BYTES as u64 + 1));
         let read = unless_abandoned(session, limited.read_until(b'\n', &mut line)).await;
@@ -99,7 +97,7 @@ async fn serve_connection(stream: UnixStream, session: &Session) {
             continue;
         }
         let reply = session
-            .answer(&line, &mut joins)
+            .answer(&line, &mut connection)
             .await
             .unwrap_or_else(|error| Reply::Refused { error });
         let sending = async { stream.write_all(json_line(&reply)?.as_bytes()).await };

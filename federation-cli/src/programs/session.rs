@@ -1,19 +1,37 @@
 //! The state of one started program, and the worker's answer to each of its requests.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
-use tokio::{sync::watch, time::timeout};
+use parking_lot::Mutex;
+
+use federation_sdk::{
+    JobError, JobErrorKind,
+    internal::{OutputReader, append_log},
+};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     joins::Joins,
-    protocol::{ChildPage, Code, Loaded, Op, Published, Refusal, Reply, Request, Saved, Status},
+    protocol::{
+        ChildPage, Code, Loaded, Op, Published, Refusal, Reply, Request, Saved, Signalled, Status,
+        StepState,
+    },
     run::{Interruption, Run},
+    steps::OpenCall,
 };
 
 /// The time from SIGTERM to SIGKILL when a job is cancelled. The worker drops the
 /// handler after 10 s, and killing a program and reading its last output take up to 3 s.
 const TERMINATE_GRACE: Duration = Duration::from_secs(7);
+/// How long what a persistent program printed before it failed gets to reach the run's log.
+const LAST_OUTPUT_WAIT: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mode {
@@ -34,6 +52,13 @@ pub(super) enum Phase {
     Closed,
 }
 
+/// What the worker remembers between the requests of one connection.
+#[derive(Default)]
+pub(super) struct Connection {
+    joins: Joins,
+    call: Option<OpenCall>,
+}
+
 pub(super) struct Session {
     mode: Mode,
     pub phase: watch::Sender<Phase>,
@@ -43,17 +68,25 @@ pub(super) struct Session {
     pub fault: watch::Sender<Option<String>>,
     /// Cancelled once the program has ended.
     pub exited: CancellationToken,
+    /// The latest run, which also gets what a killed program printed last.
+    logged: Mutex<Weak<Run>>,
 }
 
 impl Session {
-    pub(super) fn new(mode: Mode, phase: Phase) -> Self {
+    pub(super) fn new(mode: Mode) -> Self {
         Self {
             mode,
-            phase: watch::Sender::new(phase),
+            phase: watch::Sender::new(Phase::Starting),
             terminate: <_>::default(),
             fault: <_>::default(),
             exited: <_>::default(),
+            logged: <_>::default(),
         }
+    }
+
+    pub(super) fn begin(&self, run: &Arc<Run>) {
+        *self.logged.lock() = Arc::downgrade(run);
+        self.phase.send_replace(Phase::Running(run.clone()));
     }
 
     /// Has the program killed, which fails its job. The first cause stands.
@@ -89,7 +122,12 @@ impl Session {
         self.exited.run_until_cancelled(async { _ = phase.wait_for(is_wanted).await }).await;
     }
 
-    pub(super) async fn answer(&self, line: &[u8], joins: &mut Joins) -> Result<Reply, Refusal> {
+    pub(super) async fn answer(
+        &self,
+        line: &[u8],
+        connection: &mut Connection,
+    ) -> Result<Reply, Refusal> {
+        let Connection { joins, call } = connection;
         let Request { run: token, op } =
             Request::parse(line).map_err(|fault| self.invalid(&fault))?;
         let token = token.as_deref();
@@ -127,9 +165,47 @@ impl Session {
                 self.run(token)?.ctx.set_result(&result)?;
                 Ok(Reply::Empty {})
             }
-            Op::AddCost(amount) => {
-                self.run(token)?.ctx.add_cost(amount);
+            Op::AddCost { amount, step } => {
+                let run = self.run(token)?;
+                match step.and_then(|key| run.calls.step(&key)) {
+                    Some(step) => step.add_cost(amount),
+                    None => run.ctx.add_cost(amount),
+                }
                 Ok(Reply::Empty {})
+            }
+            Op::AddUsage { name, amount, step } => {
+                let step = self.run(token)?.calls.step(&step);
+                step.ok_or_else(|| Refusal::new(Code::NoJob, "the step has ended"))?
+                    .add_usage(&name, amount);
+                Ok(Reply::Empty {})
+            }
+            Op::Step(step) => {
+                let run = self.run(token)?;
+                if call.take().is_some_and(|call| call.is_of(&run)) {
+                    return Err(self.invalid("it began a second step on one connection"));
+                }
+                self.unless_snoozed(&run, OpenCall::begin(&run, step, call)).await.map(Reply::Step)
+            }
+            Op::FinishStep(given) => {
+                let (run, has_failed) = (self.run(token)?, given.is_err());
+                let call = call.take().filter(|call| call.is_of(&run));
+                let call =
+                    call.ok_or_else(|| self.invalid("no step was begun on this connection"))?;
+                match run.call(call.finish(given.map_err(Into::into))).await {
+                    Err(_) if has_failed => Ok(Reply::Empty {}),
+                    value => Ok(Reply::Step(StepState::Value(value?))),
+                }
+            }
+            Op::Sleep { name, duration } => {
+                let run = self.run(token)?;
+                self.unless_snoozed(&run, run.ctx.sleep(&name, duration)).await?;
+                Ok(Reply::Empty {})
+            }
+            Op::Wait { name, timeout } => {
+                let run = self.run(token)?;
+                let waiting = run.ctx.wait_for(&name, timeout.unwrap_or(Duration::MAX));
+                let value = self.unless_snoozed(&run, waiting).await?;
+                Ok(Reply::Signalled(Signalled { timed_out: value.is_none(), value }))
             }
             Op::AddChildren { children, options } => {
                 joins.of(&*self.run(token)?).add(children, &options)?;
@@ -155,11 +231,32 @@ impl Session {
             }
             Op::Finish(_) if token.is_none() => Err(self.invalid("field run is missing")),
             Op::Finish(verdict) => {
+                if verdict.is_err() {
+                    sleep(LAST_OUTPUT_WAIT).await;
+                }
                 self.run(token)?.finish(verdict);
                 self.phase.send_replace(Phase::Finished);
                 Ok(Reply::Empty {})
             }
         }
+    }
+
+    /// Makes a call that may end the run for now. A script could go on with an empty answer, so a
+    /// program that was started for the job is then killed before it gets one.
+    async fn unless_snoozed<T>(
+        &self,
+        run: &Run,
+        call: impl Future<Output = Result<T, JobError>>,
+    ) -> Result<T, Refusal> {
+        let result = run.call(call).await;
+        if let (Err(error), Mode::PerJob) = (&result, self.mode)
+            && error.kind() == JobErrorKind::Snooze
+        {
+            run.finish(Err(error.clone()));
+            self.fault.send_modify(|fault| _ = fault.get_or_insert("the job waits".into()));
+            self.exited.cancelled().await;
+        }
+        Ok(result?)
     }
 
     fn invalid(&self, fault: &str) -> Refusal {
@@ -214,5 +311,15 @@ impl Session {
         let batch = run.ctx.envelope().batch().map(Into::into);
         let (stopping, cancelled) = (run.ctx.is_stopping(), self.terminate.is_cancelled());
         Ok(Reply::Status(Status { stopping, cancelled, batch }))
+    }
+}
+
+impl OutputReader for Session {
+    fn may_slow(&self) -> bool {
+        self.current_run().is_some_and(|run| run.may_be_slowed())
+    }
+
+    fn log(&self, output: &[u8]) {
+        self.logged.lock().upgrade().iter().for_each(|run| append_log(&run.ctx, output));
     }
 }

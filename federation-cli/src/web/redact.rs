@@ -16,6 +16,7 @@ const PRIVATE: &[&str] = &[
     "error",
     "headers",
     "key",
+    "log",
     "note",
     "payload",
     "result",

@@ -27,9 +27,10 @@
 //! | submit a batch | [`Batch::submit`], or [`Batch::manifest`] for keys and a last step |
 //! | read its status, or wait for it | [`Batch::status`], [`Batch::wait`] |
 //! | read its results or its dead jobs | [`Batch::results`], [`Batch::dead_jobs`] |
+//! | see where its money went | [`Batch::spend`] |
 //! | pause, resume or cancel it | [`Batch::pause`], [`Batch::resume`], [`Batch::cancel`] |
 //! | retry its dead jobs | [`Batch::finish`] |
-//! | enqueue, look up or cancel one job | [`Jobs`] |
+//! | enqueue, look up, signal or cancel one job | [`Jobs`] |
 //! | browse, replay or purge a dead-letter queue | [`DeadLetters`] |
 //! | pause or resume a queue | [`Admin::pause_queue`], [`Admin::resume_queue`] |
 //!
@@ -52,7 +53,7 @@ pub use crate::{
     ledger::{
         Batch, BatchStatus, Cancellation, Cause, EnqueueOptions, Finished, JobStatus, Jobs,
         Manifest, PauseReason, QueueCounts, Submitted,
-        read::{DeadBatchJob, JobOutput, Results},
+        read::{DeadBatchJob, JobOutput, Results, StepSpend},
     },
 };
 

@@ -4,6 +4,7 @@
 //! It uses no other module but `error`.
 
 mod endpoint;
+mod kept_logs;
 mod secret_url;
 mod setters;
 mod tls;
@@ -14,6 +15,7 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 pub(crate) use endpoint::Endpoint;
 #[cfg(feature = "management")]
 pub(crate) use endpoint::management_url;
+pub use kept_logs::KeptLogs;
 use secrecy::SecretString;
 #[cfg(feature = "postgres")]
 pub(crate) use tls::TlsFiles;
@@ -39,6 +41,7 @@ pub const HEARTBEAT_SEC: u16 = 600;
 /// | `FEDERATION_GRACE_SEC` | see [`Worker::with_grace`](crate::Worker::with_grace) |
 /// | `FEDERATION_DATABASE_URL` | Postgres, with feature `postgres` |
 /// | `FEDERATION_RETENTION_SEC` | how long ended tracked jobs are kept; default 7 days |
+/// | `FEDERATION_KEEP_LOGS` | which runs' [logs](KeptLogs) are kept; default `failed` |
 /// | `FEDERATION_METRICS_ADDR` | the metrics listener, with feature `prometheus` |
 ///
 /// Each has a setter. An empty variable counts as unset. `Debug` shows no password.
@@ -69,6 +72,8 @@ pub struct Config {
     #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
     pub(crate) rescue_interval: Duration,
     pub(crate) metrics_addr: Option<SocketAddr>,
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+    pub(crate) kept_logs: KeptLogs,
 }
 
 impl Config {
@@ -105,6 +110,7 @@ impl Config {
             publish_timeout: Duration::from_secs(30),
             grace: None,
             database_url: None,
+            kept_logs: KeptLogs::default(),
             shares_pool: false,
             retention: Duration::from_secs(7 * 24 * 3600),
             rescue_interval: Duration::from_secs(12),
@@ -146,6 +152,8 @@ impl Config {
             database_url: get("FEDERATION_DATABASE_URL").map(SecretString::from),
             retention: parsed(get, "FEDERATION_RETENTION_SEC", "a whole number of seconds")?
                 .map_or(config.retention, seconds),
+            kept_logs: parsed(get, "FEDERATION_KEEP_LOGS", "failed, all or none")?
+                .unwrap_or_default(),
             metrics_addr: parsed(
                 get,
                 "FEDERATION_METRICS_ADDR",

@@ -72,6 +72,12 @@ impl Config {
         Self { retention, ..self }
     }
 
+    /// `FEDERATION_KEEP_LOGS`: which runs' logs a worker keeps.
+    #[must_use]
+    pub fn with_kept_logs(self, kept_logs: super::KeptLogs) -> Self {
+        Self { kept_logs, ..self }
+    }
+
     /// `FEDERATION_DATABASE_URL`: Postgres, with feature `postgres`. The URL is checked
     /// only when it is used.
     #[must_use]

@@ -123,14 +123,22 @@ impl<'a> DeadLetters<'a> {
         self.browser.finish(0).await
     }
 
-    /// Deletes jobs for good, and returns how many.
+    /// Deletes jobs for good, with the steps and checkpoints of the plain ones, and returns how many.
     pub async fn purge(mut self) -> Result<usize, Error> {
-        let mut purged = 0;
+        let publishing = crate::publish::PublishConnection::new(&self.config).into();
+        let (mut purged, mut store) = (0, crate::ledger::open(&self.config, &publishing)?);
         let purging = async {
             while let Some(jobs) = self.next_jobs().await? {
+                let ids: Vec<_> = jobs.iter().map(DeadJob::id).collect();
                 for job in jobs {
                     job.delivery.ack().await?;
                     purged += 1;
+                }
+                if let Some(ledger) = &store
+                    && let Err(error) = ledger.forget_plain(&ids).await
+                {
+                    tracing::warn!(%error, "the purged jobs' steps and checkpoints stay in Postgres");
+                    store = None;
                 }
             }
             Ok(())

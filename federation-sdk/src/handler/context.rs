@@ -10,7 +10,12 @@ use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use uuid::Uuid;
 
-use super::{CheckpointKey, Reply, Services, asked::Asked, clock::Clock};
+use super::{
+    CheckpointKey, Reply, Services,
+    asked::Asked,
+    clock::Clock,
+    run_steps::{RunSteps, expect_outside_step},
+};
 use crate::{
     error::{ErrorKind, Refusal},
     observe::TraceContext,
@@ -36,6 +41,7 @@ pub(super) struct RunState {
     pub services: Services,
     pub clock: Clock,
     pub asked: Mutex<Asked>,
+    pub steps: RunSteps,
 }
 
 impl Context {
@@ -98,6 +104,7 @@ impl Context {
     /// ledger stores it with the done state. A job outside the ledger keeps none.
     /// The error parks the job, so pass it on with `?`.
     pub fn set_result<T: Serialize + ?Sized>(&self, value: &T) -> Result<(), JobError> {
+        expect_outside_step("setting the result")?;
         let json = serde_json::to_string(value).map_err(|error| {
             JobError::dead_letter(format!("the result cannot be written as JSON: {error}"))
         })?;
@@ -112,15 +119,11 @@ impl Context {
         Err(JobError::dead_letter(fault))
     }
 
-    /// Adds to what the job has cost, in a unit of your choice. The ledger counts every
-    /// run, failed ones too, against the batch's budget. It never waits. An amount that
-    /// is negative or not finite is logged and left out.
+    /// Adds to what the job has cost outside its [steps](Self::step), in a unit of your choice. The
+    /// ledger counts every run, failed ones too, against the batch's budget. It never waits. An
+    /// amount that is negative or not finite parks the job.
     pub fn add_cost(&self, amount: f64) {
-        if amount.is_finite() && amount >= 0.0 {
-            self.0.services.report.add_cost(amount);
-        } else {
-            tracing::warn!(amount, "leaving out a cost that is negative or not finite");
-        }
+        self.0.services.report.add_cost(amount);
     }
 
     /// The value that an earlier run of this job saved, if any did.
@@ -202,6 +205,13 @@ impl Context {
                 return Err(JobError::unavailable(cause));
             }
         }
+    }
+}
+
+/// Adds a program's output to the run's log.
+pub fn append_log(ctx: &Context, output: &[u8]) {
+    if ctx.0.services.has_row {
+        ctx.0.services.report.log.add(output);
     }
 }
 

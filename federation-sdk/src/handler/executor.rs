@@ -80,6 +80,7 @@ impl Executor {
             services,
             clock: Clock::start(),
             asked: <_>::default(),
+            steps: <_>::default(),
         });
         let (mut work, limit) = ((self.call)(Context(state.clone())), self.policy.timeout());
         let mut margin = Duration::ZERO;

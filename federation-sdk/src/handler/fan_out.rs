@@ -8,6 +8,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::{
     Context, JoinRule, NewJoin,
     follow_ups::{derived_id, key_conflict},
+    run_steps::expect_outside_step,
 };
 use crate::publish::{Lineage, Outgoing, PublishError, PublishOptions};
 
@@ -101,6 +102,8 @@ impl<'a> FanOut<'a> {
     /// Every id derives from the parent's, so that a second run finds the same join.
     fn encode(self, last_step: &Planned) -> Result<NewJoin, JobError> {
         let Self { ctx, children, rule } = self;
+        expect_outside_step("a join")?;
+        ctx.0.services.report.forced().map_or(Ok(()), Err)?;
         let name = last_step.name(ctx.0.asked.lock().count(last_step.queue()));
         let id = derived_id(ctx.id(), &format!("join/{}/{name}", ctx.origin()));
         let (planned, mut seen, mut children) = (children?, HashMap::new(), Vec::new());

@@ -8,7 +8,7 @@ use federation_core::{
 use serde_json::value::to_raw_value;
 use uuid::Uuid;
 
-use super::{Context, asked::digest};
+use super::{Context, asked::digest, run_steps::expect_outside_step};
 use crate::publish::{Lineage, Outgoing, PublishOptions};
 
 pub(super) fn derived_id(from: JobId, name: &str) -> JobId {
@@ -54,6 +54,8 @@ impl Context {
     }
 
     fn encode<J: Job>(&self, job: &J, options: &PublishOptions) -> Result<Outgoing, JobError> {
+        expect_outside_step("a follow-up")?;
+        self.0.services.report.forced().map_or(Ok(()), Err)?;
         let (envelope, parent_id) = (self.envelope(), Some(self.id()));
         if !self.0.services.has_row {
             let lineage = Lineage { parent_id, batch: envelope.batch() };

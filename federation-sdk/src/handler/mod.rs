@@ -12,24 +12,33 @@ mod executor;
 mod fan_out;
 mod follow_ups;
 mod joins;
+mod meter;
 mod middleware;
 mod report;
+mod run_steps;
 mod services;
+mod step;
+mod waits;
 
 pub use child::Child;
 pub use children::Children;
-pub use context::Context;
+pub use context::{Context, append_log};
 pub(crate) use executor::{Executor, Run, undecodable};
 pub use fan_out::FanOut;
 use federation_core::{Job, JobResult, RetryPolicy};
 #[cfg(feature = "postgres")]
 pub(crate) use follow_ups::key_conflict;
+pub use meter::Step;
 pub(crate) use middleware::DynMiddleware;
 pub use middleware::{Middleware, Next, ParkedJob};
+#[cfg(feature = "postgres")]
+pub(crate) use report::WaitsFor;
 pub(crate) use report::{Interruption, RunReport};
 pub(crate) use services::{
-    CheckpointKey, Checkpoints, FollowUps, JoinRule, Joins, Members, NewJoin, Reply, Services,
+    Cached, Caching, Call, CheckpointKey, Checkpoints, FollowUps, JoinRule, Joins, Members,
+    NewJoin, Reply, Services, Steps, Turn, Wait, Waited,
 };
+pub use step::StepBuilder;
 
 /// Does the work of one queue.
 ///

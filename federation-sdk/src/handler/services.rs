@@ -1,16 +1,18 @@
 //! What a running job can ask for. A worker provides it with real servers, and
 //! the test harness in memory.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use federation_core::JobId;
 use futures_util::future::BoxFuture;
+use rust_decimal::Decimal;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::{Child, RunReport};
 use crate::{
     error::Error,
+    observe::{JobInfo, Observer},
     publish::{Outgoing, PublishOptions},
 };
 
@@ -22,6 +24,10 @@ pub(crate) struct Services {
     pub checkpoints: Option<Arc<dyn Checkpoints>>,
     /// `None` without a database.
     pub joins: Option<Arc<dyn Joins>>,
+    /// `None` without a database.
+    pub steps: Option<Arc<dyn Steps>>,
+    pub job: JobInfo,
+    pub observer: Observer,
     /// Whether the run has claimed a row of the ledger.
     pub has_row: bool,
     pub report: Arc<RunReport>,
@@ -78,4 +84,91 @@ pub(crate) trait Checkpoints: Send + Sync {
     fn load(&self, key: CheckpointKey) -> Reply<'_, Option<String>>;
 
     fn save<'a>(&'a self, key: CheckpointKey, json: &'a str) -> Reply<'a, ()>;
+}
+
+/// Stands for a wait with no end, and is a time that Postgres can add.
+pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+/// Values are JSON.
+pub(crate) trait Steps: Send + Sync {
+    /// The value that this job has stored under `digest`.
+    fn find(&self, digest: Uuid) -> Reply<'_, Option<Vec<u8>>>;
+
+    /// Waits until the cache has a value, or `call` has the turn to make one.
+    fn ask_cache(&self, caching: Caching, call: Uuid) -> Reply<'_, Cached>;
+
+    /// Stores a call. The write begins at once, and goes on if this future is dropped.
+    /// It returns the value that stands, if that may be another.
+    fn record(&self, call: Call) -> Reply<'static, Option<Vec<u8>>>;
+
+    /// Begins a wait, or finds how far it has come.
+    fn wait<'a>(&'a self, wait: &'a Wait<'_>) -> Reply<'a, Waited>;
+}
+
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+pub(crate) struct Caching {
+    pub digest: Uuid,
+    pub duration: Duration,
+}
+
+/// Keeps other jobs from making a cached step's call, until it is dropped.
+pub(crate) type Turn = Box<dyn Send + Sync>;
+
+#[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+pub(crate) enum Cached {
+    Value(Vec<u8>),
+    Turn(Turn),
+}
+
+/// One call of a step that has ended.
+#[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+pub(crate) struct Call {
+    /// `None` for a value that is only copied from the cache.
+    pub id: Option<Uuid>,
+    pub name: String,
+    pub digest: Uuid,
+    pub attempt: u32,
+    /// Its value, or its error.
+    pub value: Result<Vec<u8>, String>,
+    pub cost: Decimal,
+    pub usage: BTreeMap<String, u64>,
+    pub elapsed: Duration,
+    pub caching: Option<Caching>,
+    pub _turn: Option<Turn>,
+}
+
+impl Call {
+    /// A value that has cost nothing.
+    pub(super) fn copy(name: &str, digest: Uuid, value: Vec<u8>) -> Self {
+        let (id, attempt, cost, usage, elapsed, caching, _turn) = <_>::default();
+        Self {
+            id,
+            name: name.to_owned(),
+            digest,
+            attempt,
+            value: Ok(value),
+            cost,
+            usage,
+            elapsed,
+            caching,
+            _turn,
+        }
+    }
+}
+
+#[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+pub(crate) struct Wait<'a> {
+    pub name: &'a str,
+    /// Which sleep of this name it is. `None` for a signal.
+    pub sleep: Option<Uuid>,
+    pub timeout: Option<Duration>,
+}
+
+#[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+pub(crate) enum Waited {
+    Signal(Vec<u8>),
+    TimedOut,
+    /// It has this much time left, if it has an end.
+    Open(Option<Duration>),
 }

@@ -1,5 +1,5 @@
 //! Tracked jobs, as a producer sees them. All of it goes through `federation.enqueue`,
-//! `federation.cancel` and `federation.job_status`, so it needs no other grant.
+//! `federation.cancel`, `federation.signal` and `federation.job_status`, so it needs no other grant.
 
 use std::{fmt, time::Duration};
 
@@ -175,6 +175,58 @@ impl Jobs {
                 }
             }
         }
+    }
+
+    /// Sends a signal to a job, which gets it from [`wait_for`](crate::Context::wait_for), now or later.
+    /// `value` is up to 1 MiB of JSON. Sending the same again changes nothing.
+    ///
+    /// Fails as [`ErrorKind::Conflict`] if the job has ended, has another value under `name`, or has
+    /// stopped waiting for it.
+    pub async fn signal<T: Serialize + ?Sized>(
+        &self,
+        id: JobId,
+        name: &str,
+        value: &T,
+    ) -> Result<(), Error> {
+        self.signal_where(id, None, name, serde_json::to_string(value)).await
+    }
+
+    /// As [`signal`](Self::signal), in one batch alone.
+    pub async fn signal_in<T: Serialize + ?Sized>(
+        &self,
+        batch: &str,
+        id: JobId,
+        name: &str,
+        value: &T,
+    ) -> Result<(), Error> {
+        self.signal_where(id, Some(batch), name, serde_json::to_string(value)).await
+    }
+
+    async fn signal_where(
+        &self,
+        id: JobId,
+        batch: Option<&str>,
+        name: &str,
+        json: serde_json::Result<String>,
+    ) -> Result<(), Error> {
+        let json = json.map_err(|error| {
+            Error::invalid(format!("the signal cannot be written as JSON: {error}"))
+        })?;
+        let signal = sql!("signal").bind(uuid_of(id)).bind(name).bind(json).bind(batch);
+        if self.database.value::<Option<bool>>(signal).await?.ok_or_else(|| not_found(id))? {
+            return Ok(());
+        }
+        let why = match job_status::by_id(&self.database, id, batch)
+            .await?
+            .ok_or_else(|| not_found(id))?
+            .state
+        {
+            state @ (JobState::Done | JobState::Cancelled | JobState::Sent) => {
+                format!("it is {state}")
+            }
+            _ => "it has another value under that name, or its wait has timed out".to_owned(),
+        };
+        Err(Error::conflict(format!("job {id} did not take signal {name:?}: {why}")))
     }
 
     /// Cancels a job and its descendants. One that has not started never runs, and one

@@ -15,7 +15,7 @@ use crate::postgres::{Column, Query, named};
 named! {
     /// The column `jobs.state`. The first five are pending.
     pub(super) enum State {
-        /// It waits for its time: a delay, a retry or a snooze.
+        /// It waits for its time: a delay, a retry or a sleep. A signal brings that time forward.
         Scheduled = "scheduled",
         /// It is a last step, and waits for other jobs.
         Waiting = "waiting",
@@ -112,6 +112,8 @@ pub(super) struct BatchId(pub i64);
 impl BatchId {
     /// The reserved batch whose rows are the tracked jobs.
     pub(super) const TRACKED: Self = Self(0);
+    /// Where plain jobs, which have no rows, keep their steps.
+    pub(super) const PLAIN: Self = Self(-1);
 }
 
 impl Column for BatchId {

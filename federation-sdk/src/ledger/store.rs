@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     amqp::DeliveryState,
-    handler::{Checkpoints, Joins, Reply, RunReport},
+    handler::{Checkpoints, Joins, Reply, RunReport, Steps},
     publish::{Outgoing, PublishOptions},
 };
 
@@ -96,8 +96,8 @@ pub(crate) trait JobStore: Send + Sync {
     /// Keeps a ticket that must wait before its claim from counting as lost. It never returns.
     fn keep_ticket<'a>(&'a self, ticket: Ticket<'a>) -> BoxFuture<'a, std::convert::Infallible>;
 
-    /// The checkpoints and joins of one run of a plain job.
-    fn plain_run(&self, job: JobId) -> Arc<dyn RunStore>;
+    /// The steps, checkpoints and joins of one run of a plain job.
+    fn plain_run(&self, job: JobId, queue: &QueueName) -> Arc<dyn RunStore>;
 
     /// Does the upkeep of `queues` until the task is dropped.
     fn start_upkeep(&self, queues: Vec<WorkedQueue>) -> AbortOnDropHandle<()>;
@@ -110,6 +110,9 @@ pub(crate) trait JobStore: Send + Sync {
         delay: Duration,
     ) -> Reply<'a, Restarted>;
 
+    /// Deletes the steps and checkpoints of plain jobs that will never run again.
+    fn forget_plain<'a>(&'a self, jobs: &'a [JobId]) -> Reply<'a, ()>;
+
     /// Writes the outcomes and sends the tickets that are still in hand, within a few seconds.
     fn flush(&self) -> BoxFuture<'_, ()>;
 }
@@ -119,6 +122,11 @@ pub(crate) trait RunStore: Checkpoints + Joins {
     fn has_row(&self) -> bool;
 
     fn report(&self) -> &Arc<RunReport>;
+
+    fn steps(&self) -> Arc<dyn Steps>;
+
+    /// Until its ack, a plain job may come back and need its steps.
+    fn acked(&self, outcome: &Outcome);
 
     /// Adds a follow-up, for a run that has a row.
     fn add_follow_up<'a>(&'a self, job: &'a Outgoing, options: &'a PublishOptions)

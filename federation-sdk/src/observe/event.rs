@@ -1,6 +1,6 @@
 //! What a worker tells its observers, and the log line for each event.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use federation_core::{JobId, Outcome, QueueName};
 use tracing::{debug, error, info, warn};
@@ -27,6 +27,29 @@ impl JobInfo {
     /// Which attempt this is, from 1.
     pub fn attempt(&self) -> u32 {
         self.attempt
+    }
+}
+
+/// How a step ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StepOutcome {
+    /// Its call gave a value.
+    Called,
+    /// A stored or cached value spared the call.
+    Reused,
+    /// Its call gave no value.
+    Failed,
+}
+
+impl StepOutcome {
+    /// The name used in spans and metrics: `called`, `reused` or `failed`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Called => "called",
+            Self::Reused => "reused",
+            Self::Failed => "failed",
+        }
     }
 }
 
@@ -128,6 +151,22 @@ pub enum Event {
         /// The time since the job was made. It compares the producer's clock with the worker's.
         age: Duration,
     },
+    /// A step has its value, or its call has failed. This comes on the handler's own task.
+    #[non_exhaustive]
+    StepFinished {
+        /// The job.
+        job: JobInfo,
+        /// The step's name.
+        step: String,
+        /// How it ended.
+        outcome: StepOutcome,
+        /// How long its call took.
+        elapsed: Duration,
+        /// What its call cost.
+        cost: f64,
+        /// What its call used.
+        usage: BTreeMap<String, u64>,
+    },
     /// A run is over and the broker has its outcome.
     #[non_exhaustive]
     JobFinished {
@@ -175,6 +214,9 @@ impl Event {
             Self::Holding { queue, wait } => warn!(%queue, ?wait, "holding until the next probe"),
             Self::Stopping => info!("stopping"),
             Self::JobStarted { .. } => debug!("job started"),
+            Self::StepFinished { outcome, elapsed, cost, .. } => {
+                debug!(?elapsed, cost, "step {}", outcome.name())
+            }
             Self::JobFinished { outcome, elapsed, .. } => match outcome {
                 Outcome::Done => info!(?elapsed, "job done"),
                 Outcome::Retry { wait, error, .. } => {

@@ -7,18 +7,21 @@ mod event;
 mod health;
 #[cfg(feature = "prometheus")]
 mod http;
+mod job_logs;
 #[cfg(feature = "prometheus")]
 pub(crate) mod metrics;
+mod observer;
 mod telemetry;
 #[cfg(feature = "otel")]
 pub(crate) mod traces;
 
-pub use event::{Event, JobInfo};
+pub use event::{Event, JobInfo, StepOutcome};
 pub use health::ConnectionState;
 #[cfg(feature = "prometheus")]
 pub(crate) use health::{Health, Standing};
 #[cfg(feature = "prometheus")]
 pub use http::serve_http;
+pub(crate) use observer::{Callback, Observer};
 pub use telemetry::Telemetry;
 
 /// The W3C Trace Context headers, `traceparent` and `tracestate`.

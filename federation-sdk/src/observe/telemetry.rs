@@ -9,9 +9,14 @@ use std::{
     time::Duration,
 };
 
-use tracing::{Level, Metadata, level_filters::LevelFilter};
+use tracing::{Level, Metadata, Subscriber, level_filters::LevelFilter};
 use tracing_subscriber::{
-    Layer, filter::Targets, fmt::MakeWriter, layer::SubscriberExt, util::SubscriberInitExt,
+    Layer,
+    filter::{FilterExt, Targets, filter_fn},
+    fmt::MakeWriter,
+    layer::SubscriberExt,
+    registry::LookupSpan,
+    util::SubscriberInitExt,
 };
 
 use crate::{
@@ -64,6 +69,12 @@ impl Telemetry {
         ))
     }
 
+    /// The layer that keeps a run's events as its [log](crate::KeptLogs), for an application that
+    /// sets up a subscriber of its own. [`init`](Self::init) includes it.
+    pub fn job_logs<S: Subscriber + for<'a> LookupSpan<'a>>() -> impl Layer<S> {
+        super::job_logs::JobLogs
+    }
+
     fn install(error_log: Option<File>) -> Result<Self, Error> {
         let error_log = error_log.map(|file| OutputQueue::new("the error log", file));
         let variables = Variables::load()?;
@@ -92,10 +103,16 @@ impl Telemetry {
                 .with_target(false)
                 .with_filter(errors)
         });
+        // The job's span has the log, so it is on whatever the filter says.
+        let is_job =
+            filter_fn(|it| it.is_span() && it.name() == "job").with_max_level_hint(Level::ERROR);
+        let job_logs = Self::job_logs().with_filter(FilterExt::or(targets.clone(), is_job));
         // Both layers share the span fields that the first one formats, so the one without
         // colours goes first.
-        let subscriber =
-            tracing_subscriber::registry().with(errors).with(logs.with_filter(targets));
+        let subscriber = tracing_subscriber::registry()
+            .with(errors)
+            .with(logs.with_filter(targets))
+            .with(job_logs);
         #[cfg(feature = "otel")]
         let export = super::traces::Export::from_env()?;
         #[cfg(feature = "otel")]

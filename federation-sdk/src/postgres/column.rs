@@ -1,6 +1,9 @@
 //! Reads columns as the project's own types, and rows as structs with named fields.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, SystemTime},
+};
 
 use chrono::{DateTime, Utc};
 use federation_core::{
@@ -57,6 +60,7 @@ columns! {
     Priority: |is_urgent: bool| if is_urgent { Priority::High } else { Priority::Normal };
     Progress: |json: String| serde_json::from_str(&json)?;
     Box<RawValue>: |json: String| RawValue::from_string(json)?;
+    BTreeMap<String, u64>: |json: String| serde_json::from_str(&json)?;
     Envelope: |body: Vec<u8>| Envelope::decode(&body)?;
 }
 

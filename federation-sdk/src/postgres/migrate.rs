@@ -21,6 +21,7 @@ const MIGRATIONS: &[&str] = &[
         include_str!("migrations/6/views.sql"),
         include_str!("migrations/6/shortcuts.sql"),
         include_str!("migrations/6/runnable.sql"),
+        include_str!("migrations/6/steps.sql"),
     ),
 ];
 /// Before this version, only a lease shows that a worker is there.

@@ -8,6 +8,7 @@ mod child;
 mod group;
 pub(crate) mod identity;
 mod invocation;
+mod job_log;
 mod output_queue;
 mod pipes;
 mod program;
@@ -18,6 +19,8 @@ mod signals;
 
 pub use atomic_file::AtomicFile;
 pub use group::ProcessGroup;
+pub(crate) use job_log::JobLog;
 pub(crate) use output_queue::{OutputQueue, STDERR, STDOUT};
+pub use pipes::OutputReader;
 pub use program::{Program, ProgramOutput, run_program_until};
 pub use signals::StopSignals;

@@ -34,6 +34,15 @@ pub(super) enum OutputMode {
     Capture,
 }
 
+/// Whoever a program's output is passed on for.
+pub trait OutputReader {
+    /// Whether a slow reader of this process's output may still slow the program.
+    fn may_slow(&self) -> bool;
+
+    /// Keeps output in the log of the job in hand.
+    fn log(&self, output: &[u8]);
+}
+
 pub(super) struct Finished {
     /// The error is the cause for which the program was killed.
     pub exit: Result<io::Result<Exit>, String>,
@@ -76,21 +85,22 @@ impl Pipes {
         input: &[u8],
         terminate: impl Future<Output = ()>,
         kill: impl Future<Output = String>,
-        may_slow: impl Fn() -> bool,
+        reader: &impl OutputReader,
     ) -> Finished {
         let Self { mut stdin, stdout: stdout_relay, stderr: stderr_relay } = self;
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
         let has_ended = AtomicBool::new(false);
         // A slow reader of the worker's output must not delay the run's ack.
-        let may_wait = || !has_ended.load(Relaxed) && may_slow();
+        let may_wait = || !has_ended.load(Relaxed) && reader.may_slow();
+        let log = |output: &[u8]| reader.log(output);
         let exit = {
             // A program need not read its input, so a broken pipe is no fault.
             let feed = async move { _ = stdin.write_all(input).await };
             let mut transfer = pin!(maybe_done(async {
                 tokio::join!(
                     feed,
-                    stdout_relay.run(&mut stdout, may_wait),
-                    stderr_relay.run(&mut stderr, may_wait),
+                    stdout_relay.run(&mut stdout, may_wait, log),
+                    stderr_relay.run(&mut stderr, may_wait, log),
                 );
             }));
             // A program may close its streams long before it exits.

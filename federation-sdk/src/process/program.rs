@@ -15,10 +15,11 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    JobLog,
     child::Child,
     invocation::{Exit, Invocation},
     output_queue::{STDERR, STDOUT},
-    pipes::{Finished, OutputMode, Pipes},
+    pipes::{Finished, OutputMode, OutputReader, Pipes},
     signals,
 };
 
@@ -128,10 +129,8 @@ impl Program {
     ///
     /// The last needs [`Worker::run`](crate::Worker::run) or [`StopSignals`](crate::StopSignals).
     pub async fn run(&self, input: &[u8]) -> Result<ProgramOutput, JobError> {
-        let began = Instant::now();
-        // A slow reader of the worker's output must not use up the run's time.
-        let may_slow = || began.elapsed() < self.timeout / 2;
-        run_program_until(self, input, &CancellationToken::new(), self.timed_out(), may_slow).await
+        run_program_until(self, input, &CancellationToken::new(), self.timed_out(), &self.reader())
+            .await
     }
 
     /// As [`run`](Self::run), but passes nothing on, and keeps all of standard output in memory.
@@ -141,9 +140,13 @@ impl Program {
             OutputMode::Capture,
             &CancellationToken::new(),
             self.timed_out(),
-            || false,
+            &self.reader(),
         )
         .await
+    }
+
+    fn reader(&self) -> InJob {
+        InJob { began: Instant::now(), timeout: self.timeout, log: JobLog::current() }
     }
 
     async fn timed_out(&self) -> String {
@@ -157,7 +160,7 @@ impl Program {
         mode: OutputMode,
         terminate: &CancellationToken,
         kill: impl Future<Output = String>,
-        may_slow: impl Fn() -> bool,
+        reader: &impl OutputReader,
     ) -> Result<ProgramOutput, JobError> {
         let name = self.invocation.program.display();
         let cannot_start = |error| JobError::unavailable(format!("cannot run {name}: {error}"));
@@ -165,7 +168,7 @@ impl Program {
         let child = Child::start(&self.invocation, streams).await.map_err(cannot_start)?;
 
         let Finished { exit, stdout, stderr } =
-            pipes.exchange(child, input, terminate.cancelled(), kill, may_slow).await;
+            pipes.exchange(child, input, terminate.cancelled(), kill, reader).await;
         let failure = match exit {
             Ok(Ok(exit)) if !terminate.is_cancelled() && was_stopped_with_worker(&exit).await => {
                 tracing::info!("the signal that stops the worker also ended {name}");
@@ -179,19 +182,36 @@ impl Program {
     }
 }
 
+/// A run of a program from a handler.
+struct InJob {
+    began: Instant,
+    timeout: Duration,
+    log: Option<JobLog>,
+}
+
+impl OutputReader for InJob {
+    /// A slow reader of the worker's output must not use up the run's time.
+    fn may_slow(&self) -> bool {
+        self.began.elapsed() < self.timeout / 2
+    }
+
+    fn log(&self, output: &[u8]) {
+        self.log.iter().for_each(|log| log.add(output));
+    }
+}
+
 /// As [`Program::run`], for a caller that keeps the time itself.
 ///
 /// The program gets SIGTERM when `terminate` is cancelled. It is killed when `kill`
-/// resolves, and the error has that cause. A slow reader of this process's output
-/// slows the program only while `may_slow` allows.
+/// resolves, and the error has that cause.
 pub async fn run_program_until(
     program: &Program,
     input: &[u8],
     terminate: &CancellationToken,
     kill: impl Future<Output = String>,
-    may_slow: impl Fn() -> bool,
+    reader: &impl OutputReader,
 ) -> Result<ProgramOutput, JobError> {
-    let output = program.execute(input, OutputMode::Relay, terminate, kill, may_slow).await;
+    let output = program.execute(input, OutputMode::Relay, terminate, kill, reader).await;
     tokio::join!(STDOUT.flush(FLUSH_DEADLINE), STDERR.flush(FLUSH_DEADLINE));
     output
 }

@@ -24,8 +24,13 @@ impl Relay {
     ///
     /// It passes on whole lines where it can, so that programs that run at once
     /// do not cut into each other's lines or the log's. It waits for a slow
-    /// reader only while `may_wait` allows.
-    pub(super) async fn run(mut self, kept: &mut Vec<u8>, may_wait: impl Fn() -> bool) {
+    /// reader only while `may_wait` allows. `log` gets all that is passed on.
+    pub(super) async fn run(
+        mut self,
+        kept: &mut Vec<u8>,
+        may_wait: impl Fn() -> bool,
+        log: impl Fn(&[u8]),
+    ) {
         let mut buffer = vec![0; CHUNK_BYTES];
         // The buffer starts with this many bytes of an unfinished line.
         let mut held = 0;
@@ -49,6 +54,7 @@ impl Relay {
                     None => filled,
                 };
                 if ready > 0 {
+                    log(&buffer[..ready]);
                     destination.push_paced(&buffer[..ready], &may_wait).await;
                 }
                 buffer.copy_within(ready..filled, 0);

@@ -4,6 +4,7 @@ use std::{collections::HashMap, fmt, marker::PhantomData, sync::Arc, time::Durat
 
 use federation_core::{Envelope, Job, JobState, Outcome};
 use parking_lot::Mutex;
+use rust_decimal::prelude::ToPrimitive;
 use serde::Serialize;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
@@ -11,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     PipelineReport, Report,
     memory::{Ledger, MemoryCheckpoints, RunLedger},
+    steps::{MemorySteps, RunSteps},
 };
 use crate::{
     amqp::DeliveryState,
@@ -18,7 +20,7 @@ use crate::{
         DynMiddleware, Executor, Handler, Interruption, Middleware, RunReport, Services,
         undecodable,
     },
-    observe::JobInfo,
+    observe::{Event, JobInfo, Observer, StepOutcome},
     publish::{Outgoing, PublishOptions},
 };
 
@@ -57,6 +59,9 @@ pub struct Harness<J> {
     options: PublishOptions,
     stopping: CancellationToken,
     checkpoints: Arc<MemoryCheckpoints>,
+    steps: Arc<Mutex<MemorySteps>>,
+    /// The steps after which a run has yet to fail.
+    failures: Arc<Mutex<Vec<String>>>,
     job: PhantomData<fn(J)>,
 }
 
@@ -74,6 +79,8 @@ impl<J: Job> Harness<J> {
             options,
             stopping: CancellationToken::new(),
             checkpoints: <_>::default(),
+            steps: <_>::default(),
+            failures: <_>::default(),
             job: PhantomData,
         }
     }
@@ -116,13 +123,30 @@ impl<J: Job> Harness<J> {
         Self { cancel_after: Some(wait), ..self }
     }
 
+    /// Sends this signal to each job that waits for it. A wait that gets none times out at once.
+    ///
+    /// # Panics
+    /// If `value` cannot be written as JSON.
+    pub fn with_signal(self, name: impl Into<String>, value: &impl Serialize) -> Self {
+        let json = serde_json::to_vec(value).expect("a signal is JSON");
+        self.steps.lock().signals.insert(name.into(), json);
+        self
+    }
+
+    /// Fails one run, just after a call of the step `name` is stored. The next run resumes that
+    /// job, since all get one id, as by [`with_key`](Self::with_key).
+    pub fn with_failure_after(self, name: impl Into<String>) -> Self {
+        self.failures.lock().push(name.into());
+        if self.options.key().is_some() { self } else { self.with_key("resumed") }
+    }
+
     /// Runs jobs as this attempt, counted from 1.
     pub fn with_attempt(self, attempt: u32) -> Self {
         Self { attempt: attempt.max(1), ..self }
     }
 
     /// Gives every job the id made from `key`, to test a rerun. The harness
-    /// keeps a job's checkpoint from one run to the next.
+    /// keeps a job's steps and checkpoint from one run to the next.
     pub fn with_key(self, key: impl Into<String>) -> Self {
         Self { options: self.options.with_key(key), ..self }
     }
@@ -136,7 +160,7 @@ impl<J: Job> Harness<J> {
         Self { stopping: token, ..self }
     }
 
-    /// Runs one job.
+    /// Runs one job. Its sleeps and waits take no time: the handler starts again at once.
     ///
     /// # Panics
     /// If the job could not be published: too large, or a bad queue name.
@@ -159,8 +183,8 @@ impl<J: Job> Harness<J> {
             Err(error) => {
                 let outcome = undecodable(&error);
                 self.park(&self.executor, body, (J::QUEUE, self.attempt), &outcome).await;
-                let (published, result, progress, cost) = <_>::default();
-                Report { outcome, published, result, progress, cost }
+                let (published, result, progress, cost, calls) = <_>::default();
+                Report { outcome, published, result, progress, cost, calls }
             }
         }
     }
@@ -184,6 +208,7 @@ impl<J: Job> Harness<J> {
             row.attempt += u32::from(matches!(report.outcome, Outcome::Retry { .. }));
             let job = &mut row.job;
             (job.runs, job.cost) = (job.runs + 1, job.cost + report.cost);
+            job.calls.extend(report.calls);
             (job.result, job.error) = (report.result, report.outcome.error().map(str::to_owned));
             match report.outcome {
                 Outcome::Done => job.state = JobState::Done,
@@ -206,14 +231,68 @@ impl<J: Job> Harness<J> {
         Arc::new(Mutex::new(ledger))
     }
 
+    /// Runs a job through its waits.
     async fn run_row(&self, executor: &Executor, ledger: &Arc<Mutex<Ledger>>, at: usize) -> Report {
+        let steps = Arc::new(RunSteps::new(&self.steps, ledger.lock().rows[at].job.envelope.id()));
+        let mut report = self.run_once(executor, ledger, at, &steps).await;
+        for _ in 1..MAX_RUNS {
+            if !steps.pass_time() || !matches!(report.outcome, Outcome::Snoozed { .. }) {
+                break;
+            }
+            let next = self.run_once(executor, ledger, at, &steps).await;
+            report = Report {
+                cost: report.cost + next.cost,
+                calls: [report.calls, next.calls].concat(),
+                ..next
+            };
+        }
+        report
+    }
+
+    /// Notes the calls of a run, and fails it after one if it is asked to.
+    fn observer(
+        &self,
+        report: &Arc<RunReport>,
+        calls: &Arc<Mutex<Vec<(String, f64)>>>,
+    ) -> Observer {
+        let (report, calls, failures) = (report.clone(), calls.clone(), self.failures.clone());
+        Observer::new(vec![Arc::new(move |event| {
+            let Event::StepFinished { step, outcome, cost, .. } = event else { return };
+            calls.lock().extend((*outcome != StepOutcome::Reused).then(|| (step.clone(), *cost)));
+            let mut failures = failures.lock();
+            if let Some(at) =
+                failures.iter().position(|it| it == step && *outcome == StepOutcome::Called)
+            {
+                report.force(
+                    format!("the harness failed the run after step {:?}", failures.remove(at))
+                        .into(),
+                );
+            }
+        })])
+    }
+
+    async fn run_once(
+        &self,
+        executor: &Executor,
+        ledger: &Arc<Mutex<Ledger>>,
+        at: usize,
+        steps: &Arc<RunSteps>,
+    ) -> Report {
         let (envelope, attempt) = {
             let row = &ledger.lock().rows[at];
             (row.job.envelope.clone(), row.attempt)
         };
         let own = Arc::new(RunLedger { ledger: ledger.clone(), at, published: <_>::default() });
-        let report = Arc::new(RunReport::default());
+        let (report, calls) = (Arc::new(RunReport::default()), Arc::default());
+        let queue = envelope
+            .queue()
+            .parse()
+            .or(J::QUEUE.parse())
+            .expect("the job's queue has a valid name");
         let services = Services {
+            steps: Some(steps.clone()),
+            job: JobInfo { id: Some(envelope.id()), queue, attempt },
+            observer: self.observer(&report, &calls),
             follow_ups: own.clone(),
             checkpoints: Some(self.checkpoints.clone()),
             joins: Some(own.clone()),
@@ -241,12 +320,14 @@ impl<J: Job> Harness<J> {
         }
         let queue = if at == 0 { J::QUEUE } else { envelope.queue() };
         self.park(executor, envelope.as_json().as_bytes(), (queue, attempt), &outcome).await;
+        let (calls, costs): (Vec<_>, Vec<f64>) = calls.lock().drain(..).unzip();
         Report {
             outcome,
+            calls,
             published: std::mem::take(&mut own.published.lock()),
             result: report.result().filter(|_| is_done),
             progress: report.progress(),
-            cost: report.cost(),
+            cost: report.cost().to_f64().into_iter().chain(costs).sum(),
         }
     }
 

@@ -12,6 +12,7 @@ pub(crate) mod node;
 pub(crate) mod postgres;
 mod report;
 pub(crate) mod server;
+mod steps;
 
 pub use broker::TestBroker;
 pub use database::TestDatabase;

@@ -15,6 +15,7 @@ pub struct Report {
     pub(super) result: Option<String>,
     pub(super) progress: Option<Progress>,
     pub(super) cost: f64,
+    pub(super) calls: Vec<String>,
 }
 
 impl Report {
@@ -51,6 +52,11 @@ impl Report {
     /// The last progress that the handler gave.
     pub fn progress(&self) -> Option<&Progress> {
         self.progress.as_ref()
+    }
+
+    /// The names of the steps that it called and did not reuse, in the order in which they ended.
+    pub fn calls(&self) -> &[String] {
+        &self.calls
     }
 
     /// What the run cost.
@@ -92,13 +98,22 @@ pub struct PipelineJob {
     pub(super) state: JobState,
     pub(super) runs: u32,
     pub(super) cost: f64,
+    pub(super) calls: Vec<String>,
     pub(super) result: Option<String>,
     pub(super) error: Option<String>,
 }
 
 impl PipelineJob {
     pub(super) fn pending(envelope: Envelope) -> Self {
-        Self { envelope, state: JobState::Pending, runs: 0, cost: 0.0, result: None, error: None }
+        Self {
+            envelope,
+            state: JobState::Pending,
+            runs: 0,
+            cost: 0.0,
+            calls: Vec::new(),
+            result: None,
+            error: None,
+        }
     }
 
     /// The job's id, queue, parent and payload.
@@ -109,6 +124,11 @@ impl PipelineJob {
     /// Its state at the end. A last step that a dead job blocks is pending.
     pub fn state(&self) -> JobState {
         self.state
+    }
+
+    /// The names of the steps that all its runs called.
+    pub fn calls(&self) -> &[String] {
+        &self.calls
     }
 
     /// How often it ran.

@@ -7,11 +7,11 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{observer::Observer, reconnector::SessionLink};
+use super::reconnector::SessionLink;
 use crate::{
     amqp::{Delivery, Subscription},
     error::{Error, ErrorKind},
-    observe::Event,
+    observe::{Event, Observer},
 };
 
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);

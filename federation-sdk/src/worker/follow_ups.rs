@@ -4,21 +4,26 @@ use std::sync::Arc;
 
 use federation_core::QueueName;
 
-use super::shared::GroupShared;
+use super::shared::QueueShared;
 use crate::{
     handler::{FollowUps, Reply, Services},
     ledger::{RunStore, Ticket},
+    observe::JobInfo,
     publish::{Outgoing, PublishConnection, PublishError, PublishOptions},
 };
 
-/// What a run of a job from `queue` can ask for. `ledger` is `None` without a database.
+/// What a run of `job` can ask for. `ledger` is `None` without a database.
 pub(super) fn services(
-    group: &GroupShared,
-    queue: &QueueName,
+    QueueShared { group, queue, observer, .. }: &QueueShared,
+    job: &JobInfo,
     ledger: Option<&Arc<dyn RunStore>>,
 ) -> Services {
     let with_row = ledger.filter(|ledger| ledger.has_row()).cloned();
+    with_row.iter().for_each(|ledger| ledger.report().log.attach(&tracing::Span::current()));
     Services {
+        steps: ledger.map(|ledger| ledger.steps()),
+        job: job.clone(),
+        observer: observer.clone(),
         has_row: with_row.is_some(),
         follow_ups: Arc::new(RunFollowUps {
             queue: queue.clone(),

@@ -7,14 +7,13 @@ use tokio::runtime::Handle;
 
 use super::{
     WorkerHandle,
-    observer::{Callback, Observer},
     startup::{self, Member},
 };
 use crate::{
     config::Config,
     error::Error,
     handler::{DynMiddleware, Executor, Handler, Middleware},
-    observe::Event,
+    observe::{Callback, Event, Observer},
     process::StopSignals,
     runtime,
 };

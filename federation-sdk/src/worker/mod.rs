@@ -12,7 +12,6 @@ mod follow_ups;
 mod group;
 mod handle;
 mod isolation;
-mod observer;
 mod presence;
 mod reconnector;
 mod redelivery;

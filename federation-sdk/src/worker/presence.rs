@@ -12,12 +12,12 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{WorkerHandle, handle::QueueState, isolation, observer::Observer};
+use super::{WorkerHandle, handle::QueueState, isolation};
 use crate::{
     config::Config,
     fleet::{Holds, JobReport, Participant, PauseOrder, QueueReport, SlotId},
     handler::RunReport,
-    observe::{ConnectionState, Event},
+    observe::{ConnectionState, Event, Observer},
 };
 
 /// How long a new worker waits for its orders before it says so.

@@ -15,12 +15,12 @@ use tokio::{
     time::Instant,
 };
 
-use super::{handle::QueueState, observer::Observer};
+use super::handle::QueueState;
 use crate::{
     amqp::{Connection, Dialer, Session},
     config::Config,
     error::Error,
-    observe::{ConnectionState, Event},
+    observe::{ConnectionState, Event, Observer},
 };
 
 /// The consuming connection. Whoever finds it closed opens the next one.

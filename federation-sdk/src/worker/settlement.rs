@@ -11,12 +11,11 @@ use federation_core::{
     internal::{Backoff, fresh_id},
 };
 
-use super::observer::Observer;
 use crate::{
     amqp::{Delivery, DeliveryState, Failure, Route},
     error::Error,
     ledger::{Recorded, RunStore},
-    observe::{Event, JobInfo},
+    observe::{Event, JobInfo, Observer},
     process::identity,
     publish::{Message, Origin, PublishConnection, PublishError},
 };
@@ -30,6 +29,8 @@ pub(super) struct Settlement {
     outcome: Outcome,
     /// The run whose outcome the ledger has yet to get.
     ledger: Option<Arc<dyn RunStore>>,
+    /// A plain job's run, once it has been recorded.
+    recorded: Option<Arc<dyn RunStore>>,
     /// How long the job waits before its next run.
     wait: Duration,
     copy: Option<(Route, DeliveryState)>,
@@ -77,13 +78,21 @@ impl Settlement {
             Outcome::Unavailable { .. } => UNAVAILABLE_WAIT,
             _ => Duration::ZERO,
         };
-        Self { job, outcome, ledger: None, wait, copy, elapsed: Some(elapsed) }
+        Self { job, outcome, ledger: None, recorded: None, wait, copy, elapsed: Some(elapsed) }
     }
 
     /// For a job that goes back to its queue without a run.
     pub(super) fn requeue(job: JobInfo, state: DeliveryState, wait: Duration) -> Self {
         let copy = Some((Route::after(wait, &job.queue), state));
-        Self { job, outcome: Outcome::HandedBack, ledger: None, wait, copy, elapsed: None }
+        Self {
+            job,
+            outcome: Outcome::HandedBack,
+            ledger: None,
+            recorded: None,
+            wait,
+            copy,
+            elapsed: None,
+        }
     }
 
     /// For a ticket that is void.
@@ -92,6 +101,7 @@ impl Settlement {
             job,
             outcome: Outcome::Done,
             ledger: None,
+            recorded: None,
             wait: Duration::ZERO,
             copy: None,
             elapsed: None,
@@ -131,8 +141,10 @@ impl Settlement {
         }
         if !delivery.is_held() || delivery.ack().await.is_err() {
             let error = "the connection was lost, so the broker will deliver it again";
-            self.report(observer, error.into());
-        } else if let Some(elapsed) = self.elapsed.take() {
+            return self.report(observer, error.into());
+        }
+        self.recorded.take().into_iter().for_each(|run| run.acked(&self.outcome));
+        if let Some(elapsed) = self.elapsed.take() {
             let (job, outcome) = (self.job.clone(), self.outcome.clone());
             observer.emit(Event::JobFinished { job, outcome, elapsed });
         }
@@ -150,7 +162,9 @@ impl Settlement {
         {
             self.outcome = Outcome::Cancelled;
         }
-        self.ledger = None;
+        if let Some(run) = self.ledger.take() {
+            self.recorded = Some(run).filter(|run| !run.has_row());
+        }
         self.copy(delivery, publishing).await.map_err(PublishError::into_error)
     }
 

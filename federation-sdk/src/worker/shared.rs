@@ -13,12 +13,15 @@ use tokio::runtime::Handle;
 
 use super::{
     handle::{Orders, WorkerHandle},
-    observer::Observer,
     presence::Presence,
     redelivery::RecentDeliveries,
 };
 use crate::{
-    fleet::Holds, handler::Executor, ledger::JobStore, observe::Event, publish::PublishConnection,
+    fleet::Holds,
+    handler::Executor,
+    ledger::JobStore,
+    observe::{Event, Observer},
+    publish::PublishConnection,
 };
 
 /// Shared by all slots.

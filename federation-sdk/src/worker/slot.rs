@@ -231,9 +231,12 @@ impl Slot {
         let admitting =
             admit(self.shared.group.store.as_deref(), &envelope, &active.job, &active.state);
         let ledger = match self.flow.await_step(admitting, StopDeadline::Settling).await {
-            Some(Admission::Plain) => {
-                self.shared.group.store.as_ref().map(|store| store.plain_run(envelope.id()))
-            }
+            Some(Admission::Plain) => self
+                .shared
+                .group
+                .store
+                .as_ref()
+                .map(|store| store.plain_run(envelope.id(), &active.job.queue)),
             Some(Admission::Claimed(run, attempt)) => {
                 (active.state.attempt, active.job.attempt) = (attempt, attempt);
                 Some(run)
@@ -334,11 +337,11 @@ impl Slot {
         envelope: Envelope,
         ledger: Option<&Arc<dyn RunStore>>,
     ) -> Settlement {
-        let (QueueShared { group, queue, executor, observer, holds, .. }, began) =
+        let (QueueShared { group, executor, observer, holds, .. }, began) =
             (&*self.shared, Instant::now());
         let (id, age) = (envelope.id(), envelope.created_at().elapsed().unwrap_or_default());
         observer.emit(Event::JobStarted { job: active.job.clone(), age });
-        let services = follow_ups::services(group, queue, ledger);
+        let services = follow_ups::services(&self.shared, &active.job, ledger);
         if let Some(listing) = &active.listing {
             listing.running(id, active.job.attempt, services.report.clone());
         }

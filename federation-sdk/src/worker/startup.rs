@@ -9,7 +9,6 @@ use super::{
     WorkerHandle,
     consumer::Consumer,
     isolation,
-    observer::Observer,
     presence::Presence,
     reconnector::{Reconnector, SharedConnection},
     redelivery::RecentDeliveries,
@@ -23,6 +22,7 @@ use crate::{
     fleet::{Membership, Participant},
     handler::Executor,
     ledger::{self, WorkedQueue},
+    observe::Observer,
     publish::PublishConnection,
 };
 

@@ -9,6 +9,7 @@ use std::{
 use federation_sdk::{JobId, Reason};
 
 use super::{
+    bill::Totals,
     evidence::{Evidence, Row, State},
     work::CHILDREN,
 };
@@ -29,6 +30,11 @@ pub enum Violation {
     RanAfterCancel,
     RanWhilePaused,
     InnocentCrashed,
+    StoredStepWasCalled,
+    /// Two runs of a job got different values from one step.
+    ValueChanged,
+    TooManyCalls,
+    WrongCost,
 }
 
 #[derive(Debug)]
@@ -46,6 +52,7 @@ pub struct Audit {
     pub duplicated: usize,
     /// The most duplicates that the faults can account for.
     pub explained: usize,
+    bill: Option<Totals>,
 }
 
 /// When each job was first seen with `mark`.
@@ -62,6 +69,10 @@ fn cancelled_at(evidence: &Evidence, id: JobId) -> Option<SystemTime> {
     let (row, orders) = (evidence.rows.get(&id)?, &evidence.orders);
     let of_batch = row.batch.as_ref().and_then(|name| orders.batch_cancels.get(name));
     orders.cancels.get(&row.parent.unwrap_or(id)).or(of_batch).copied()
+}
+
+pub(super) fn is_just_after_a_thaw(evidence: &Evidence, time: SystemTime) -> bool {
+    evidence.orders.thaws.iter().any(|at| (*at..*at + IN_FLIGHT).contains(&time))
 }
 
 impl Audit {
@@ -83,6 +94,7 @@ impl Audit {
                 + evidence.dead_letters.len()
                 - (done.len() + only_dead),
             explained: evidence.explained,
+            bill: None,
         };
         for id in all {
             let (is_done, is_dead) =
@@ -107,6 +119,10 @@ impl Audit {
         audit.check_batches(evidence);
         audit.check_joins(evidence, &started, &done);
         audit.check_orders(evidence);
+        audit.bill = evidence
+            .bill
+            .as_ref()
+            .map(|bill| bill.check(evidence, |violation, subject| audit.note(violation, subject)));
         audit
     }
 
@@ -160,7 +176,7 @@ impl Audit {
     fn check_orders(&mut self, evidence: &Evidence) {
         let orders = &evidence.orders;
         for line in evidence.journal.iter().filter(|it| it.mark == Mark::Started) {
-            if orders.thaws.iter().any(|at| (*at..*at + IN_FLIGHT).contains(&line.at)) {
+            if is_just_after_a_thaw(evidence, line.at) {
                 continue;
             }
             if cancelled_at(evidence, line.id).is_some_and(|at| at + IN_FLIGHT < line.at) {
@@ -191,6 +207,7 @@ impl fmt::Display for Audit {
              faults explain up to {explained})",
             self.cancelled_late
         )?;
+        self.bill.iter().try_for_each(|bill| write!(f, "; {bill}"))?;
         self.violations.iter().try_for_each(|(violation, subjects)| {
             let first = subjects[..subjects.len().min(5)].join(", ");
             write!(f, "\n{violation:?}: {}, such as {first}", subjects.len())
@@ -201,7 +218,11 @@ impl fmt::Display for Audit {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Line, chaos::evidence::DeadLetter};
+    use crate::{
+        Charge, Line, Stepped,
+        chaos::{bill::Bill, evidence::DeadLetter},
+        provider::Request,
+    };
 
     const PARENT: u8 = 10;
     const LAST_STEP: u8 = 11;
@@ -217,7 +238,8 @@ mod tests {
 
     fn run(evidence: &mut Evidence, job: u8, second: u64) {
         for mark in [Mark::Started, Mark::Done] {
-            let line = Line { mark, id: id(job), attempt: 1, at: at(second), parent: None };
+            let line =
+                Line { mark, id: id(job), attempt: 1, at: at(second), parent: None, step: None };
             evidence.journal.push(line);
         }
     }
@@ -239,7 +261,27 @@ mod tests {
             run(&mut evidence, job, second);
         }
         run(&mut evidence, PLAIN, 40);
+        evidence.bill = Some(Bill { charges: Vec::new(), recorded: 1, in_flight: 1 });
+        charge(&mut evidence, 5);
+        step(&mut evidence, "1");
         evidence
+    }
+
+    fn charge(evidence: &mut Evidence, second: u64) {
+        let request = Request { job: id(PARENT), step: "a".into(), idempotency_key: String::new() };
+        evidence.bill.as_mut().unwrap().charges.push(Charge { request, at: at(second) });
+    }
+
+    fn step(evidence: &mut Evidence, receipt: &str) {
+        let step = Some(Stepped { name: "a".into(), receipt: receipt.into() });
+        evidence.journal.push(Line {
+            mark: Mark::Stepped,
+            id: id(PARENT),
+            attempt: 1,
+            at: at(6),
+            parent: None,
+            step,
+        });
     }
 
     fn row(evidence: &mut Evidence, job: u8) -> &mut Row {
@@ -258,7 +300,9 @@ mod tests {
             (Lost, |it| row(it, 0).state = State::Cancelled),
             (Lost, |it| _ = it.batches.insert("b".into(), 2)),
             (Lost, |it| _ = it.rows.remove(&id(LAST_STEP))),
-            (FalseDone, |it| it.journal.retain(|line| line.id != id(PARENT))),
+            (FalseDone, |it| {
+                it.journal.retain(|line| line.id != id(PARENT) || line.step.is_some())
+            }),
             (JoinedEarly, |it| run(it, LAST_STEP, 19)),
             (JoinedTwice, |it| row(it, LAST_STEP).releases = Some(2)),
             (JoinedTwice, |it| row(it, 0).releases = Some(1)),
@@ -266,6 +310,11 @@ mod tests {
             (RanAfterCancel, |it| _ = it.orders.batch_cancels.insert("b".into(), at(25))),
             (RanWhilePaused, |it| it.orders.pauses.push(at(39)..at(41))),
             (RanWhilePaused, |it| it.orders.batch_pauses.push(("b".into(), at(25)..at(35)))),
+            (StoredStepWasCalled, |it| charge(it, 7)),
+            (ValueChanged, |it| step(it, "2")),
+            (TooManyCalls, |it| (3..5).for_each(|second| charge(it, second))),
+            (WrongCost, |it| it.bill.as_mut().unwrap().recorded = 0),
+            (WrongCost, |it| it.bill.as_mut().unwrap().recorded = 2),
             (InnocentCrashed, |it| {
                 let (id, reason, cause) = (id(PLAIN), Reason::Crashed, String::new());
                 it.dead_letters.push(DeadLetter { id, reason, cause, kills_its_process: false });

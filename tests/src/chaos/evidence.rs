@@ -9,6 +9,7 @@ use std::{
 use federation_sdk::{DeadJob, JobId, Reason};
 use uuid::Uuid;
 
+use super::bill::Bill;
 use crate::{Act, Database, Line};
 
 /// What the operator did, each from the time when its command returned.
@@ -74,6 +75,7 @@ pub struct Evidence {
     pub rows: HashMap<JobId, Row>,
     /// The most duplicates that the faults can account for.
     pub explained: usize,
+    pub bill: Option<Bill>,
 }
 
 impl DeadLetter {

@@ -57,9 +57,15 @@ impl Fault {
             (Self::KillBroker, 2),
             (Self::MemoryAlarm, 1),
         ];
+        if workload != Workload::Plain {
+            counts.extend([
+                (Self::FreezeWorker, 2),
+                (Self::KillPostgres, 2),
+                (Self::SilencePostgres, 1),
+            ]);
+        }
         if workload == Workload::Everything {
-            counts.extend([(Self::FreezeWorker, 2), (Self::KillPostgres, 2)]);
-            counts.extend([(Self::SilencePostgres, 1), (Self::CrashingJob, 2)]);
+            counts.push((Self::CrashingJob, 2));
             counts.extend([(Self::PauseQueue, 1), (Self::PauseBatch, 2), (Self::CancelBatch, 2)]);
             counts.push((Self::CancelRunning, 2));
         }
@@ -73,7 +79,7 @@ impl Fault {
         // The replay comes in the second half, so that there are dead jobs to replay.
         faults.insert(random.usize(faults.len() / 2..=faults.len()), Self::InterruptReplay);
         // The wipe comes early, because the audit must excuse the plain jobs before it.
-        if workload == Workload::Everything {
+        if workload != Workload::Plain {
             faults.insert(1, Self::WipeBroker);
         }
         faults

@@ -17,7 +17,7 @@ use super::{
 use crate::{Broker, Database, Process, Proxy, QUEUE, Queues, Site, until_within};
 
 pub(super) const WORKERS: usize = 4;
-const SLOTS: usize = 4;
+pub(super) const SLOTS: usize = 4;
 /// The most jobs that a killed worker can duplicate: for each slot, one whose ack is in
 /// flight and the one that it is running. It has one more slot for the parents of joins.
 pub(super) const IN_DOUBT: usize = 2 * (SLOTS + 1);
@@ -70,7 +70,7 @@ impl Fleet {
             brokers.iter().map(|broker| Proxy::to(broker.identity.amqp_port)).collect();
         let urls: Vec<_> = proxies.iter().map(|proxy| site.url(proxy.port)).collect();
         let mut site = site.with("AMQP_URL", &urls.join(",")).with("RUST_LOG", "warn");
-        let postgres = (plan.workload == Workload::Everything).then(|| {
+        let postgres = (plan.workload != Workload::Plain).then(|| {
             let _server = TestDatabase::start().unwrap();
             let database = Database::on(&_server);
             Postgres { proxy: Proxy::to(database.port()), database, _server }

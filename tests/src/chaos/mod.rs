@@ -1,6 +1,7 @@
 //! Hands in jobs while everything fails, then audits them by id.
 
 mod audit;
+mod bill;
 mod evidence;
 mod faults;
 mod fleet;
@@ -10,13 +11,14 @@ mod work;
 use std::time::Duration;
 
 pub use audit::Audit;
+use bill::Bill;
 use evidence::{DeadLetter, Evidence};
 pub use faults::Fault;
 use fleet::Fleet;
 use tokio::{sync::watch, time::Instant};
 use work::{Receipts, Slice, plain_ids};
 
-use crate::until_within;
+use crate::{Provider, until_within};
 
 const PATIENCE: Duration = Duration::from_secs(900);
 /// The share of a slice's jobs that is sure to start. The others may be cancelled first.
@@ -29,6 +31,8 @@ pub enum Workload {
     /// Plain jobs, tracked jobs and batches in equal parts, with joins, cancels, pauses and
     /// a schedule.
     Everything,
+    /// Batches whose jobs make five paid calls each.
+    Steps,
 }
 
 pub struct Plan {
@@ -46,10 +50,14 @@ pub async fn run(plan: Plan) -> Audit {
     if !plan.only.is_empty() {
         faults.fill_with(|| plan.only[random.usize(..plan.only.len())]);
     }
+    let provider = Provider::start();
     let jobs_before = |slice: usize| plan.jobs * slice / (faults.len() + 1);
     let slices = (0..=faults.len()).map(|number| {
         let jobs = jobs_before(number + 1) - jobs_before(number);
-        let mut slice = Slice::random(&mut random, plan.workload, jobs);
+        let mut slice = match plan.workload {
+            Workload::Steps => Slice::of_steps(&mut random, &provider, jobs),
+            workload => Slice::random(&mut random, workload, jobs),
+        };
         if faults.get(number) == Some(&Fault::CrashingJob) {
             slice.add_crash(&mut random);
         }
@@ -97,7 +105,14 @@ pub async fn run(plan: Plan) -> Audit {
         .into_iter()
         .flat_map(|last| 0..=last + 1)
         .flat_map(|slice| plain_ids(slice, plan.jobs));
+    let bill = match (&fleet.postgres, plan.workload) {
+        (Some(postgres), Workload::Steps) => {
+            Some(Bill::of(&provider, &postgres.database, &faults).await)
+        }
+        _ => None,
+    };
     Audit::of(&Evidence {
+        bill,
         wiped: plain.chain(wipe.dead_rows).collect(),
         confirmed,
         batches,

@@ -15,7 +15,7 @@ use sqlx::{Connection, PgConnection};
 use tokio::{sync::watch, time::sleep};
 
 use super::{PATIENCE, Workload};
-use crate::{Act, Site, until_within};
+use crate::{Act, Provider, Site, until_within};
 
 /// The queue of the jobs that make joins.
 pub(super) const SPLITS: &str = "drill.splits";
@@ -118,6 +118,25 @@ impl Slice {
             batch: Records::random(random, third),
             cancels: random.fork(),
         }
+    }
+
+    /// Each job has five steps. Between two of them some fail once, sleep, or time out of a wait.
+    pub(super) fn of_steps(random: &mut fastrand::Rng, provider: &Provider, jobs: usize) -> Self {
+        let cancels = random.fork();
+        let job = |_| {
+            let step = |name| provider.call(name).doing(Act::Sleep(random.u64(1..5))).into();
+            let mut acts: Vec<Act> = (1..=5).map(step).collect();
+            let between = match random.u8(..100) {
+                0..10 => Act::FailOnce,
+                10..14 => Act::Nap(100),
+                14..18 => Act::WaitFor { signal: "never".into(), timeout: Some(100) },
+                _ => Act::Succeed,
+            };
+            acts.insert(random.usize(1..=5), between);
+            Act::All(acts)
+        };
+        let batch = Records { simple: (0..jobs).map(job).collect(), joins: Vec::new() };
+        Self { plain: Vec::new(), tracked: <_>::default(), batch, cancels }
     }
 
     /// Turns one of its jobs into one that kills its process.

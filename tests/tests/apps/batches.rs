@@ -115,7 +115,7 @@ async fn a_database_outage_holds_the_worker_and_spends_nothing() {
     batch(&site).submit([costly, Act::Succeed]).await.unwrap();
     database.stop();
     let worker = site.work(site.drill());
-    worker.until(Seen::Holding, 1).await;
+    worker.until(Seen::Connected, 1).await;
     database.restart().unwrap();
     site.journal.until(Mark::Started, 2).await;
     database.stop();

@@ -20,8 +20,7 @@ fn harness() -> (Harness<Act>, TempDir) {
 #[tokio::test]
 async fn a_report_has_the_progress_and_cost_of_any_run_and_the_result_of_a_success() {
     let (harness, _folder) = harness();
-    let work =
-        [Act::ShowProgress(1, 2), Act::AddCost(2.0), Act::AddCost(-1.0), Act::SetResult(7.into())];
+    let work = [Act::ShowProgress(1, 2), Act::AddCost(2.0), Act::SetResult(7.into())];
     let done = harness.run(&Act::All(work.to_vec())).await;
     assert_eq!(
         (done.result::<u8>().unwrap(), done.cost(), done.progress().unwrap().total),
@@ -52,13 +51,13 @@ impl Middleware for Verdicts {
 async fn middleware_sees_a_cancel_whether_the_handler_returns_or_is_dropped() {
     let ((harness, _folder), verdicts) = (harness(), Arc::new(Verdicts::default()));
     let harness = harness.with_middleware(verdicts.clone()).with_cancel_after(Duration::ZERO);
-    assert_eq!(harness.run(&Act::Succeed).await.outcome(), &Outcome::Done);
+    assert_eq!(harness.run(&Act::Succeed).await.outcome(), &Outcome::Cancelled);
     let harness = harness.with_cancel_after(Duration::from_millis(10));
     for act in [Act::AwaitCancel, Act::AwaitFlag("never".into())] {
         assert_eq!(harness.run(&act).await.outcome(), &Outcome::Cancelled);
     }
     let cancelled = Some(JobErrorKind::Cancelled);
-    assert_eq!(*verdicts.0.lock().unwrap(), [None, cancelled, cancelled]);
+    assert_eq!(*verdicts.0.lock().unwrap(), [cancelled; 3]);
 }
 
 #[tokio::test]

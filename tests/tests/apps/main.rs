@@ -41,6 +41,7 @@ mod roles;
 mod safe_defaults;
 mod shared_statements;
 mod shell_site;
+mod steps;
 mod stored;
 mod tracked;
 mod ui;

@@ -210,8 +210,10 @@ async fn half_requests_hold_up_no_probe_and_no_stop_and_are_closed() {
     }
     let probe = http().get(format!("http://{address}/readyz")).send().await.unwrap();
     assert_eq!(probe.status(), 200);
-    let descriptors = std::fs::read_dir(format!("/proc/{}/fd", worker.id())).unwrap().count();
-    assert!(descriptors < 120, "the worker holds {descriptors} descriptors");
+    let descriptors = || std::fs::read_dir(format!("/proc/{}/fd", worker.id())).unwrap().count();
+    until("the oldest are closed", async || descriptors() < 120).await;
+    // They made room for the newest, which has not timed out yet.
+    assert!(clients[199].try_read(&mut [0]).is_err());
     for mut client in clients {
         let closing = timeout(Duration::from_secs(60), client.read_u8());
         assert!(closing.await.unwrap().is_err());

@@ -11,7 +11,7 @@ mod wait;
 use std::{num::NonZeroU16, process::ExitCode};
 
 use anyhow::Result;
-use federation_sdk::{Config, Telemetry};
+use federation_sdk::{Batch, Config, Telemetry};
 
 use crate::{ops, output::Form};
 
@@ -44,6 +44,14 @@ enum Action {
         name: String,
     },
     Results(results::Results),
+    /// Show where the money went: calls, reuse, cost and usage, by stage and step
+    ///
+    /// What is wasted was paid for calls that left no value, or outside steps in runs that failed.
+    #[command(after_help = "Example:\n  fedctl batch spend december")]
+    Spend {
+        /// The batch
+        name: String,
+    },
     /// Start no more of the batch's jobs, while its queues go on. Running jobs finish
     #[command(after_help = "Example:\n  fedctl batch pause december")]
     Pause {
@@ -101,6 +109,9 @@ impl Batches {
             }
             Action::Wait { name } => return wait::wait(config, &name, form).await,
             Action::Results(command) => command.run(config, form).await,
+            Action::Spend { name } => {
+                report::print_spend(&name, &Batch::new(config, &name)?.spend().await?, form)
+            }
             Action::Pause { name } => controls::pause(config, &name, form).await,
             Action::Resume { name, limits } => {
                 controls::resume(config, &name, limits.into(), form).await

@@ -1,9 +1,12 @@
 //! A batch's status, as text.
 
 use anyhow::Result;
-use federation_sdk::{BatchStatus, Cause, QueueCounts};
+use federation_sdk::{BatchStatus, Cause, QueueCounts, admin::StepSpend};
+use rust_decimal::Decimal;
+use serde_json::json;
 
 use crate::{
+    commands::spend,
     ops::headline,
     ops::{
         batches::{BatchReport, Stall},
@@ -88,6 +91,7 @@ pub(super) fn stall_lines(report: &BatchReport) -> Vec<String> {
                 _ => format!("`fedctl workers {queue}` shows its workers"),
             },
             Stall::WrongWorker { .. } => "Give them this FEDERATION_DATABASE_URL".to_owned(),
+            Stall::Signal { .. } => "`fedctl signal ID NAME` sends one".to_owned(),
             Stall::BlockedJoins { .. } => {
                 format!("Mend them, then run `fedctl batch finish {name}`")
             }
@@ -120,4 +124,25 @@ pub(super) fn print(report: &BatchReport, form: Form) -> Result<()> {
         lines.push(format!("\n{}", causes_table(&status.causes)));
     }
     Ok(form.print(report, lines.join("\n"))?)
+}
+
+pub(super) fn print_spend(name: &str, steps: &[StepSpend], form: Form) -> Result<()> {
+    let total = |of: fn(&StepSpend) -> f64| exact_sum(steps.iter().map(of));
+    let (cost, wasted) = (total(|it| it.cost), total(|it| it.wasted));
+    let text = match steps {
+        [] => format!("{name} has run no step and reported no cost."),
+        _ => format!(
+            "{}\n\n{name} has cost {}, of which failures wasted {}.",
+            spend::table(steps),
+            amount(cost),
+            amount(wasted)
+        ),
+    };
+    Ok(form.print(&json!({"name": name, "cost": cost, "wasted": wasted, "steps": steps}), text)?)
+}
+
+/// Adds in decimal, so that 0.1 and 0.2 make 0.3.
+fn exact_sum(amounts: impl Iterator<Item = f64>) -> f64 {
+    let amounts = amounts.flat_map(|it| it.to_string().parse::<Decimal>());
+    amounts.fold(Decimal::ZERO, Decimal::saturating_add).to_string().parse().unwrap_or_default()
 }

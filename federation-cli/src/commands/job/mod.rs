@@ -14,7 +14,7 @@ use crate::{
     text::span,
 };
 
-/// Show a tracked job or a batch job: its state, result, attempts and children
+/// Show a tracked job or a batch job: its state, result, attempts, steps and children
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   fedctl job 019b5635-6a00-7c1e-9f3a-2b8d4c6e0a11
@@ -29,6 +29,9 @@ pub struct Job {
     /// Look for the key only in this queue
     #[arg(long)]
     queue: Option<QueueName>,
+    /// Print what each failed run logged or printed, in place of the history
+    #[arg(long)]
+    logs: bool,
     /// First wait until the job has ended. Exits 1 unless it is done
     #[arg(long)]
     wait: bool,
@@ -56,7 +59,15 @@ impl Job {
         }
         for id in ids {
             for history in jobs::histories(&config, id).await? {
-                form.print(&history, report::text(&history))?;
+                if !self.logs {
+                    form.print(&history, report::text(&history))?;
+                    continue;
+                }
+                let logs = jobs::job_logs(&config, &history).await?;
+                logs.iter().try_for_each(|run| form.print(run, report::log(run)))?;
+                if logs.is_empty() {
+                    tell(format!("Job {id} has no log. By default, only runs that fail keep one."));
+                }
             }
         }
         Ok(output::exit_status(is_fine))

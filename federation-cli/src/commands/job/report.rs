@@ -3,14 +3,18 @@
 use federation_sdk::{Priority, Progress};
 
 use crate::{
+    commands::spend,
     ops::headline,
-    ops::jobs::{Children, JobEvent, JobHistory, Join, WaitingFor},
+    ops::jobs::{Children, JobEvent, JobHistory, Join, OpenWait, RunLog, WaitingFor},
     output,
     text::{counted, plain, short, time},
 };
 
 pub fn text(job: &JobHistory) -> String {
     let mut parts = vec![fields(job), events(&job.events)];
+    if job.steps.iter().any(|it| it.step.is_some()) {
+        parts.push(spend::table(&job.steps));
+    }
     if job.children.total > 0 {
         let mut lines = vec![format!("children    {}", counts(&job.children))];
         list(&job.children, 1, &mut lines);
@@ -25,6 +29,9 @@ pub fn obstacle(job: &JobHistory) -> Option<String> {
     let queue = &job.queue;
     Some(match job.waiting_for? {
         WaitingFor::Time => format!("its time, {}", time(job.run_at?.into())),
+        WaitingFor::Sleep | WaitingFor::Signal => {
+            job.waits.iter().map(wait).collect::<Vec<_>>().join(", or ")
+        }
         WaitingFor::Join => match job.joins.first().map_or(0, |join| join.dead) {
             0 => "the jobs of its join".into(),
             dead => format!("a replay of {} in its join", counted(dead, "dead job")),
@@ -38,6 +45,17 @@ pub fn obstacle(job: &JobHistory) -> Option<String> {
         }
         WaitingFor::Worker => format!("a free worker of {queue} that is not paused or holding"),
     })
+}
+
+fn wait(OpenWait { name, is_sleep, until, .. }: &OpenWait) -> String {
+    let until = until.map(|at| format!(" until {}", time(at.into()))).unwrap_or_default();
+    format!("{} {name:?}{until}", if *is_sleep { "the end of sleep" } else { "signal" })
+}
+
+pub fn log(RunLog { attempt, outcome, ended_at, log, .. }: &RunLog) -> String {
+    // The output escapes every control character, and these two are common in a log.
+    let text = log.replace("\r\n", "\n").replace('\t', "    ");
+    format!("== attempt {attempt}, {outcome} at {}\n{}", time((*ended_at).into()), text.trim_end())
 }
 
 fn fields(job: &JobHistory) -> String {

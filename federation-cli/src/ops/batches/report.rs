@@ -75,6 +75,10 @@ pub enum Stall {
     BlockedJoins {
         joins: u64,
     },
+    /// All that could run waits for a signal.
+    Signal {
+        jobs: u64,
+    },
     /// A queue for which it has jobs starts none.
     Queue {
         queue: QueueName,
@@ -103,6 +107,9 @@ impl fmt::Display for Stall {
                 )
             }
             Self::BlockedJoins { joins } => write!(f, "dead jobs block {}", counted(joins, "join")),
+            Self::Signal { jobs } => {
+                write!(f, "all that is left waits for the signals of {}", counted(jobs, "job"))
+            }
             Self::WrongWorker { queue, workers } => {
                 write!(f, "{queue} {}", wrong_workers_obstacle(workers))
             }
@@ -130,6 +137,10 @@ impl BatchReport {
             stalls.extend(Stall::of_pause(&status));
             stalls
                 .extend(status.is_blocked.then_some(Stall::BlockedJoins { joins: status.blocked }));
+            let jobs = status.queues.iter().map(|it| it.awaiting_signal).sum();
+            let only_waits =
+                status.queues.iter().all(|it| it.pending == it.awaiting_signal + it.joining);
+            stalls.extend((jobs > 0 && only_waits).then_some(Stall::Signal { jobs }));
         }
         Self { name: name.to_owned(), status, stalls }
     }

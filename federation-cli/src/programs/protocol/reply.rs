@@ -17,6 +17,8 @@ pub enum Reply {
     Children(ChildPage),
     Loaded(Loaded),
     Saved(Saved),
+    Step(StepState),
+    Signalled(Signalled),
     Empty {},
     Refused { error: Refusal },
 }
@@ -89,6 +91,20 @@ pub struct Saved {
     pub kept: bool,
 }
 
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StepState {
+    Value(Box<RawValue>),
+    /// There is no value, so the program makes the call.
+    IdempotencyKey(String),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Signalled {
+    pub timed_out: bool,
+    pub value: Option<Box<RawValue>>,
+}
+
 /// Why the worker did not do what a program asked.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Refusal {
@@ -103,6 +119,7 @@ pub enum Code {
     NoJob,
     Unavailable,
     DeadLetter,
+    Snooze,
     #[serde(other)]
     Retry,
 }
@@ -117,7 +134,7 @@ impl Refusal {
         match self.code {
             Code::DeadLetter => EX_DATAERR,
             Code::Unavailable => EX_UNAVAILABLE,
-            Code::Invalid | Code::NoJob | Code::Retry => 1,
+            Code::Invalid | Code::NoJob | Code::Snooze | Code::Retry => 1,
         }
     }
 }
@@ -127,6 +144,7 @@ impl From<JobError> for Refusal {
         let code = match error.kind() {
             JobErrorKind::DeadLetter => Code::DeadLetter,
             JobErrorKind::Unavailable => Code::Unavailable,
+            JobErrorKind::Snooze => Code::Snooze,
             _ => Code::Retry,
         };
         Self::new(code, error.to_string())

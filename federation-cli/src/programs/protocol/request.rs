@@ -18,16 +18,50 @@ pub struct Request {
 pub enum Op {
     Next,
     Job,
-    Status { wait: bool },
-    Publish { payload: Payload, options: PublishOptions },
+    Status {
+        wait: bool,
+    },
+    Publish {
+        payload: Payload,
+        options: PublishOptions,
+    },
     LoadCheckpoint,
     SaveCheckpoint(Box<RawValue>),
-    Progress { done: u64, total: u64, note: Option<String> },
+    Progress {
+        done: u64,
+        total: u64,
+        note: Option<String>,
+    },
     SetResult(Box<RawValue>),
-    AddCost(f64),
-    AddChildren { children: Vec<NewChild>, options: PublishOptions },
+    AddCost {
+        amount: f64,
+        step: Option<String>,
+    },
+    AddUsage {
+        name: String,
+        amount: u64,
+        step: String,
+    },
+    Step(NewStep),
+    /// The call's value, or why it failed.
+    FinishStep(Result<Box<RawValue>, String>),
+    Sleep {
+        name: String,
+        duration: Duration,
+    },
+    Wait {
+        name: String,
+        timeout: Option<Duration>,
+    },
+    AddChildren {
+        children: Vec<NewChild>,
+        options: PublishOptions,
+    },
     Join(Join),
-    List { listing: Listing, from: usize },
+    List {
+        listing: Listing,
+        from: usize,
+    },
     Finish(JobResult),
 }
 
@@ -36,6 +70,14 @@ pub enum Op {
 pub struct NewChild {
     pub payload: Payload,
     pub key: Option<String>,
+}
+
+pub struct NewStep {
+    pub name: String,
+    pub input: Option<Box<RawValue>>,
+    pub cache_for: Option<Duration>,
+    /// What the program will run. It is no part of what the step is known by.
+    pub command: Option<String>,
 }
 
 pub struct Join {
@@ -134,6 +176,22 @@ impl Fields<'_> {
         }
     }
 
+    fn step(&mut self) -> Result<NewStep, String> {
+        Ok(NewStep {
+            name: self.required("name")?,
+            input: self.optional("input")?,
+            cache_for: self.duration("cache_ms")?,
+            command: self.optional("command")?,
+        })
+    }
+
+    fn call_result(&mut self) -> Result<Result<Box<RawValue>, String>, String> {
+        match self.optional("error")? {
+            Some(error) => Ok(Err(error)),
+            None => self.required("value").map(Ok),
+        }
+    }
+
     fn verdict(&mut self) -> Result<JobResult, String> {
         let verdict = self.required("verdict")?;
         let cause = self.optional::<String>("cause")?.filter(|cause| !cause.trim().is_empty());
@@ -178,7 +236,21 @@ impl Request {
                 note: fields.optional("note")?,
             },
             "set_result" => Op::SetResult(fields.required("result")?),
-            "add_cost" => Op::AddCost(fields.cost()?),
+            "add_cost" => Op::AddCost { amount: fields.cost()?, step: fields.optional("step")? },
+            "add_usage" => Op::AddUsage {
+                name: fields.required("name")?,
+                amount: fields.required("amount")?,
+                step: fields.required("step")?,
+            },
+            "step" => Op::Step(fields.step()?),
+            "finish_step" => Op::FinishStep(fields.call_result()?),
+            "sleep" => Op::Sleep {
+                name: fields.required("name")?,
+                duration: Duration::from_millis(fields.required("duration_ms")?),
+            },
+            "wait" => {
+                Op::Wait { name: fields.required("name")?, timeout: fields.duration("timeout_ms")? }
+            }
             "add_children" => Op::AddChildren {
                 options: fields.delayed_destination()?,
                 children: fields.required("children")?,
@@ -264,6 +336,9 @@ mod tests {
             (r#""join","queue":"a.b""#, "field count is missing"),
             (r#""join","queue":"a.b","count":0,"priority":"top""#, "field priority"),
             (r#""children""#, "field from is missing"),
+            (r#""finish_step""#, "field value is missing"),
+            (r#""finish_step","value":1,"error":"x""#, "no field \"value\""),
+            (r#""add_usage","step":"k","name":"tokens","amount":-1"#, "field amount"),
         ] {
             let line = format!(r#"{{"v":1,"op":{fields}}}"#);
             let found = Request::parse(line.as_bytes()).err().unwrap();

@@ -58,6 +58,11 @@ pub fn of_batch(report: &BatchReport) -> Vec<Concern> {
                 format!("It has {pending} pending. Mend the dead jobs and resume it, or raise the limit."),
             )
             }
+            Stall::Signal { jobs } => concern(
+                Severity::Warning,
+                format!("waits for the signals of {}", counted(jobs, "job")),
+            )
+            .advice("Each goes on at its signal, which `fedctl signal` sends, or at its timeout."),
             Stall::BlockedJoins { joins } => {
                 let joins = counted(joins, "join");
                 mend(concern(Severity::Problem, format!("cannot finish: dead jobs block {joins}")))

@@ -89,7 +89,13 @@ async fn histories(view: &View, id: JobId) -> Reading<Vec<JobHistory>> {
         return Reading::of(Vec::new());
     }
     let config = view.config().clone();
-    let read = move || async move { Ok(jobs::job_histories(&config, id).await?) };
+    let read = move || async move {
+        let mut histories = jobs::job_histories(&config, id).await?;
+        for history in &mut histories {
+            history.logs = jobs::job_logs(&config, history).await?;
+        }
+        Ok(histories)
+    };
     view.app().jobs.get(id, view.wait(), read).await
 }
 
@@ -169,6 +175,7 @@ fn readable(found: &Found<'_>) -> Result<Value, Failure> {
                 "progress": it.progress, "cost": it.cost, "parent_id": it.parent_id,
                 "last_step": it.last_step, "children": it.children, "joins": it.joins,
                 "events": it.events[earlier..], "earlier_events": earlier,
+                "waits": it.waits, "logs": it.logs,
                 "payload": indented(envelope.as_ref().map_or(&it.body, |it| it.payload_json())),
                 "result": it.result.as_ref().map(|result| indented(result.get())),
                 "checkpoint": it.checkpoint.as_deref().map(indented),

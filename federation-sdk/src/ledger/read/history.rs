@@ -6,7 +6,10 @@ use federation_core::{Envelope, JobId, Priority, Progress, QueueName, internal::
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::tree::{self, Children, Join};
+use super::{
+    spend::{self, StepSpend},
+    tree::{self, Children, Join},
+};
 use crate::{
     config::Config,
     error::Error,
@@ -46,6 +49,12 @@ row! {
     } + {
         pub body: String,
         pub events: Vec<JobEvent>,
+        pub steps: Vec<StepSpend>,
+        /// The sleeps and signals that it waits for.
+        pub waits: Vec<OpenWait>,
+        /// Empty unless [`job_logs`] was asked for them.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        pub logs: Vec<RunLog>,
         pub children: Children,
         /// The joins that still wait: those that this job made, and its own if it is a last step.
         pub joins: Vec<Join>,
@@ -59,6 +68,9 @@ named! {
     pub enum WaitingFor {
         /// Its `run_at`, or the time of its retry.
         Time = "time",
+        /// The end of a sleep.
+        Sleep = "sleep",
+        Signal = "signal",
         /// The jobs of its join.
         Join = "join",
         /// The success of the plain job that made its join.
@@ -83,6 +95,38 @@ row! {
     }
 }
 
+row! {
+    #[derive(Debug, Serialize)]
+    pub struct OpenWait {
+        pub name: String,
+        pub is_sleep: bool,
+        pub since: DateTime<Utc>,
+        pub until: Option<DateTime<Utc>>,
+    }
+}
+
+row! {
+    /// What one run logged or printed.
+    #[derive(Debug, Serialize)]
+    pub struct RunLog {
+        pub attempt: u32,
+        pub outcome: String,
+        pub ended_at: DateTime<Utc>,
+        #[serde(skip)]
+        bytes: Vec<u8>,
+    } + {
+        pub log: String,
+    }
+}
+
+/// The logs that are kept of a job's runs, the oldest first.
+pub async fn job_logs(config: &Config, job: &JobHistory) -> Result<Vec<RunLog>, Error> {
+    let logs = sql!("logs").bind(job.batch_id.0).bind(uuid_of(job.id));
+    let text =
+        |run: RunLog| RunLog { log: String::from_utf8_lossy(&run.bytes).into_owned(), ..run };
+    Ok(Database::required(config)?.all(logs).await?.into_iter().map(text).collect())
+}
+
 /// The latest job that was enqueued with `key`, in each queue or in one.
 pub async fn jobs_with_key(
     config: &Config,
@@ -104,6 +148,14 @@ pub async fn job_histories(config: &Config, id: JobId) -> Result<Vec<JobHistory>
         job.children =
             tree::children_of(&snapshot, job.batch_id, uuid_of(id), &tree::LISTED_BY_DEPTH).await?;
         job.joins = tree::waiting_joins(&snapshot, job.batch_id, id).await?;
+        if matches!(job.waiting_for, Some(WaitingFor::Sleep | WaitingFor::Signal)) {
+            job.waits = snapshot
+                .all(sql!("steps/open_waits").bind(job.batch_id.0).bind(uuid_of(id)))
+                .await?;
+        }
+    }
+    for job in &mut histories {
+        job.steps = spend::read(&snapshot, job.batch_id, Some(uuid_of(id))).await?;
     }
     snapshot.commit().await.map(|()| histories)
 }

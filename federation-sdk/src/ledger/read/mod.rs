@@ -7,6 +7,7 @@ mod history;
 pub(super) mod job_status;
 mod outlines;
 mod results;
+mod spend;
 pub(super) mod standings;
 pub(super) mod status;
 mod timeline;
@@ -16,10 +17,13 @@ mod wait;
 pub use self::{
     backlog::{LedgerBacklog, OpenTransaction, ledger_backlogs, open_transactions, runnable},
     dead::DeadBatchJob,
-    history::{JobEvent, JobHistory, WaitingFor, job_histories, jobs_with_key},
+    history::{
+        JobEvent, JobHistory, OpenWait, RunLog, WaitingFor, job_histories, job_logs, jobs_with_key,
+    },
     job_status::JobStatus,
     outlines::{BatchOutline, batch_outlines},
     results::{JobOutput, Results},
+    spend::StepSpend,
     standings::job_standings,
     status::{BatchStatus, Cause, QueueCounts},
     timeline::{Tally, batch_timeline},

@@ -190,6 +190,7 @@ async fn claim_row(
                 began: Instant::now(),
                 report: <_>::default(),
                 witness: <_>::default(),
+                stored_cost: <_>::default(),
             };
             let run = Run::claimed(shared.clone(), shared.leases.keep(lease), state.crashes > 0);
             return Ok(Claim::Granted(Arc::new(run), found.attempt.unwrap_or(1)));

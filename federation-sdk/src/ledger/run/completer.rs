@@ -16,6 +16,7 @@ use uuid::Uuid;
 use super::{Feeder, Lease, end_joins};
 use crate::{
     error::Error,
+    handler::WaitsFor,
     ledger::{
         Recorded,
         settings::enforce_limits,
@@ -44,6 +45,17 @@ pub(super) struct Ending {
     pub result: Option<String>,
     /// The last steps that the job made, which wait for it.
     pub last_steps: Vec<Uuid>,
+}
+
+impl Ending {
+    fn waits_for(&self) -> Option<&'static str> {
+        let waits_for = self
+            .lease
+            .report
+            .waits_for()
+            .filter(|_| matches!(self.outcome, Outcome::Snoozed { .. }));
+        waits_for.map(|it| if it == WaitsFor::Signal { "signal" } else { "sleep" })
+    }
 }
 
 enum Request {
@@ -166,6 +178,7 @@ async fn write(feeder: &Feeder, endings: &[&Ending]) -> Result<Vec<Written>, Err
             .bind(column(endings, |it| it.lease.progress_json()))
             .bind(ascii_only(&identity::PROCESS))
             .bind(column(endings, |it| it.lease.witness.lock().map(|it| it.payload_epoch)))
+            .bind(column(endings, |it| it.waits_for()))
     };
     let written = feeder.database.all_with_text(complete).await?;
 

@@ -2,13 +2,13 @@
 //! statement stores their progress, and finds the runs that must stop.
 
 use std::{
-    collections::HashMap,
     sync::{Arc, Weak},
     time::Duration,
 };
 
 use federation_core::QueueName;
 use parking_lot::Mutex;
+use rust_decimal::Decimal;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
@@ -23,7 +23,7 @@ use crate::{
 };
 
 pub(super) const LEASE: Duration = Duration::from_secs(15);
-const RENEWAL: Duration = Duration::from_secs(5);
+pub(super) const RENEWAL: Duration = Duration::from_secs(5);
 const TICK: Duration = Duration::from_secs(1);
 
 /// One run's claim on a job's row. It is renewed until it is dropped.
@@ -45,6 +45,8 @@ pub(in crate::ledger) struct Lease {
     pub began: Instant,
     pub report: Arc<RunReport>,
     pub witness: Mutex<Option<Witness>>,
+    /// How much of the run's cost the ledger has.
+    pub stored_cost: Mutex<Decimal>,
 }
 
 row! {
@@ -63,10 +65,25 @@ impl Lease {
         Some(ascii_only(&serde_json::to_string(&self.report.progress()?).ok()?))
     }
 
-    /// `total` is the run's whole cost so far, so storing it again adds nothing.
-    pub(super) async fn store_cost(&self, database: &Database, total: f64) -> Result<(), Error> {
+    /// Stores what the run has cost outside its steps, if that has grown. Call it before whatever
+    /// the cost bought is stored.
+    pub(super) async fn store_new_cost(&self, database: &Database) -> Result<(), Error> {
+        let has_grown = self.report.cost() > *self.stored_cost.lock();
+        if has_grown { self.store_cost(database, false).await } else { Ok(()) }
+    }
+
+    pub(super) async fn store_cost(
+        &self,
+        database: &Database,
+        is_wasted: bool,
+    ) -> Result<(), Error> {
+        let total = self.report.cost();
         let store = sql!("store_cost").bind(self.batch.0).bind(self.job).bind(self.run);
-        database.execute(store.bind(total)).await
+        database
+            .execute(store.bind(total.to_string()).bind(self.queue.as_str()).bind(is_wasted))
+            .await?;
+        *self.stored_cost.lock() = total;
+        Ok(())
     }
 }
 
@@ -86,17 +103,19 @@ impl Leases {
 }
 
 async fn serve(database: Database, kept: Arc<Mutex<Vec<Weak<Lease>>>>) {
-    let mut stored_costs = HashMap::new();
     loop {
         sleep(TICK).await;
         kept.lock().retain(|lease| lease.strong_count() > 0);
         let leases: Vec<_> = kept.lock().iter().filter_map(Weak::upgrade).collect();
-        stored_costs.retain(|run, _| leases.iter().any(|lease| lease.run == *run));
         // A silent connection is given up in time for the next try to keep the leases.
         // An outage shows when a job ends, so it is not reported here.
         let _ = timeout(RENEWAL, async {
             renew(&database, &leases).await?;
-            store_costs(&database, &leases, &mut stored_costs).await
+            // A long run's cost counts against the budget as it grows.
+            for lease in &leases {
+                lease.store_new_cost(&database).await?;
+            }
+            Ok::<_, Error>(())
         })
         .await;
     }
@@ -126,22 +145,6 @@ async fn renew(database: &Database, leases: &[Arc<Lease>]) -> Result<(), Error> 
     for Stopped { run, is_cancelled } in database.all(renew).await? {
         let cause = if is_cancelled { Interruption::Cancelled } else { Interruption::LeaseLost };
         leases.iter().filter(|it| it.run == run).for_each(|it| it.report.interrupt(cause));
-    }
-    Ok(())
-}
-
-/// A long run's cost counts against the budget as it grows, and outlasts a crash.
-async fn store_costs(
-    database: &Database,
-    leases: &[Arc<Lease>],
-    stored: &mut HashMap<Uuid, f64>,
-) -> Result<(), Error> {
-    for lease in leases {
-        let cost = lease.report.cost();
-        if cost > stored.get(&lease.run).copied().unwrap_or_default() {
-            lease.store_cost(database, cost).await?;
-            stored.insert(lease.run, cost);
-        }
     }
     Ok(())
 }

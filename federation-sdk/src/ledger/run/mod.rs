@@ -1,6 +1,7 @@
 //! What a worker does with the ledger. A process has one task each that feeds, claims, renews
 //! and completes for all its slots, so that many jobs share one statement.
 
+mod cache;
 mod claim;
 mod completer;
 mod feeder;
@@ -10,6 +11,7 @@ mod outbound;
 mod relay;
 mod rescue;
 mod run_store;
+mod steps;
 mod upkeep;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
@@ -21,7 +23,7 @@ use tokio::{
     sync::Semaphore,
     time::{sleep, timeout},
 };
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 pub use self::relay::{Relaying, relay};
 use self::{
@@ -55,6 +57,9 @@ struct Shared {
     sightings: Arc<Sightings>,
     /// Allows one plain job at a time to tidy up in the background.
     tidying: Arc<Semaphore>,
+    /// Deletes the steps of the plain jobs that are done.
+    forgetting: TaskTracker,
+    cache: Arc<cache::Cache>,
 }
 
 pub(super) struct PostgresStore {
@@ -78,8 +83,18 @@ impl PostgresStore {
             [runtime::spawn(async move { feeding.serve().await }), claiming, renewing, completing];
         let (config, sightings, tidying) =
             (config.clone(), <_>::default(), Semaphore::new(1).into());
-        let shared =
-            Shared { config, database, feeder, claimer, leases, completer, sightings, tidying };
+        let shared = Shared {
+            config,
+            database,
+            feeder,
+            claimer,
+            leases,
+            completer,
+            sightings,
+            tidying,
+            forgetting: <_>::default(),
+            cache: <_>::default(),
+        };
         Ok(Self { shared: shared.into(), _tasks })
     }
 }
@@ -101,8 +116,8 @@ impl JobStore for PostgresStore {
         })
     }
 
-    fn plain_run(&self, job: JobId) -> Arc<dyn RunStore> {
-        Arc::new(Run::plain(self.shared.clone(), job))
+    fn plain_run(&self, job: JobId, queue: &QueueName) -> Arc<dyn RunStore> {
+        Arc::new(Run::plain(self.shared.clone(), job, queue))
     }
 
     fn start_upkeep(&self, queues: Vec<WorkedQueue>) -> AbortOnDropHandle<()> {
@@ -120,11 +135,18 @@ impl JobStore for PostgresStore {
         steer::restart_one(&self.shared.feeder, ticket, queue, delay).boxed()
     }
 
+    fn forget_plain<'a>(&'a self, jobs: &'a [JobId]) -> Reply<'a, ()> {
+        let ids: Vec<_> = jobs.iter().map(|id| uuid_of(*id)).collect();
+        self.shared.database.execute(sql!("steps/forget_plain").bind(ids)).boxed()
+    }
+
     fn flush(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {
             // Upkeep does what is left: it ends the leases, and sends the tickets.
             let _ = timeout(FLUSH_TIMEOUT, self.shared.completer.flush()).await;
             let _ = timeout(FLUSH_TIMEOUT / 2, self.shared.feeder.pass()).await;
+            self.shared.forgetting.close();
+            let _ = timeout(FLUSH_TIMEOUT / 2, self.shared.forgetting.wait()).await;
         })
     }
 }

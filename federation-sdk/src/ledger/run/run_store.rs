@@ -1,20 +1,26 @@
 //! The ledger as one run sees it: its checkpoint, its follow-ups and joins, and its outcome.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{
+    collections::HashSet,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use federation_core::{
-    JobId, Outcome,
+    JobId, Outcome, QueueName,
     internal::{id_from_uuid, uuid_of},
 };
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use super::{Lease, Shared, completer::Ending, end_joins};
+use super::{Lease, Shared, completer::Ending, end_joins, steps::RunSteps};
 use crate::{
+    config::KeptLogs,
     error::Error,
     handler::{
         CheckpointKey, Checkpoints, Child, Interruption, Joins, Members, NewJoin, Reply, RunReport,
+        Steps,
     },
     ledger::{
         Recorded, RunStore,
@@ -33,6 +39,7 @@ const QUICK_RUN: Duration = Duration::from_secs(1);
 pub(super) struct Run {
     shared: Arc<Shared>,
     job: Uuid,
+    steps: Arc<RunSteps>,
     /// `None` for a plain job.
     lease: Option<Arc<Lease>>,
     report: Arc<RunReport>,
@@ -48,17 +55,46 @@ struct Trail {
     checkpointed: usize,
     has_resumed: bool,
     has_used_database: bool,
+    has_saved_checkpoint: bool,
 }
 
 impl Run {
-    pub(super) fn plain(shared: Arc<Shared>, job: JobId) -> Self {
-        let (report, trail) = <_>::default();
-        Self { shared, job: uuid_of(job), lease: None, report, has_crashed: false, trail }
+    pub(super) fn plain(shared: Arc<Shared>, job: JobId, queue: &QueueName) -> Self {
+        Self::new(shared, uuid_of(job), queue.clone(), None)
     }
 
     pub(super) fn claimed(shared: Arc<Shared>, lease: Arc<Lease>, has_crashed: bool) -> Self {
-        let (job, report) = (lease.job, lease.report.clone());
-        Self { shared, job, lease: Some(lease), report, has_crashed, trail: <_>::default() }
+        Self { has_crashed, ..Self::new(shared, lease.job, lease.queue.clone(), Some(lease)) }
+    }
+
+    fn new(shared: Arc<Shared>, job: Uuid, queue: QueueName, lease: Option<Arc<Lease>>) -> Self {
+        let (database, cache, (writes, is_used)) =
+            (shared.database.clone(), shared.cache.clone(), <_>::default());
+        let steps =
+            RunSteps { database, cache, job, queue, lease: lease.clone(), writes, is_used }.into();
+        let report = lease.as_ref().map(|lease| lease.report.clone()).unwrap_or_default();
+        Self { shared, job, steps, lease, report, has_crashed: false, trail: <_>::default() }
+    }
+
+    /// A cost must be as durable as what it bought.
+    async fn store_new_cost(&self) -> Result<(), Error> {
+        match &self.lease {
+            Some(lease) => lease.store_new_cost(&self.shared.database).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn store_log(&self, lease: &Lease, outcome: &Outcome) -> Result<(), Error> {
+        let is_kept = match self.shared.config.kept_logs {
+            KeptLogs::All => true,
+            KeptLogs::Failed => outcome.error().is_some(),
+            KeptLogs::None => false,
+        };
+        let Some(text) = is_kept.then(|| self.report.log.text()).filter(|it| !it.is_empty()) else {
+            return Ok(());
+        };
+        let store = sql!("store_log").bind(lease.batch.0).bind(lease.job).bind(lease.run);
+        self.shared.database.execute(store.bind(outcome.name()).bind(text.into_bytes())).await
     }
 
     fn parent(&self) -> Parent<'_> {
@@ -72,12 +108,14 @@ impl Run {
         wait: Duration,
     ) -> Result<Recorded, Error> {
         let Shared { database, completer, .. } = &*self.shared;
-        let Trail { last_steps: asked, has_resumed, .. } = self.trail.lock().clone();
-        let (is_done, cost) = (*outcome == Outcome::Done, self.report.cost());
+        let Trail { last_steps: asked, has_resumed, has_saved_checkpoint, .. } =
+            self.trail.lock().clone();
+        let (is_done, has_cost) = (*outcome == Outcome::Done, !self.report.cost().is_zero());
         // The cost comes first, so that a batch at its budget is paused before this slot is free.
-        if cost > 0.0 {
-            lease.store_cost(database, cost).await?;
+        if has_cost {
+            lease.store_cost(database, outcome.error().is_some() && !has_saved_checkpoint).await?;
         }
+        self.store_log(lease, outcome).await?;
         let last_steps = match is_done && !lease.is_first_run {
             true => submit::settle_joins(database, self.parent(), &asked, has_resumed).await?,
             false => asked,
@@ -86,7 +124,7 @@ impl Run {
         let ending =
             Ending { lease: lease.clone(), outcome: outcome.clone(), wait, result, last_steps };
         // A job that has seen a crash must not be blamed for another after it has ended.
-        if is_done && cost == 0.0 && !self.has_crashed && lease.began.elapsed() < QUICK_RUN {
+        if is_done && !has_cost && !self.has_crashed && lease.began.elapsed() < QUICK_RUN {
             completer.write_soon(ending);
             return Ok(Recorded::AsGiven);
         }
@@ -113,6 +151,20 @@ impl RunStore for Run {
         &self.report
     }
 
+    fn steps(&self) -> Arc<dyn Steps> {
+        self.steps.clone()
+    }
+
+    fn acked(&self, outcome: &Outcome) {
+        if *outcome == Outcome::Done && self.lease.is_none() && self.steps.is_used.load(Relaxed) {
+            let (shared, forget) =
+                (self.shared.clone(), sql!("steps/forget_plain").bind([self.job]));
+            let forgetting =
+                async move { shared.feeder.warn_of(shared.database.execute(forget).await) };
+            self.shared.forgetting.spawn_on(forgetting, runtime::handle());
+        }
+    }
+
     fn add_follow_up<'a>(
         &'a self,
         job: &'a Outgoing,
@@ -122,6 +174,7 @@ impl RunStore for Run {
             let Shared { database, feeder, .. } = &*self.shared;
             // A row for a queue that does not exist would stay pending for good.
             feeder.publishing.expect_queue(&job.queue).await?;
+            self.store_new_cost().await?;
             submit::add_follow_up(database, self.parent(), job, options).await?;
             feeder.wake(&job.queue);
             Ok(())
@@ -130,6 +183,8 @@ impl RunStore for Run {
 
     fn record<'a>(&'a self, outcome: &'a Outcome, wait: Duration) -> Reply<'a, Recorded> {
         Box::pin(async move {
+            self.steps.writes.close();
+            self.steps.writes.wait().await;
             if let Some(lease) = &self.lease {
                 return self.complete(lease, outcome, wait).await;
             }
@@ -162,6 +217,7 @@ impl Joins for Run {
             }
             self.trail.lock().has_used_database = true;
             let has_resumed = self.trail.lock().has_resumed;
+            self.store_new_cost().await?;
             let last_step = submit::add_join(database, self.parent(), join, has_resumed).await?;
             self.trail.lock().last_steps.push(last_step);
             queues.into_iter().for_each(|queue| feeder.wake(queue));
@@ -198,6 +254,8 @@ impl Checkpoints for Run {
         Box::pin(async move {
             let (database, trail) = (&self.shared.database, self.trail.lock().clone());
             self.trail.lock().has_used_database = true;
+            self.trail.lock().has_saved_checkpoint = true;
+            self.store_new_cost().await?;
             if let made @ [_, ..] = &trail.last_steps[trail.checkpointed..] {
                 let note = sql!("note_checkpointed_joins").bind(self.parent().batch().0);
                 database.execute(note.bind(made)).await?;

@@ -166,6 +166,7 @@ impl Upkeep {
                 if !std::mem::replace(&mut has_had_turn, true) {
                     feeder.warn_of(self.repeat(|| Transition::PassDownCancels.statement()).await);
                     feeder.warn_of(self.tend_batches().await);
+                    feeder.warn_of(self.repeat(|| sql!("steps/prune_cache")).await);
                 }
                 feeder.warn_of(
                     self.database.execute(sql!("find_shortcuts").bind(queue.as_str())).await,

@@ -1,6 +1,7 @@
 //! `/metrics`, `/healthz` and `/readyz`, for all the workers of a process.
 
 mod states;
+mod steps;
 
 use std::{
     net::SocketAddr,
@@ -46,6 +47,7 @@ struct Metrics {
     reconnects: Family<Labels, Counter>,
     settle_failures: Family<Labels, Counter>,
     states: States,
+    steps: steps::StepMetrics,
     workers: Mutex<Vec<(QueueName, Arc<dyn Health>)>>,
     listening: Mutex<Vec<SocketAddr>>,
 }
@@ -88,6 +90,7 @@ impl Metrics {
                 <_>::default(),
             ),
             states: States::new(to),
+            steps: steps::StepMetrics::new(to),
             registry,
             workers: <_>::default(),
             listening: <_>::default(),
@@ -193,7 +196,7 @@ impl Registration {
             Event::SettleFailed { .. } => {
                 _ = metrics.settle_failures.get_or_create(&labels(queue, [])).inc()
             }
-            _ => {}
+            event => metrics.steps.observe(event),
         }
     }
 }

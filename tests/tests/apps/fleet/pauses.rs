@@ -39,7 +39,7 @@ async fn no_job_starts_after_a_pause_returns_not_even_in_a_new_worker() {
     assert!(last_start(&site) < returned);
 
     let resumed = site.fedctl("resume drill.jobs --json").await.exits(0).json();
-    assert_eq!(resumed, json!({"resumed": [QUEUE]}));
+    assert_eq!(resumed, json!({"resumed": [QUEUE], "still_paused": []}));
     site.journal.until(Mark::Done, 151).await;
     assert_has(&site.fedctl("resume drill.jobs").await.exits(0).stdout, "was not paused");
     assert_has(&site.fedctl("resume drill.jbos").await.exits(1).stderr, "does not exist");
@@ -107,7 +107,8 @@ async fn a_pause_of_all_binds_later_queues_which_can_be_resumed_one_by_one() {
     assert!(workers.iter().all(|it| (it["state"] == "paused") == (it["queues"] == json!([QUEUE]))));
     site.fedctl("pause drill.later").await.exits(0);
     let resumed = site.fedctl("resume --all --json").await.exits(0).json();
-    assert_eq!(resumed["resumed"].as_array().unwrap().len(), 2);
+    assert_eq!(resumed, json!({"resumed": ["*"], "still_paused": ["drill.later"]}));
+    site.fedctl("resume --all --every-pause").await.exits(0);
     site.until_workers(&["idle"; 2]).await;
 }
 
@@ -171,23 +172,24 @@ async fn a_pause_outlasts_restarts_of_postgres_and_the_brokers_connections_throu
     server.restart().unwrap();
     site.until_workers(&["paused"]).await;
     assert_eq!(site.journal.count(Mark::Started), 0);
-    until("it is resumed", async || site.fedctl("resume --all").await.status.success()).await;
+    until("it is resumed", async || site.fedctl("resume drill.jobs").await.status.success()).await;
     site.journal.until(Mark::Done, 1).await;
 }
 
 #[tokio::test]
-async fn a_worker_that_cannot_read_its_first_orders_works_without_them_until_it_can() {
+async fn a_worker_that_cannot_read_its_first_orders_takes_no_job_until_it_can() {
     let (site, database) = site_with_ledger(&[QUEUE]).await;
     site.fedctl("pause drill.jobs").await.exits(0);
     site.publish(Act::Succeed).await;
     let proxy = Proxy::to(database.port());
     proxy.set(Flow::Refusing);
     let worker = site.with(URL, &database.url_at(proxy.port)).start("drill-worker");
-    worker.until_logged("job done").await;
-    let log = worker.log();
-    assert_has(log.split("job done").next().unwrap(), "cannot read the fleet's orders");
+    worker.until_logged("taking no job until Postgres answers").await;
     proxy.set(Flow::Open);
     site.until_workers(&["paused"]).await;
+    assert_eq!(site.journal.count(Mark::Started), 0);
+    site.fedctl("resume drill.jobs").await.exits(0);
+    site.journal.until(Mark::Done, 1).await;
 }
 
 #[tokio::test]
@@ -206,5 +208,8 @@ async fn a_bad_pause_is_refused_with_its_cause_and_pauses_nothing() {
     ] {
         assert_has(&site.fedctl(command).await.exits(code).stderr, cause);
     }
-    assert_eq!(site.fedctl("resume --all --json").await.exits(0).json(), json!({"resumed": []}));
+    assert_eq!(
+        site.fedctl("resume --all --json").await.exits(0).json(),
+        json!({"resumed": [], "still_paused": []})
+    );
 }

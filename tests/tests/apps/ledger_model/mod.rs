@@ -9,7 +9,7 @@ mod system;
 use futures_util::{StreamExt, stream};
 use play::Play;
 
-const STEPS: usize = 40;
+const STEPS: usize = 48;
 const AT_ONCE: usize = 6;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -18,7 +18,7 @@ enum Operation {
     Enqueue,
     /// Enqueues a job whose time is far off.
     Schedule,
-    /// Brings the time of every such job.
+    /// Brings the time of every such job, and ends every sleep.
     MakeDue,
     /// Adds a record to the batch, which has a last step.
     Submit,
@@ -27,6 +27,7 @@ enum Operation {
     Update,
     Replay,
     Cancel,
+    Signal,
     Pause,
     Resume,
     CancelBatch,
@@ -37,6 +38,10 @@ enum Operation {
     /// A follow-up under a key that other jobs of the batch use too.
     SharedFollowUp,
     FanOut,
+    /// Runs a step of one of two names.
+    Step,
+    Sleep,
+    AwaitSignal,
     Succeed,
     Reject,
     Fail,
@@ -68,6 +73,9 @@ async fn play(seed: u64) -> Result<(), String> {
         &[Cancel],
         &[Pause, Resume],
         &[SharedFollowUp, SharedFollowUp],
+        &[Step, Step, Step],
+        &[Sleep, MakeDue],
+        &[AwaitSignal, AwaitSignal, Signal, Signal],
         &[Kill],
         &[LoseTickets],
         &[DuplicateTicket],

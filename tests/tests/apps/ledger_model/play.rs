@@ -9,7 +9,7 @@ use std::{
 use federation_sdk::{
     Batch, DeadLetters, EnqueueOptions, Jobs, PublishOptions, internal::Republisher,
 };
-use federation_tests::{Act, Database, QUEUE};
+use federation_tests::{Act, Database, Provider, QUEUE};
 use lapin::message::Delivery;
 
 use super::{
@@ -33,6 +33,7 @@ pub struct Play {
     backup: Orders,
     random: fastrand::Rng,
     jobs: Jobs,
+    provider: Provider,
     batch: Batch,
     runs: Vec<(Run, Asked)>,
     /// What each job's runs have asked for, so that the next may ask for it again.
@@ -60,6 +61,7 @@ impl Play {
             backup,
             random,
             jobs,
+            provider: Provider::start(),
             batch,
             runs,
             earlier,
@@ -153,9 +155,13 @@ impl Play {
             }
             MakeDue => {
                 orders.barred.retain(|job| !orders.accepted.contains_key(job));
+                orders.slept.extend(orders.sleeping.drain());
+                // A job that is woken with no signal only finds that it must wait again.
+                orders.awaiting_signal.clear();
                 self.system
                     .execute(
-                        "UPDATE federation.jobs SET not_before = now() WHERE state = 'scheduled'",
+                        "UPDATE federation.waits SET ends_at = now() WHERE ends_at IS NOT NULL;
+                         UPDATE federation.jobs SET not_before = now() WHERE state = 'scheduled'",
                     )
                     .await;
             }
@@ -180,6 +186,19 @@ impl Play {
                 self.log.push(format!("of {}", row.job));
                 self.jobs.cancel(row.id).await.unwrap();
                 orders.cancelled.extend(with_descendants(&orders.rows, row));
+            }
+            Signal if !orders.rows.is_empty() => {
+                let waiting =
+                    orders.rows.iter().find(|row| row.awaits_signal).filter(|_| self.random.bool());
+                let row = waiting.or(self.random.choice(&orders.rows)).unwrap();
+                self.log.push(format!("to {}", row.job));
+                if self.jobs.signal(row.id, "go", &true).await.is_ok() {
+                    orders.signalled.insert(row.life());
+                    orders.awaiting_signal.remove(&row.life());
+                }
+            }
+            Step | Sleep | AwaitSignal if !self.runs.is_empty() => {
+                self.direct_stored(operation).await?
             }
             Pause | Resume if is_open && has_batch => {
                 orders.is_paused = operation == Pause;
@@ -379,6 +398,45 @@ impl Play {
             self.earlier.insert(run.job, asked.clone());
             self.runs.push((run, asked));
         }
+    }
+
+    /// Makes a run do something whose answer depends on what earlier runs have stored.
+    async fn direct_stored(&mut self, operation: Operation) -> Result<(), Violation> {
+        let (mut run, mut asked) = self.runs.swap_remove(self.random.usize(..self.runs.len()));
+        self.log.push(format!("in {}", run.job));
+        let orders = &mut self.history.orders;
+        let life = orders
+            .rows
+            .iter()
+            .find(|row| row.job == run.job && row.state == "running")
+            .unwrap()
+            .life();
+        let (act, ended, waiting) = match operation {
+            Operation::AwaitSignal => {
+                (Act::wait_for("go"), &orders.signalled, &mut orders.awaiting_signal)
+            }
+            Operation::Sleep if !asked.has_slept => {
+                (Act::Nap(3_600_000), &orders.slept, &mut orders.sleeping)
+            }
+            _ => {
+                let (name, calls) = (self.random.u8(..2), self.provider.bill().len());
+                if run.perform(&self.provider.call(name).into()).await {
+                    if !orders.steps.insert((life, name)) && self.provider.bill().len() > calls {
+                        return Err(Violation::StoredStepWasCalled(life.job));
+                    }
+                    self.runs.push((run, asked));
+                }
+                return Ok(());
+            }
+        };
+        asked.has_slept |= operation == Operation::Sleep;
+        match (run.perform(&act).await, ended.contains(&life)) {
+            (true, true) => self.runs.push((run, asked)),
+            (false, false) => _ = waiting.insert(life),
+            (true, false) => return Err(Violation::WaitEndedEarly(life.job)),
+            (false, true) => return Err(Violation::WaitDidNotEnd(life.job)),
+        }
+        Ok(())
     }
 
     /// Waits until every job that can run does, or the slots are full, and checks the ledger meanwhile.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::system::Row;
+use super::system::{Life, Row};
 
 #[derive(Debug)]
 #[allow(dead_code, reason = "the fields are read by whoever reads the failure")]
@@ -23,6 +23,9 @@ pub enum Violation {
         member: usize,
     },
     KeyGaveTheWrongJob(u8),
+    StoredStepWasCalled(usize),
+    WaitEndedEarly(usize),
+    WaitDidNotEnd(usize),
     NothingMoves,
 }
 
@@ -31,6 +34,7 @@ pub enum Violation {
 pub struct Asked {
     pub follow_ups: Vec<usize>,
     pub join: Option<Join>,
+    pub has_slept: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -51,6 +55,12 @@ pub struct Orders {
     pub cancelled: HashSet<i64>,
     /// Replaced, forgotten, or waiting for a time.
     pub barred: HashSet<usize>,
+    /// The steps that have returned a value.
+    pub steps: HashSet<(Life, u8)>,
+    pub signalled: HashSet<Life>,
+    pub awaiting_signal: HashSet<Life>,
+    pub sleeping: HashSet<Life>,
+    pub slept: HashSet<Life>,
     pub is_paused: bool,
     pub is_batch_cancelled: bool,
     /// The records that there were when the batch's last step last started.
@@ -130,6 +140,9 @@ impl History {
         if is_stopped || orders.barred.contains(&job) || orders.cancelled.contains(&row.seq) {
             return Err(Violation::StartedThoughBarred(job));
         }
+        if orders.sleeping.contains(&row.life()) || orders.awaiting_signal.contains(&row.life()) {
+            return Err(Violation::WaitEndedEarly(job));
+        }
         let is_first_start = !orders.rows.iter().any(|it| it.seq == row.seq && it.run.is_some());
         let early = |member| Violation::LastStepWasEarly { step: job, member };
         let state = |job: &usize| find(rows, *job).map_or("", |row| &row.state);
@@ -181,6 +194,9 @@ impl History {
             return Err(match (before, &*row.state) {
                 _ if !row.is_withdrawn && !is_last_of_batch(row) && rows.iter().any(is_twin) => {
                     Violation::JobHasTwoRows(row.job)
+                }
+                _ if row.awaits_signal && orders.signalled.contains(&row.life()) => {
+                    Violation::WaitDidNotEnd(row.job)
                 }
                 (Some(end @ ("done" | "cancelled")), now) if end != now => {
                     Violation::EndWasNotFinal(row.job)

@@ -29,6 +29,7 @@ pub struct Row {
     pub join: Option<JobId>,
     pub is_last_step: bool,
     pub is_withdrawn: bool,
+    pub awaits_signal: bool,
     /// It could start now, given a free slot.
     pub is_due: bool,
     /// Upkeep has yet to act on it.
@@ -37,12 +38,26 @@ pub struct Row {
 
 const ROWS: &str = "
     SELECT j.seq, body, state, run, join_id, join_rule IS NOT NULL AS is_last_step, is_withdrawn,
+           (state = 'scheduled' AND waits_for = 'signal' AND not_before > now()) IS TRUE AS awaits_signal,
            b.paused IS NULL AND (state IN ('ready', 'queued') OR state = 'scheduled' AND not_before < now() + interval '1 min') AS is_due,
            needs_copy AND state = 'dead' OR EXISTS (TABLE federation.batch_changes) OR EXISTS (TABLE federation.cancels)
                OR state NOT IN ('done', 'dead', 'cancelled') AND (is_cancelled OR b.cancelled_at IS NOT NULL)
                OR state = 'waiting' AND federation.join_verdict(batch_id, j.id, false) IN ('ready', 'cancelled') AS is_changing
     FROM federation.job_states j JOIN federation.job_bodies USING (batch_id, id)
     JOIN federation.batches b ON b.id = batch_id ORDER BY j.seq";
+
+impl Row {
+    pub fn life(&self) -> Life {
+        Life { job: self.job, seq: self.seq }
+    }
+}
+
+/// One payload in one row. An update changes the payload, and a forgotten job may get a new row.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Life {
+    pub job: usize,
+    seq: i64,
+}
 
 /// Runs `$statement` for each table of the ledger, whose name it gets as `%1$I`.
 macro_rules! for_each_table {
@@ -144,6 +159,7 @@ impl System {
                     .map(|id| JobId::from_bytes(id.into_bytes())),
                 is_last_step: row.get("is_last_step"),
                 is_withdrawn: row.get("is_withdrawn"),
+                awaits_signal: row.get("awaits_signal"),
                 is_due: row.get("is_due"),
                 is_changing: row.get("is_changing"),
             }

@@ -126,8 +126,11 @@ async fn a_granted_role_can_enqueue_and_look_up_and_nothing_else() {
         "SELECT proname::text FROM pg_proc WHERE pronamespace = 'federation'::regnamespace
          AND prosecdef AND has_function_privilege('{role}', oid, 'EXECUTE') ORDER BY 1"
     );
-    // The view calls the other two, which only read.
-    assert_eq!(app.column::<String>(&functions).await, ["blocker", "enqueue", "is_under_cancel"]);
+    // All but `enqueue` only read.
+    assert_eq!(
+        app.column::<String>(&functions).await,
+        ["blocker", "enqueue", "is_under_cancel", "runnable"]
+    );
 
     let cancel = format!("SELECT federation.cancel('{id}')");
     assert_has(&run(&mut shop, &cancel).await.unwrap_err(), "permission denied");

@@ -48,6 +48,7 @@ pub(super) struct Group {
     pub due_in: Option<f64>,
     /// 3 if they ended in the last minute, 2 in the last hour and 1 in the last day.
     recency: i64,
+    pub awaits_signal: bool,
     /// The seconds since the first of them ended.
     age: f64,
     first_seq: i64,
@@ -57,7 +58,7 @@ row! {
     struct Row {
         queue: String,
         state: State,
-        /// A recency or one of the first three constants below, plus the flags.
+        /// A recency or one of the first four constants below, plus the flags.
         facts: i64,
         jobs: u64,
         first_seq: i64,
@@ -69,6 +70,7 @@ row! {
 const LEASED: i64 = 4;
 const CANCELLED: i64 = 5;
 const DELAYED: i64 = 6;
+const AWAITS_SIGNAL: i64 = 7;
 const HAS_PARENT: i64 = 8;
 const IS_LAST_STEP: i64 = 16;
 const IS_WITHDRAWN: i64 = 32;
@@ -97,7 +99,8 @@ impl Counts {
                 state,
                 is_withdrawn: facts & IS_WITHDRAWN != 0,
                 jobs,
-                due_in: due_in.filter(|_| timing == DELAYED && state.is_pending()),
+                due_in: due_in.filter(|_| timing >= DELAYED && state.is_pending()),
+                awaits_signal: timing == AWAITS_SIGNAL && state.is_pending(),
                 recency: if state.has_run() { timing } else { 0 },
                 age: age.unwrap_or_default(),
                 first_seq,
@@ -152,6 +155,7 @@ impl Counts {
                 pending: count(|it| it.state.is_pending()),
                 running: count(|it| it.state == State::Running),
                 joining: count(|it| it.state == State::Waiting),
+                awaiting_signal: count(|it| it.awaits_signal),
                 delayed: count(|it| it.due_in.is_some() && it.state != State::Waiting),
             });
         }

@@ -111,8 +111,10 @@ pub struct QueueCounts {
     pub running: u64,
     /// Pending last steps that wait for other jobs.
     pub joining: u64,
-    /// Pending jobs that wait for a delay, a retry or a snooze to end.
+    /// Pending jobs that wait for a delay, a retry, a sleep or a signal.
     pub delayed: u64,
+    /// Those of the delayed jobs that wait for a signal.
+    pub awaiting_signal: u64,
 }
 
 row! {
@@ -205,7 +207,7 @@ async fn read(database: &Database, name: &str) -> Result<BatchStatus, Error> {
         projected_cost: forecast.map(|forecast| forecast.total_cost(cost)),
         budget,
         max_dead,
-        time_left,
+        time_left: time_left.filter(|_| counts.jobs(|it| it.awaits_signal) == 0),
     })
 }
 

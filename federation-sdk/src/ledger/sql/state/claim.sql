@@ -24,7 +24,7 @@ WITH found AS MATERIALIZED (
 ), claimed AS (
     UPDATE federation.jobs j
     SET state = 'running', run = found.run, worker = $6, started_at = now(), lease_until = now() + make_interval(secs => $7),
-        runs = j.runs + 1, losses = 0, progress = NULL
+        runs = j.runs + 1, losses = 0, progress = NULL, waits_for = NULL, is_signalled = false
     FROM found WHERE (j.batch_id, j.id) = (found.batch_id, found.id) AND answer = 'granted' RETURNING j.run
 )
 SELECT run, batch_id, queue, attempt, payload_epoch, runs = 0 IS TRUE AS is_first_run, root, join_id, last_step,

@@ -8,13 +8,14 @@ WITH found AS MATERIALIZED (
         WHEN is_ours IS NOT TRUE THEN NULL
         WHEN outcome = 'cancelled' OR is_cancelled THEN 'cancelled'
         WHEN outcome = 'dead' THEN 'dead'
+        WHEN waits_for = 'signal' AND j.is_signalled THEN 'ready'
         WHEN wait_ms > 0 THEN 'scheduled'
         ELSE 'ready' END AS new_state
     FROM unnest($1::bigint[], $2::uuid[], $3::bigint[], $4::bigint[], $5::uuid[], $6::uuid[], $7::text[],
-                $8::text[], $9::text[], $10::text[], $11::bigint[], $12::text[], $13::text[], $15::bigint[])
-        AS given (batch_id, id, epoch, payload_epoch, run, witness, outcome, error, reason, cause, wait_ms, result, progress, witness_epoch)
+                $8::text[], $9::text[], $10::text[], $11::bigint[], $12::text[], $13::text[], $15::bigint[], $16::text[])
+        AS given (batch_id, id, epoch, payload_epoch, run, witness, outcome, error, reason, cause, wait_ms, result, progress, witness_epoch, waits_for)
     LEFT JOIN LATERAL (
-        SELECT state, run, payload_epoch, attempt, worker, started_at,
+        SELECT state, run, payload_epoch, attempt, worker, started_at, is_signalled,
                state = 'running' AND run = given.run OR state = 'queued' AND epoch = given.epoch AS is_ours,
                -- A restore of the database may have taken away jobs that the run added.
                witness IS NULL OR (SELECT payload_epoch >= witness_epoch FROM federation.jobs WHERE (batch_id, id) = (given.batch_id, witness)) AS is_whole,
@@ -26,7 +27,7 @@ WITH found AS MATERIALIZED (
     SELECT * FROM found WHERE new_state IS NOT NULL
 ), completed AS (
     UPDATE federation.jobs j
-    SET state = new_state, lease_until = NULL, progress = counted.progress::json,
+    SET state = new_state, lease_until = NULL, waits_for = counted.waits_for, progress = counted.progress::json,
         finished_at = CASE WHEN new_state IN ('done', 'dead', 'cancelled') THEN now() END,
         cancelled_at = coalesce(cancelled_at, CASE new_state WHEN 'cancelled' THEN now() END),
         attempt = j.attempt + (outcome = 'retry')::int,
@@ -44,7 +45,8 @@ WITH found AS MATERIALIZED (
     SELECT batch_id, id, result::json FROM counted WHERE new_state = 'done' AND result IS NOT NULL ON CONFLICT DO NOTHING
 ), noted AS (
     INSERT INTO federation.events (batch_id, id, what, attempt, worker, error, started_at)
-    SELECT batch_id, id, CASE WHEN new_state = 'cancelled' THEN new_state WHEN outcome = 'done' THEN 'handed_back' ELSE outcome END,
+    SELECT batch_id, id, CASE WHEN new_state = 'cancelled' THEN new_state WHEN outcome = 'done' THEN 'handed_back'
+                              WHEN waits_for IS NOT NULL THEN 'waiting' ELSE outcome END,
            attempt, $14, error, started_at
     FROM counted WHERE new_state <> 'done'
 )

@@ -43,6 +43,11 @@ WITH found AS MATERIALIZED (
     UPDATE federation.jobs j SET is_checkpointed = false FROM judged
     WHERE (j.batch_id, j.parent) = (judged.batch_id, judged.id) AND join_rule IS NOT NULL AND is_checkpointed
       AND answer = 'restarted' AND is_edit
+), unwaited AS (
+    -- A wait that timed out begins again. A signal was about the old payload.
+    DELETE FROM federation.waits w USING judged
+    WHERE (w.batch_id, w.id) = (judged.batch_id, judged.id) AND answer = 'restarted'
+      AND (is_edit OR has_timed_out AND sleep = repeat('0', 32)::uuid)
 ), edited AS (
     UPDATE federation.job_bodies b SET body = judged.body
     FROM judged WHERE (b.batch_id, b.id) = (judged.batch_id, judged.id) AND answer = 'restarted' AND is_edit

@@ -115,10 +115,6 @@ BEGIN
     IF in_batch <> 0 THEN
         INSERT INTO federation.batch_changes (batch_id) VALUES (in_batch);
     END IF;
-    -- Postgres commits transactions that notify one at a time, and cannot prepare them. So only one
-    -- enqueue at a time notifies, and the polls that it hurries find the others' jobs too.
-    IF pg_try_advisory_xact_lock(x'6665646e6f746966'::bigint) AND current_setting('max_prepared_transactions') = '0' THEN
-        PERFORM pg_notify('federation', queue);
-    END IF;
+    PERFORM federation.hurry(queue);
     RETURN job;
 END $$;

@@ -63,6 +63,10 @@ ALTER TABLE federation.jobs
     ADD is_checkpointed boolean NOT NULL DEFAULT false,
     -- Set in what a failed run asked for, and the next run did not. Nothing waits for it.
     ADD is_withdrawn boolean NOT NULL DEFAULT false,
+    -- `sleep` or `signal`, if a wait ended its latest run.
+    ADD waits_for text,
+    -- Set if a signal has come since its latest run began.
+    ADD is_signalled boolean NOT NULL DEFAULT false,
     ADD checkpoint text,
     -- A digest of the payload that the checkpoint was saved for.
     ADD checkpoint_of uuid;

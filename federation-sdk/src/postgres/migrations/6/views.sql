@@ -18,7 +18,7 @@ SELECT j.id, j.queue, j.public_state AS state, k.key,
        j.progress, j.error, j.runs::bigint,
        (SELECT coalesce(sum(amount), 0) FROM federation.job_costs WHERE (batch_id, id) = (j.batch_id, j.id)) AS cost,
        coalesce((SELECT created_at FROM federation.job_bodies WHERE (batch_id, id) = (j.batch_id, j.id)), b.created_at) AS created_at,
-       j.not_before AS run_at, j.finished_at,
+       CASE WHEN j.waits_for IS NULL OR j.not_before < now() + interval '50 years' THEN j.not_before END AS run_at, j.finished_at,
        ARRAY(SELECT id FROM federation.jobs
              WHERE (batch_id, parent) = (j.batch_id, j.id) AND join_rule IS NOT NULL AND seq > j.seq AND NOT is_withdrawn
              ORDER BY seq) AS last_steps,

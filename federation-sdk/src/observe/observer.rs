@@ -2,25 +2,25 @@
 
 use std::{panic::AssertUnwindSafe, sync::Arc};
 
-use crate::observe::Event;
+use super::Event;
 
-pub(super) type Callback = Arc<dyn Fn(&Event) + Send + Sync>;
+pub(crate) type Callback = Arc<dyn Fn(&Event) + Send + Sync>;
 
 #[derive(Clone)]
-pub(super) struct Observer(Arc<[Callback]>);
+pub(crate) struct Observer(Arc<[Callback]>);
 
 impl Observer {
-    pub(super) fn new(callbacks: Vec<Callback>) -> Self {
+    pub(crate) fn new(callbacks: Vec<Callback>) -> Self {
         Self(callbacks.into())
     }
 
     /// An observer that calls `first` before its own callbacks.
     #[cfg(feature = "prometheus")]
-    pub(super) fn after(&self, first: impl Fn(&Event) + Send + Sync + 'static) -> Self {
+    pub(crate) fn after(&self, first: impl Fn(&Event) + Send + Sync + 'static) -> Self {
         Self::new([Arc::new(first) as _].into_iter().chain(self.0.iter().cloned()).collect())
     }
 
-    pub(super) fn emit(&self, event: Event) {
+    pub(crate) fn emit(&self, event: Event) {
         for callback in self.0.iter() {
             // A faulty observer must not cost the job in hand. The panic hook reports it.
             let _ = std::panic::catch_unwind(AssertUnwindSafe(|| callback(&event)));

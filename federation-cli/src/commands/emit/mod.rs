@@ -1,6 +1,8 @@
 //! `fedctl emit`: a script's way to ask its worker for something.
 
-use std::{path::PathBuf, process::ExitCode, time::Duration};
+mod step;
+
+use std::{env, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result};
 use federation_sdk::{Priority, QueueName};
@@ -9,7 +11,7 @@ use serde_json::{json, value::RawValue};
 use crate::{
     input,
     output::{self, Form, tell},
-    programs::{Client, Listing, Refusal, Sending},
+    programs::{Client, EX_DATAERR, KEY_VARIABLE, Listing, Refusal, Sending},
     text::counted,
 };
 
@@ -26,14 +28,38 @@ pub struct Emit {
 
 #[derive(clap::Subcommand)]
 enum Action {
+    Step(step::Step),
+    /// Print a signal's JSON, or end this run until `fedctl signal` sends it
+    ///
+    /// The job takes no slot and spends no attempt meanwhile. The program then starts again,
+    /// passes its stored steps, and gets the signal here. After the timeout it prints nothing.
+    #[command(after_help = "Example:\n  verdict=$(fedctl emit wait review --timeout 2d) || exit")]
+    Wait {
+        /// The signal's name
+        name: String,
+        /// Go on without the signal after this long, such as 2d [default: no end]
+        #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
+        timeout: Option<Duration>,
+    },
+    /// End this run until a time has passed, with no slot and no attempt spent
+    ///
+    /// The program then starts again, passes its stored steps, and goes on from here.
+    #[command(after_help = "Example:\n  fedctl emit sleep cool-off 3d || exit")]
+    Sleep {
+        /// The sleep's name
+        name: String,
+        /// How long, such as 90s or 3d
+        #[arg(value_name = "D", value_parser = humantime::parse_duration)]
+        duration: Duration,
+    },
     Publish(Publish),
     Checkpoint(Checkpoint),
     /// Say how far the job has come, for `fedctl workers` and `fedctl job`
     #[command(after_help = "Example:\n  fedctl emit progress 7 20 'reading pages'")]
     Progress {
-        /// How many steps are done
+        /// How many parts are done
         done: u64,
-        /// How many steps there are
+        /// How many parts there are
         total: u64,
         /// What the job is doing. It is cut at 200 characters
         #[arg(allow_hyphen_values = true)]
@@ -48,12 +74,21 @@ enum Action {
         #[arg(value_name = "JSON", allow_negative_numbers = true, value_parser = parse_result)]
         value: ResultSource,
     },
-    /// Add to what the job has cost. Failed runs count too
+    /// Add to what the step has cost, or outside one the job. Failed runs count too
     #[command(after_help = "Example:\n  fedctl emit cost 0.02")]
     Cost {
         /// A number, in the unit of the batch's budget
         #[arg(allow_negative_numbers = true, value_parser = parse_cost)]
         amount: f64,
+    },
+    /// Inside the command of `emit step`, add to a count of what the step has used
+    #[command(after_help = "Example:\n  fedctl emit usage output_tokens 350")]
+    Usage {
+        /// Up to 64 ASCII letters, digits and _ . -
+        name: String,
+        /// A whole number
+        #[arg(value_name = "N")]
+        amount: u64,
     },
     /// In a join's last step, print its children in order, as JSON Lines
     ///
@@ -111,7 +146,7 @@ struct Checkpoint {
     value: Option<Box<RawValue>>,
 }
 
-fn parse_json(text: &str) -> Result<Box<RawValue>, String> {
+pub(super) fn parse_json(text: &str) -> Result<Box<RawValue>, String> {
     serde_json::from_str(text).map_err(|error| format!("not valid JSON: {error}"))
 }
 
@@ -136,21 +171,51 @@ fn parse_cost(text: &str) -> Result<f64, &'static str> {
 
 impl Emit {
     pub async fn run(self, form: Form) -> Result<ExitCode> {
-        let mut client = Client::from_env().await?;
-        let result = match self.action {
+        let client = Client::from_env().await?;
+        self.action.run(client, form).await.or_else(|error| {
+            output::tell_error(&error);
+            Ok(error.downcast_ref::<Refusal>().map_or(1, Refusal::exit_status).into())
+        })
+    }
+}
+
+impl Action {
+    async fn run(self, mut client: Client, form: Form) -> Result<ExitCode> {
+        let step = env::var(KEY_VARIABLE).ok().filter(|key| !key.is_empty());
+        match self {
+            Action::Publish(_)
+            | Action::Result { .. }
+            | Action::Wait { .. }
+            | Action::Sleep { .. }
+                if step.is_some() =>
+            {
+                tell(
+                    "error: this cannot be inside a step, which a later run passes: put it after the step",
+                );
+                return Ok(EX_DATAERR.into());
+            }
+            Action::Step(action) => return action.run(client).await,
+            Action::Wait { name, timeout } => {
+                Ok(client.wait(&name, timeout).await?.iter().try_for_each(output::json)?)
+            }
+            Action::Sleep { name, duration } => client.sleep(&name, duration).await,
+            Action::Usage { name, amount } => {
+                let step = step.context(
+                    "usage belongs to a step: report it inside the command of `emit step`",
+                )?;
+                client.add_usage(&step, &name, amount).await
+            }
             Action::Publish(action) => action.run(client, form).await,
             Action::Checkpoint(action) => action.run(client).await,
             Action::Progress { done, total, note } => {
                 client.progress(done, total, note.as_deref()).await
             }
             Action::Result { value } => set_result(client, value).await,
-            Action::Cost { amount } => client.add_cost(amount).await,
+            Action::Cost { amount } => client.add_cost(amount, step.as_deref()).await,
             Action::Children => list(client, Listing::Children).await,
             Action::Failures => list(client, Listing::Failures).await,
-        };
-        let Err(error) = result else { return Ok(ExitCode::SUCCESS) };
-        output::tell_error(&error);
-        Ok(error.downcast_ref::<Refusal>().map_or(1, Refusal::exit_status).into())
+        }?;
+        Ok(ExitCode::SUCCESS)
     }
 }
 

@@ -1,0 +1,29 @@
+-- Stores call $4 of step $3 with its value $7, cost $8 and usage $9, and returns whether that value
+-- stands. Storing a call again adds nothing. A value that came from the cache has no call. The
+-- batch is locked first, as `forget` does, so that the two cannot deadlock.
+WITH job AS MATERIALIZED (
+    SELECT WHERE CASE WHEN $1::bigint < 0 THEN true
+                      WHEN $1 = 0 OR EXISTS (SELECT FROM federation.batches WHERE id = $1 FOR KEY SHARE)
+                      THEN EXISTS (SELECT FROM federation.jobs WHERE (batch_id, id) = ($1, $2::uuid)) END
+), stored AS (
+    INSERT INTO federation.steps (batch_id, id, digest, queue, name, value, reuses)
+    SELECT $1, $2, $3, $5, $6, $7, ($4::uuid IS NULL)::int FROM job WHERE $7::bytea IS NOT NULL
+    ON CONFLICT DO NOTHING RETURNING true
+), paid AS (
+    INSERT INTO federation.job_costs (batch_id, id, entry, amount, increase, queue, step, digest, attempt, usage, started_at, ended_at, is_wasted, error)
+    SELECT $1, $2, $4, $8::text::numeric, 0, $5, $6, $3, $10::bigint, $9::text::jsonb, now() - make_interval(secs => $11), now(),
+           NOT EXISTS (SELECT FROM stored), $12
+    FROM job WHERE $4 IS NOT NULL AND $1 >= 0 ON CONFLICT DO NOTHING RETURNING amount
+), counted AS (
+    UPDATE federation.batches
+    SET cost = cost + amount, paused = coalesce(paused, CASE WHEN cost + amount >= budget THEN 'budget' END)
+    FROM paid WHERE id = $1 AND $1 > 0 AND amount > 0
+), cached AS (
+    -- $13 is the step's digest in the cache, and $14 how many seconds the value lasts there.
+    INSERT INTO federation.cached_steps AS known (digest, value, stored_at, expires_at)
+    SELECT $13, $7, now(), now() + make_interval(secs => $14) WHERE $13::uuid IS NOT NULL AND $7 IS NOT NULL
+    ON CONFLICT (digest) DO UPDATE SET value = $7, stored_at = now(), expires_at = excluded.expires_at, turn = NULL, turn_until = NULL
+), passed_on AS (
+    UPDATE federation.cached_steps SET turn = NULL, turn_until = NULL WHERE digest = $13 AND turn = $4 AND $7 IS NULL
+)
+SELECT EXISTS (SELECT FROM stored)
