@@ -17,6 +17,8 @@ pub enum Condition {
         reason: Option<String>,
         since: Option<DateTime<Utc>>,
         until: Option<DateTime<Utc>>,
+        /// Whether it is the pause of all queues.
+        of_all: bool,
     },
     /// All its workers wait for a dependency.
     Holding {
@@ -43,7 +45,7 @@ impl Condition {
             }
             (_, Depth::Counted { consumers: 1.., .. }) => Self::Working,
             (QueueSummary { self_paused: 1.., .. }, _) => {
-                Self::Paused { by: None, reason: None, since: None, until: None }
+                Self::Paused { by: None, reason: None, since: None, until: None, of_all: false }
             }
             (_, Depth::Counted { .. }) => Self::NoWorker,
             (_, Depth::Unknown) => Self::Unknown,
@@ -52,7 +54,7 @@ impl Condition {
 
     pub fn paused(pause: &Pause) -> Self {
         let Pause { by, reason, since, until, .. } = pause.clone();
-        Self::Paused { by: Some(by), reason, since: Some(since), until }
+        Self::Paused { by: Some(by), reason, since: Some(since), until, of_all: pause.queue == "*" }
     }
 
     /// Corrects `NoWorker` if one of `clients` works on `queue` without a consumer.
@@ -83,7 +85,7 @@ impl Condition {
         Some(match self {
             Self::Working | Self::Unknown => return None,
             Self::Paused { by: None, .. } => "has only workers that have paused themselves".into(),
-            Self::Paused { by: Some(by), reason, since, until } => {
+            Self::Paused { by: Some(by), reason, since, until, .. } => {
                 let at = |word, time: &Option<DateTime<Utc>>| {
                     time.map(|it| format!(" {word} {}", text::time(it.into()))).unwrap_or_default()
                 };

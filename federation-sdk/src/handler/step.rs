@@ -99,8 +99,9 @@ impl StepBuilder<'_> {
                 Found::Value(value) => return Ok(value),
                 Found::Nothing(calling) => calling,
             };
+            let step = calling.step.clone();
             let value =
-                inside_step(call(calling.step.clone())).await.and_then(|it| encode(name, &it));
+                inside_step(async { call(step).await }).await.and_then(|it| encode(name, &it));
             calling.finish(value).await
         };
         let span = tracing::info_span!(

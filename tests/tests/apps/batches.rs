@@ -117,7 +117,7 @@ async fn a_database_outage_holds_the_worker_and_spends_nothing() {
     let worker = site.work(site.drill());
     worker.until(Seen::Connected, 1).await;
     database.restart().unwrap();
-    site.journal.until(Mark::Started, 2).await;
+    site.journal.until(Mark::Started, 1).await;
     database.stop();
     site.journal.raise("go");
     worker.until(Seen::SettleFailed, 1).await;

@@ -21,7 +21,9 @@ async fn every_row_gets_one_verdict_though_a_replica_is_killed() {
 #[tokio::test]
 async fn a_doubtful_row_of_a_batch_goes_on_at_its_review_or_its_timeout() {
     let (site, database) = crate::site_with_ledger(&["fraud.rows"]).await;
-    std::fs::copy(project_file("examples/fraud-worker/sample.csv"), site.path("rows.csv")).unwrap();
+    let sample = std::fs::read_to_string(project_file("examples/fraud-worker/sample.csv")).unwrap();
+    let others = sample.split_once('\n').unwrap().1.replace(",C1", ",C91").replace(",C2", ",C92");
+    site.write("rows.csv", sample + &others);
     std::fs::copy(project_file("specs/schemas/fraud.rows.json"), site.path("schema.json")).unwrap();
     site.fedctl("batch submit b fraud.rows rows.csv --schema schema.json").await.exits(0);
     let _worker = site.start("fraud-worker --review-within 2d");

@@ -67,7 +67,7 @@ fn of_group(rows: &[&QueueRow]) -> Option<Concern> {
             .step(Way::Look, "See the queue", page.clone())
     };
     Some(match &first.condition {
-        Condition::Paused { by: Some(by), reason, since, until } => {
+        Condition::Paused { by: Some(by), reason, since, until, .. } => {
             let lasted = since.and_then(|it| (Utc::now() - it).to_std().ok()).unwrap_or_default();
             let is_forgotten = until.is_none() && lasted >= FORGOTTEN_AFTER;
             let end = match until.map(|it| (it - Utc::now()).to_std().unwrap_or_default()) {

@@ -34,7 +34,7 @@ pub async fn servers() -> (Site, Database, TestDatabase) {
 
 /// Waits until each row of `table` has its `finished` time. Returns how many got it a
 /// second, without the first and the last tenth.
-async fn finishing_rate(database: &Database, table: &str, finished: &str) -> f64 {
+pub async fn finishing_rate(database: &Database, table: &str, finished: &str) -> f64 {
     let mut connection = database.connect().await;
     let pending = format!("SELECT FROM {table} WHERE {finished} IS NULL LIMIT 1");
     let mut is_pending = async || {

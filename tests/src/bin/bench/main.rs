@@ -11,6 +11,7 @@ mod pipelines;
 mod publish;
 mod reports;
 mod steering;
+mod steps;
 mod tracked;
 
 use clap::{Parser, ValueEnum};
@@ -38,6 +39,10 @@ enum Part {
     Submit,
     /// From enqueue to start, against River
     River,
+    /// A step's cost in short and long jobs, and steps a second against DBOS
+    Steps,
+    /// A batch's pace beside 100,000 jobs that wait for a signal
+    Waiters,
     /// pgbench with an enqueue in each transaction, against a plain insert
     Enqueue,
     /// A batch's pace while an application's transaction stays open
@@ -93,6 +98,8 @@ async fn main() {
             Part::LedgerPace => ledger::pace(rounds).await,
             Part::Submit => ledger::submit(rounds).await,
             Part::River => ledger::start_times(rounds).await,
+            Part::Steps => steps::against_dbos(rounds).await,
+            Part::Waiters => steps::waiters(rounds).await,
             Part::Enqueue => host::enqueue(rounds).await,
             Part::LongTransaction => host::long_transaction().await,
             Part::Joins => pipelines::joins().await,

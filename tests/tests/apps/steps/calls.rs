@@ -104,7 +104,7 @@ async fn a_value_is_kept_through_an_outage_of_postgres() {
     worker.until_logged("keeping a step until it can be stored").await;
     assert!(receipts(&site).is_empty());
     server.restart().unwrap();
-    assert_eq!(batch.wait(|_| {}).await.unwrap().cost, PRICE);
+    assert_eq!(site.fedctl("batch wait b --json").await.exits(0).json()["cost"], PRICE);
     assert_eq!(provider.bill().len(), 1);
 }
 

@@ -45,11 +45,14 @@ async fn a_queue_is_paused_and_resumed_and_each_action_is_on_record() {
     tab.refresh().await.unwrap();
     tab.until_shows("“upkeep”").await;
     tab.visit("/queues").await;
+    site.fedctl("resume drill.jobs").await.exits(0);
+    site.fedctl("pause --all").await.exits(0);
+    tab.until_shows("Resume all queues").await;
     assert_eq!(tab.act("Resume all queues").await, "Resumed all queues.");
     tab.click("//option[@value='1h']").await;
     assert_has(&tab.act("Pause all queues").await, "Paused all queues for 1h 0m.");
     tab.check("queues").await;
-    assert_eq!(ui.post("resume", json!({})).await.1, json!({"resumed": ["*"]}));
+    assert_eq!(ui.post("resume", json!({})).await.1, json!({"resumed": ["*"], "still_paused": []}));
     assert_eq!(ui.post("queues/drill.none/pause", json!({})).await.0, StatusCode::BAD_REQUEST);
     assert_eq!(ui.try_get("queues/drill.none").await.0, StatusCode::NOT_FOUND);
 

@@ -176,3 +176,18 @@ async fn a_viewer_signs_in_acts_and_signs_out_under_a_base_path() {
     tab.visit("/batches").await;
     tab.until_shows("Use the link that fedctl ui printed").await;
 }
+
+#[tokio::test]
+async fn a_runs_log_is_text_on_its_page_and_is_hidden_with_the_payloads() {
+    let it = crate::shell_site::ShellSite::new().await;
+    let id = it.enqueue("'1'").await;
+    let _worker = it.work(QUEUE, "echo '<b>patient-4711</b>'; exit 65");
+    it.until_count("state = 'dead'", 1).await;
+    let (open, hiding) =
+        tokio::join!(Ui::start(&it.site, ""), Ui::start(&it.site, "--hide-payloads"));
+    let path = format!("jobs/{id}");
+    assert_has(open.get(&path).await["logs"][0]["log"].as_str().unwrap(), "<b>patient-4711");
+    assert_has(&open.html(&format!("/{path}")).await, "&lt;b&gt;patient-4711");
+    assert_eq!(hiding.get(&path).await["logs"][0]["log"], "[hidden]");
+    assert!(!hiding.html(&format!("/{path}")).await.contains("patient"));
+}
