@@ -30,6 +30,8 @@ pub enum JobErrorKind {
     Snooze,
     /// [`JobError::unavailable`] or [`JobError::unavailable_for`].
     Unavailable,
+    /// [`JobError::throttled`] or [`JobError::throttled_for`].
+    Throttled,
     /// [`JobError::dead_letter`], or a panic or an undecodable payload that middleware sees.
     DeadLetter,
     /// The job was cancelled while it ran. Only the SDK makes this error.
@@ -41,6 +43,7 @@ pub(crate) enum Verdict {
     Retry { wait: Option<Duration>, error: String },
     Snooze { wait: Duration },
     Unavailable { hold: Duration, error: String },
+    Throttled { wait: Duration, error: String },
     DeadLetter { reason: Reason, error: String },
     Cancelled,
 }
@@ -73,6 +76,18 @@ impl JobError {
         Self(Verdict::Unavailable { hold, error: text(cause) })
     }
 
+    /// The service has refused the call as one too many, as with HTTP 429. In a step, the limit
+    /// slows for everybody, and the call is made again. Elsewhere it is
+    /// [`unavailable`](Self::unavailable). It spends no attempt.
+    pub fn throttled(cause: impl Into<Cause>) -> Self {
+        Self::throttled_for(Duration::ZERO, cause)
+    }
+
+    /// As [`throttled`](Self::throttled), and nobody calls for `wait`, as `Retry-After` asks.
+    pub fn throttled_for(wait: Duration, cause: impl Into<Cause>) -> Self {
+        Self(Verdict::Throttled { wait, error: text(cause) })
+    }
+
     /// No retry can help. The job goes to the dead-letter queue as `rejected`.
     pub fn dead_letter(cause: impl Into<Cause>) -> Self {
         Self(Verdict::DeadLetter { reason: Reason::Rejected, error: text(cause) })
@@ -84,6 +99,7 @@ impl JobError {
             Verdict::Retry { .. } => JobErrorKind::Retry,
             Verdict::Snooze { .. } => JobErrorKind::Snooze,
             Verdict::Unavailable { .. } => JobErrorKind::Unavailable,
+            Verdict::Throttled { .. } => JobErrorKind::Throttled,
             Verdict::DeadLetter { .. } => JobErrorKind::DeadLetter,
             Verdict::Cancelled => JobErrorKind::Cancelled,
         }
@@ -102,7 +118,9 @@ impl JobError {
         match self.0 {
             Verdict::Retry { wait, .. } => wait,
             Verdict::Snooze { wait } => Some(wait),
-            Verdict::Unavailable { hold, .. } => Some(hold).filter(|hold| !hold.is_zero()),
+            Verdict::Unavailable { hold, .. } | Verdict::Throttled { wait: hold, .. } => {
+                Some(hold).filter(|hold| !hold.is_zero())
+            }
             Verdict::DeadLetter { .. } | Verdict::Cancelled => None,
         }
     }
@@ -132,6 +150,7 @@ impl fmt::Display for JobError {
             Verdict::Cancelled => f.write_str("the job was cancelled"),
             Verdict::Retry { error, .. }
             | Verdict::Unavailable { error, .. }
+            | Verdict::Throttled { error, .. }
             | Verdict::DeadLetter { error, .. } => f.write_str(error),
         }
     }

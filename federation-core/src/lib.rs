@@ -12,6 +12,7 @@ mod headline;
 mod job;
 mod job_error;
 mod job_state;
+mod limit;
 mod names;
 mod outcome;
 mod passwords;
@@ -46,6 +47,7 @@ pub mod internal {
     pub use crate::job::{fresh_id, id_from_uuid, uuid_of};
     pub use crate::job_error::{cancelled_error, fatal_error};
     pub use crate::job_state::{progress, state_named};
+    pub use crate::limit::*;
     pub use crate::names::ScheduleName;
     pub use crate::outcome::{dead, judge};
     pub use crate::passwords::mask_passwords;

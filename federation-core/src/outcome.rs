@@ -91,7 +91,9 @@ pub fn judge(result: JobResult, attempt: u32, policy: &RetryPolicy) -> Outcome {
             Outcome::Retry { wait: wait.unwrap_or_else(|| policy.backoff.after(attempt)), error }
         }
         Verdict::Snooze { wait } => Outcome::Snoozed { wait },
-        Verdict::Unavailable { hold, error } => Outcome::Unavailable { hold, error },
+        Verdict::Unavailable { hold, error } | Verdict::Throttled { wait: hold, error } => {
+            Outcome::Unavailable { hold, error }
+        }
         Verdict::DeadLetter { reason, error } => Outcome::Dead { reason, error },
         // An error that was kept from another job's run must not end this job unrecorded.
         Verdict::Cancelled => Outcome::HandedBack,

@@ -12,7 +12,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `testing` | a handler harness and private servers |
-//! | `postgres` | tracked jobs, batches, joins, checkpoints and fleet-wide rate limits |
+//! | `postgres` | steps, tracked jobs, batches, joins, checkpoints and fleet-wide limits |
 //! | `prometheus` | `/metrics`, `/healthz` and `/readyz` |
 //! | `otel` | traces by OTLP |
 //! | `management` | queue lengths from the broker's management API |
@@ -33,6 +33,8 @@ mod dlq;
 mod ledger;
 
 mod handler;
+
+mod limits;
 
 mod fleet;
 #[cfg(feature = "management")]
@@ -60,15 +62,16 @@ pub use federation_core::{
     JobState, NameError, Outcome, Priority, PriorityError, Progress, QueueName, Reason,
     RetryPolicy, json_schema,
 };
-pub use fleet::RateLimit;
 pub use handler::{
-    Child, Children, Context, FanOut, Handler, Middleware, Next, ParkedJob, Step, StepBuilder,
+    Child, Children, Context, FanOut, Handler, MicroBatch, Middleware, Next, ParkedJob, Step,
+    StepBuilder,
 };
 #[cfg(feature = "postgres")]
 pub use ledger::{
-    Batch, BatchStatus, Cancellation, Cause, EnqueueOptions, Finished, JobStatus, Jobs, Manifest,
-    PauseReason, QueueCounts, Submitted,
+    Batch, BatchStatus, Cancellation, Cause, EnqueueOptions, Finished, HeldBack, JobStatus, Jobs,
+    Manifest, PauseReason, QueueCounts, Submitted,
 };
+pub use limits::{Limit, RateLimit};
 #[cfg(feature = "management")]
 pub use management::queue_lengths;
 pub use observe::{ConnectionState, Event, JobInfo, StepOutcome, Telemetry};

@@ -10,7 +10,7 @@ use std::{
 };
 
 use federation_sdk::{
-    Context, Handler, Job, JobError, JobId, JobResult, PublishOptions, RetryPolicy,
+    Context, Handler, Job, JobError, JobId, JobResult, Limit, PublishOptions, RetryPolicy,
 };
 use futures_util::{
     FutureExt,
@@ -232,16 +232,30 @@ impl Drill {
     }
 
     async fn step(&self, call: Call, ctx: &Context) -> JobResult {
-        let Call { port, name, input, bytes, cache_ms, meanwhile } = call;
+        let Call {
+            port,
+            name,
+            input,
+            bytes,
+            cache_ms,
+            limit,
+            limit_key,
+            units,
+            estimate,
+            meanwhile,
+        } = call;
         let step = cache_ms
             .into_iter()
             .fold(ctx.step(&name, &input), |step, ms| step.cache_for(Duration::from_millis(ms)));
-        let name = &name;
+        let keyed = |limit| limit_key.iter().fold(Limit::new(limit), Limit::for_key);
+        let step = limit.into_iter().fold(step, |step, limit| step.limit(keyed(limit), units));
+        let (step, name) = (estimate.into_iter().fold(step, |step, it| step.estimate(it)), &name);
         let value: String = step
             .run(|step| async move {
                 let request = Request {
                     job: ctx.id(),
                     step: name.clone(),
+                    units,
                     idempotency_key: step.idempotency_key(),
                 };
                 let receipt = ask(port, &request).await?;

@@ -26,7 +26,7 @@ pub use database::Database;
 pub use drill::{Act, Drill, Journal, Line, Mark, QUEUE, Stepped};
 pub use pgbouncer::pgbouncer;
 pub use process::{Process, Ran, binary, project_file};
-pub use provider::{Call, Charge, PRICE, Provider};
+pub use provider::{Call, Charge, PRICE, Provider, Quota};
 pub use proxy::{Flow, Proxy};
 pub use site::{Queues, Site};
 pub use worker::{Running, Seen};
@@ -66,3 +66,8 @@ struct Pipelines;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/steps.md")]
 struct Steps;
+
+/// Compiles the guide to limits.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/limits.md")]
+struct Limits;

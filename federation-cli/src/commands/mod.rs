@@ -14,6 +14,7 @@ mod dlq;
 mod doctor;
 mod emit;
 mod job;
+mod limit;
 mod migrate;
 mod pause;
 mod publish;
@@ -50,6 +51,7 @@ pub enum Command {
     Dlq(dlq::Dlq),
     ReplayDlq(dlq::replay::Replay),
     Batch(batch::Batches),
+    Limit(limit::LimitCommand),
     Job(job::Job),
     Signal(signal::Signal),
     Cancel(cancel::Cancel),
@@ -77,6 +79,7 @@ impl Command {
             Self::Dlq(command) => command.run(form).await,
             Self::ReplayDlq(command) => command.run(form).await,
             Self::Batch(command) => command.run(form).await,
+            Self::Limit(command) => command.run(form).await,
             Self::Job(command) => command.run(form).await,
             Self::Signal(command) => command.run(form).await,
             Self::Cancel(command) => command.run(form).await,

@@ -53,6 +53,9 @@ pub struct Publish {
     /// Each can then be looked up and cancelled. With --key, a key makes one job.
     #[arg(long, conflicts_with_all = ["envelopes", "skip"])]
     track: bool,
+    /// Whose jobs they are, such as a tenant's. A queue serves its partitions in turn
+    #[arg(long, value_name = "NAME", requires = "track")]
+    partition: Option<String>,
     /// From inside a batch's job, publish jobs that the batch does not wait for
     #[arg(long)]
     outside_batch: bool,
@@ -116,6 +119,7 @@ impl Publish {
         let options = EnqueueOptions::new().with_priority(self.priority);
         let options = self.delay.into_iter().fold(options, EnqueueOptions::with_delay);
         let options = self.unique_for.into_iter().fold(options, EnqueueOptions::with_unique_for);
+        let options = self.partition.iter().fold(options, EnqueueOptions::with_partition);
         let bar = output::progress("recording", spool.count);
         let enqueued = ops::enqueue::enqueue(config, spool, queue, &options, || bar.inc(1)).await;
         drop(bar);

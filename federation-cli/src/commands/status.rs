@@ -99,6 +99,7 @@ fn tables(fleet: &Fleet) -> String {
     let mut parts = vec![
         output::table(header, queues),
         output::table(["DOMAIN", "WAITING", "DEAD"], domains),
+        super::limit::tables(&fleet.limits),
         fleet.queues.iter().flat_map(remarks).collect::<Vec<_>>().join("\n"),
     ];
     parts.retain(|part| !part.is_empty());

@@ -17,6 +17,7 @@ pub mod enqueue;
 pub mod health;
 pub mod jobs;
 pub mod ledger;
+pub mod limits;
 pub mod pauses;
 pub mod priority;
 pub mod publish;

@@ -16,6 +16,7 @@ use tokio::time::timeout;
 use super::{
     conditions::{self, Clients, Condition, OPTIONAL_TIMEOUT},
     definitions,
+    limits::{self, Limits},
 };
 pub use crate::management::{DepthSample, Period};
 use crate::management::{Load, depth, depth_history, time_to_drain};
@@ -51,6 +52,8 @@ pub struct DomainRow {
 pub struct Fleet {
     pub queues: Vec<QueueRow>,
     pub domains: Vec<DomainRow>,
+    #[serde(flatten)]
+    pub limits: Limits,
     pub management_error: Option<String>,
     pub database_error: Option<String>,
 }
@@ -62,6 +65,7 @@ impl Fleet {
         Some(Self {
             queues: vec![self.queues.iter().find(|row| row.queue == *queue)?.clone()],
             domains: domains.cloned().collect(),
+            limits: self.limits.clone(),
             management_error: self.management_error.clone(),
             database_error: self.database_error.clone(),
         })
@@ -179,6 +183,14 @@ impl Monitor {
             };
             domains.push(DomainRow { domain, waiting, dead });
         }
-        Ok(Fleet { queues, domains, management_error, database_error })
+        let limits = match recorded {
+            Some(_) => timeout(OPTIONAL_TIMEOUT, limits::read(&self.config))
+                .await
+                .ok()
+                .and_then(Result::ok)
+                .unwrap_or_default(),
+            None => Limits::default(),
+        };
+        Ok(Fleet { queues, domains, limits, management_error, database_error })
     }
 }

@@ -17,7 +17,7 @@ use tokio::{
 };
 
 use super::protocol::{
-    ChildFacts, ChildPage, Code, Listing, Loaded, MAX_LINE_BYTES, NewChild, Published,
+    CallResult, ChildFacts, ChildPage, Code, Listing, Loaded, MAX_LINE_BYTES, NewChild, Published,
     RUN_VARIABLE, Refusal, SOCKET_VARIABLE, Saved, Signalled, Status, StepState, VERSION,
     json_line,
 };
@@ -55,6 +55,18 @@ impl Sending {
 }
 
 #[derive(Serialize)]
+pub struct StepRequest<'a> {
+    pub name: &'a str,
+    pub input: Option<&'a str>,
+    pub cache_ms: Option<u64>,
+    pub command: &'a str,
+    pub limit: Option<&'a str>,
+    pub limit_key: Option<&'a str>,
+    pub units: Option<u64>,
+    pub estimate: Option<f64>,
+}
+
+#[derive(Serialize)]
 #[serde(tag = "op", rename_all = "snake_case")]
 enum Op<'a> {
     Status,
@@ -87,18 +99,21 @@ enum Op<'a> {
         name: &'a str,
         amount: u64,
     },
-    Step {
-        name: &'a str,
-        input: Option<&'a str>,
-        cache_ms: Option<u64>,
-        command: Option<&'a str>,
-    },
+    Step(StepRequest<'a>),
     FinishStep {
-        value: &'a RawValue,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        value: Option<&'a RawValue>,
+        error: Option<&'a str>,
+        throttled: bool,
+        restart: bool,
     },
-    #[serde(rename = "finish_step")]
-    FailStep {
-        error: &'a str,
+    SetUnits {
+        step: &'a str,
+        units: u64,
+    },
+    RetryAfter {
+        step: &'a str,
+        wait_ms: u64,
     },
     Sleep {
         name: &'a str,
@@ -238,27 +253,32 @@ impl Client {
         self.tell(Op::AddUsage { step, name, amount }).await
     }
 
-    pub async fn step(
-        &mut self,
-        name: &str,
-        input: Option<&str>,
-        cache_for: Option<Duration>,
-        command: &str,
-    ) -> Result<StepState> {
-        let command = input.is_none().then_some(command);
-        self.ask(Op::Step { name, input, cache_ms: cache_for.map(millis), command }).await
+    pub async fn set_units(&mut self, step: &str, units: u64) -> Result<()> {
+        self.tell(Op::SetUnits { step, units }).await
     }
 
-    /// Returns the value that stands, which is another run's if that was stored first.
-    pub async fn finish_step(&mut self, value: &RawValue) -> Result<Box<RawValue>> {
-        match self.ask(Op::FinishStep { value }).await? {
-            StepState::Value(value) => Ok(value),
-            StepState::IdempotencyKey(_) => bail!("the worker did not take the step's value"),
+    pub async fn retry_after(&mut self, step: &str, wait: Duration) -> Result<()> {
+        self.tell(Op::RetryAfter { step, wait_ms: millis(wait) }).await
+    }
+
+    pub async fn step(&mut self, step: StepRequest<'_>) -> Result<StepState> {
+        self.ask(Op::Step(step)).await
+    }
+
+    /// Returns the value that stands, or the key of another try. A failure gets `None`.
+    pub async fn finish_step(&mut self, result: &CallResult) -> Result<Option<StepState>> {
+        let (value, error) = match result {
+            CallResult::Value(value) => (Some(&**value), None),
+            CallResult::Failed(error) | CallResult::Throttled(error) => (None, Some(&**error)),
+            CallResult::Restart => (None, None),
+        };
+        let (throttled, restart) =
+            (matches!(result, CallResult::Throttled(_)), matches!(result, CallResult::Restart));
+        let op = Op::FinishStep { value, error, throttled, restart };
+        match result {
+            CallResult::Failed(_) => self.tell(op).await.map(|()| None),
+            _ => self.ask(op).await.map(Some),
         }
-    }
-
-    pub async fn fail_step(&mut self, error: &str) -> Result<()> {
-        self.tell(Op::FailStep { error }).await
     }
 
     pub async fn sleep(&mut self, name: &str, duration: Duration) -> Result<()> {

@@ -5,6 +5,7 @@
 //!
 //! It may use `input`, `text` and the SDK's `internal` module.
 
+mod calls;
 mod client;
 mod joins;
 mod per_job;
@@ -21,10 +22,10 @@ use std::time::Duration;
 use federation_sdk::{JobError, Program, ProgramOutput, RetryPolicy};
 
 pub use self::{
-    client::{Client, Sending, enclosing_batch},
+    client::{Client, Sending, StepRequest, enclosing_batch},
     per_job::PerJob,
     persistent::Persistent,
-    protocol::{KEY_VARIABLE, Listing, Refusal, StepState},
+    protocol::{CallResult, KEY_VARIABLE, Listing, Refusal, StepState},
 };
 
 // These two exit statuses come from sysexits.h.

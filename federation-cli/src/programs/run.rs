@@ -12,8 +12,8 @@ use tokio::{sync::watch, time::timeout};
 use tracing::{Instrument, Span};
 
 use super::{
+    calls::Calls,
     protocol::{FEATURES, JobFacts},
-    steps::Calls,
 };
 
 /// Why a program must give up its job.

@@ -20,8 +20,8 @@ use tokio_util::sync::CancellationToken;
 use super::{
     joins::Joins,
     protocol::{
-        ChildPage, Code, Loaded, Op, Published, Refusal, Reply, Request, Saved, Signalled, Status,
-        StepState,
+        CallResult, ChildPage, Code, Loaded, Op, Published, Refusal, Reply, Request, Saved,
+        Signalled, Status,
     },
     run::{Interruption, Run},
     steps::OpenCall,
@@ -135,6 +135,21 @@ impl Session {
             Op::Next | Op::Finish(_) if self.mode == Mode::PerJob => {
                 Err(self.invalid("next and finish need `fedctl work --persistent`"))
             }
+            Op::Publish { .. }
+            | Op::Join(_)
+            | Op::SetResult(_)
+            | Op::Sleep { .. }
+            | Op::Wait { .. }
+                if call
+                    .as_ref()
+                    .zip(self.current_run())
+                    .is_some_and(|(call, run)| call.is_of(&run)) =>
+            {
+                Err(Refusal::new(
+                    Code::DeadLetter,
+                    "this cannot be inside a step, which a later run passes: put it after the step",
+                ))
+            }
             Op::Next => self.next().await,
             Op::Job => Ok(Reply::Job { job: Some(self.run(token)?.facts()?) }),
             Op::Status { wait } => self.status(token, wait).await,
@@ -174,11 +189,23 @@ impl Session {
                 Ok(Reply::Empty {})
             }
             Op::AddUsage { name, amount, step } => {
-                let step = self.run(token)?.calls.step(&step);
-                step.ok_or_else(|| Refusal::new(Code::NoJob, "the step has ended"))?
+                self.run(token)?
+                    .calls
+                    .step(&step)
+                    .ok_or_else(step_has_ended)?
                     .add_usage(&name, amount);
                 Ok(Reply::Empty {})
             }
+            Op::SetUnits { step, units } => {
+                self.run(token)?.calls.step(&step).ok_or_else(step_has_ended)?.set_units(units);
+                Ok(Reply::Empty {})
+            }
+            Op::RetryAfter { step, wait } => self
+                .run(token)?
+                .calls
+                .set_retry_after(&step, wait)
+                .then_some(Reply::Empty {})
+                .ok_or_else(step_has_ended),
             Op::Step(step) => {
                 let run = self.run(token)?;
                 if call.take().is_some_and(|call| call.is_of(&run)) {
@@ -187,13 +214,13 @@ impl Session {
                 self.unless_snoozed(&run, OpenCall::begin(&run, step, call)).await.map(Reply::Step)
             }
             Op::FinishStep(given) => {
-                let (run, has_failed) = (self.run(token)?, given.is_err());
-                let call = call.take().filter(|call| call.is_of(&run));
-                let call =
-                    call.ok_or_else(|| self.invalid("no step was begun on this connection"))?;
-                match run.call(call.finish(given.map_err(Into::into))).await {
+                let (run, has_failed) = (self.run(token)?, matches!(given, CallResult::Failed(_)));
+                let open = call.take().filter(|call| call.is_of(&run));
+                let open =
+                    open.ok_or_else(|| self.invalid("no step was begun on this connection"))?;
+                match self.unless_snoozed(&run, open.finish(&run, given, call)).await {
                     Err(_) if has_failed => Ok(Reply::Empty {}),
-                    value => Ok(Reply::Step(StepState::Value(value?))),
+                    state => state.map(Reply::Step),
                 }
             }
             Op::Sleep { name, duration } => {
@@ -312,6 +339,10 @@ impl Session {
         let (stopping, cancelled) = (run.ctx.is_stopping(), self.terminate.is_cancelled());
         Ok(Reply::Status(Status { stopping, cancelled, batch }))
     }
+}
+
+fn step_has_ended() -> Refusal {
+    Refusal::new(Code::NoJob, "the step has ended")
 }
 
 impl OutputReader for Session {

@@ -2,55 +2,19 @@
 //! the run keeps the step open meanwhile.
 
 use std::{
-    collections::HashMap,
     sync::{Arc, Weak},
+    time::Duration,
 };
 
-use federation_sdk::{JobError, Step};
-use futures_util::{FutureExt, future::BoxFuture};
-use parking_lot::Mutex;
-use serde_json::value::RawValue;
-use tokio::sync::oneshot;
+use federation_sdk::JobError;
+use futures_util::FutureExt;
+use tokio::sync::{mpsc, oneshot};
 
 use super::{
-    protocol::{NewStep, StepState},
+    calls::{Call, Running},
+    protocol::{CallResult, NewStep, StepState},
     run::Run,
 };
-
-type StepResult = Result<Box<RawValue>, JobError>;
-
-/// One run's calls that are in flight. Dropping a call stores it as a failure.
-#[derive(Default)]
-pub(super) struct Calls {
-    by_key: Mutex<HashMap<String, Call>>,
-    /// What each step that named no input was said to call.
-    commands: Mutex<HashMap<String, String>>,
-}
-
-struct Call {
-    step: Step,
-    result: oneshot::Sender<StepResult>,
-    /// The SDK's step, which waits for `result` and then stores it.
-    rest: BoxFuture<'static, StepResult>,
-}
-
-impl Calls {
-    /// The call in flight that has this idempotency key.
-    pub(super) fn step(&self, key: &str) -> Option<Step> {
-        self.by_key.lock().get(key).map(|call| call.step.clone())
-    }
-
-    /// A loop that forgets the input would get its first answer in every turn.
-    fn expect_one_command(&self, name: &str, command: String) -> Result<(), JobError> {
-        match *self.commands.lock().entry(name.to_owned()).or_insert(command.clone()) == command {
-            true => Ok(()),
-            false => Err(JobError::dead_letter(format!(
-                "step {name:?} was given two different commands and no input: give each its --input, \
-                 or a name of its own"
-            ))),
-        }
-    }
-}
 
 /// The call that one connection has begun. It ends with the connection or with the run.
 pub(super) struct OpenCall {
@@ -65,29 +29,40 @@ impl OpenCall {
         new: NewStep,
         open: &mut Option<Self>,
     ) -> Result<StepState, JobError> {
-        let NewStep { name, input, cache_for, command } = new;
-        if let Some(command) = command {
+        let NewStep { name, input, cache_for, command, limit, units, estimate } = new;
+        if let (Some(command), None) = (command, &input) {
             run.calls.expect_one_command(&name, command)?;
         }
-        let (ctx, (begun, step), (result, given)) =
-            (run.ctx.clone(), oneshot::channel(), oneshot::channel());
+        let (ctx, (begun, tries)) = (run.ctx.clone(), mpsc::unbounded_channel());
         let call = |step| async move {
-            let _ = begun.send(step);
+            let (result, given) = oneshot::channel();
+            let _ = begun.send((step, result));
             given.await?
         };
-        let mut rest = async move {
+        let step = async move {
             let step =
                 cache_for.into_iter().fold(ctx.step(&name, &input), |step, it| step.cache_for(it));
-            step.run(call).await
-        }
-        .boxed();
-        let step: Step = tokio::select! {
-            value = &mut rest => return Ok(StepState::Value(value?)),
-            Ok(step) = step => step,
+            let step = limit.into_iter().fold(step, |step, it| step.limit(it, units));
+            estimate.into_iter().fold(step, |step, it| step.estimate(it)).run(call).await
+        };
+        Self::advance(run, Running { step: step.boxed(), tries }, open).await
+    }
+
+    async fn advance(
+        run: &Arc<Run>,
+        mut running: Running,
+        open: &mut Option<Self>,
+    ) -> Result<StepState, JobError> {
+        let (step, result) = tokio::select! {
+            value = &mut running.step => return Ok(StepState::Value(value?)),
+            Some(next) = running.tries.recv() => next,
         };
         let key = step.idempotency_key();
         *open = Some(Self { run: Arc::downgrade(run), key: key.clone() });
-        run.calls.by_key.lock().insert(key.clone(), Call { step, result, rest });
+        run.calls
+            .by_key
+            .lock()
+            .insert(key.clone(), Call { step, result, retry_after: Duration::ZERO, running });
         Ok(StepState::IdempotencyKey(key))
     }
 
@@ -95,13 +70,28 @@ impl OpenCall {
         self.run.as_ptr() == Arc::as_ptr(run)
     }
 
-    /// Stores what the call gave, and returns the value that stands.
-    pub(super) async fn finish(self, given: StepResult) -> StepResult {
-        let Call { result, rest, .. } = self.take().ok_or("the step has ended")?;
+    /// Stores what the call gave, and returns the value that stands. A call that was throttled is
+    /// left in `open` again, once it may be repeated.
+    pub(super) async fn finish(
+        self,
+        run: &Arc<Run>,
+        given: CallResult,
+        open: &mut Option<Self>,
+    ) -> Result<StepState, JobError> {
+        let Call { step, result, retry_after, running } =
+            self.take().ok_or("the step has ended")?;
         // Another connection may take over a call that fails, under the same key.
         drop(self);
-        let _ = result.send(given);
-        rest.await
+        let _ = result.send(match given {
+            CallResult::Value(value) => Ok(value),
+            CallResult::Failed(error) => Err(error.into()),
+            CallResult::Throttled(error) => Err(JobError::throttled_for(retry_after, error)),
+            CallResult::Restart => {
+                step.set_units(0);
+                Err(JobError::snooze(Duration::ZERO))
+            }
+        });
+        Self::advance(run, running, open).await
     }
 
     fn take(&self) -> Option<Call> {

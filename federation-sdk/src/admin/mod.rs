@@ -32,6 +32,7 @@
 //! | retry its dead jobs | [`Batch::finish`] |
 //! | enqueue, look up, signal or cancel one job | [`Jobs`] |
 //! | browse, replay or purge a dead-letter queue | [`DeadLetters`] |
+//! | set or read a limit | [`Admin::set_limit`], [`Admin::limit_queue`], [`Admin::limits`] |
 //! | pause or resume a queue | [`Admin::pause_queue`], [`Admin::resume_queue`] |
 //!
 //! What changes a batch or a queue is on record, for `fedctl activity`.
@@ -43,18 +44,25 @@ use federation_core::QueueName;
 use crate::{
     config::Config,
     error::Error,
-    fleet::{FleetRecords, Resume, Scope},
-    ledger::read::{batch_outlines, runnable},
+    fleet::{FleetRecords, NewActivity, Resume, Scope},
+    ledger::{
+        read::{batch_outlines, runnable},
+        steer::recall_tickets,
+    },
+    limits::{Limit, settings},
     postgres,
     process::identity,
 };
+pub use federation_core::internal::{LimitUse, Rate, Rule, Waiters};
+
 pub use crate::{
     dlq::{DeadJob, DeadLetters},
     ledger::{
-        Batch, BatchStatus, Cancellation, Cause, EnqueueOptions, Finished, JobStatus, Jobs,
-        Manifest, PauseReason, QueueCounts, Submitted,
+        Batch, BatchStatus, Cancellation, Cause, EnqueueOptions, Finished, HeldBack, JobStatus,
+        Jobs, Manifest, PauseReason, QueueCounts, Submitted,
         read::{DeadBatchJob, JobOutput, Results, StepSpend},
     },
+    limits::settings::{LimitStatus, QueueLimit},
 };
 
 /// The way in for an operator's code. It connects on first use.
@@ -103,6 +111,65 @@ impl Admin {
     /// The tracked and batch jobs of `queue` that run or could run now, counted up to 10,000.
     pub async fn runnable(&self, queue: &QueueName) -> Result<u64, Error> {
         runnable(&self.records, queue).await
+    }
+
+    /// Sets the figures that `limit` has, keeps its others, and returns them all. Workers obey within 2 s.
+    pub async fn set_limit(&self, limit: &Limit) -> Result<Rule, Error> {
+        let rule = settings::set(&self.records.database, limit).await?;
+        self.record("limit set", &limit.name, Some(&rule.to_string())).await.map(|()| rule)
+    }
+
+    /// Caps how many tracked and batch jobs of `queue` run at once, in all and for each partition.
+    /// `None` keeps a cap as it is. With 1 for each partition, its jobs run in order.
+    pub async fn limit_queue(
+        &self,
+        queue: &QueueName,
+        running: Option<std::num::NonZeroU32>,
+        per_partition: Option<std::num::NonZeroU32>,
+    ) -> Result<(), Error> {
+        settings::set_queue(&self.records.database, queue, running, per_partition).await?;
+        recall_tickets(&self.records.database, queue).await?;
+        let caps = [
+            running.map(|it| format!("{it} at once")),
+            per_partition.map(|it| format!("{it} for each partition")),
+        ];
+        self.record(
+            "limit queue",
+            queue.as_str(),
+            Some(&caps.into_iter().flatten().collect::<Vec<_>>().join(", ")),
+        )
+        .await
+    }
+
+    /// Removes a limit's figures and the level that it has found, or else the caps of the queue with this name.
+    pub async fn remove_limit(&self, name: &str) -> Result<(), Error> {
+        if !settings::remove(&self.records.database, name).await? {
+            let text =
+                format!("there is no limit {name:?}: `fedctl limit list` shows those that exist");
+            return Err(Error::new(crate::error::ErrorKind::NotFound, text));
+        }
+        self.record("limit remove", name, None).await
+    }
+
+    /// The limits that are set or in use.
+    pub async fn limits(&self) -> Result<Vec<LimitStatus>, Error> {
+        settings::list(&self.records.database, false).await
+    }
+
+    /// The queues that have caps.
+    pub async fn queue_limits(&self) -> Result<Vec<QueueLimit>, Error> {
+        settings::list_queues(&self.records.database).await
+    }
+
+    async fn record(
+        &self,
+        action: &'static str,
+        subject: &str,
+        detail: Option<&str>,
+    ) -> Result<(), Error> {
+        self.records
+            .record(&self.actor, NewActivity { action, subject, reason: None, detail })
+            .await
     }
 
     /// Brings the schema up to date, and returns its version. Each of `roles` may then

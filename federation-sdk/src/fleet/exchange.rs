@@ -44,9 +44,9 @@ macro_rules! read_orders {
 /// An unchanged report keeps its stored value, so that a large one is not written again.
 const REPORT_AND_READ: &str = concat!(
     "WITH report AS (
-        INSERT INTO federation.workers AS w (id, queues, report) VALUES ($1, $2, $3)
+        INSERT INTO federation.workers AS w (id, queues, report, slots) VALUES ($1, $2, $3, $4)
         ON CONFLICT (id) DO UPDATE
-        SET seen_at = now(), queues = $2, report = CASE WHEN w.report = $3 THEN w.report ELSE $3 END
+        SET seen_at = now(), queues = $2, slots = $4, report = CASE WHEN w.report = $3 THEN w.report ELSE $3 END
     ) ",
     read_orders!()
 );
@@ -119,7 +119,8 @@ pub(super) async fn report_and_read(
 ) -> Result<Orders, Error> {
     let json = serde_json::to_string(report).map_err(|error| malformed("report", error))?;
     let statement = query(REPORT_AND_READ).bind(worker).bind(queues(report));
-    orders(database, statement.bind(ascii_only(&json))).await
+    let slots: Vec<_> = report.queues.iter().map(|it| it.slots as i64).collect();
+    orders(database, statement.bind(ascii_only(&json)).bind(slots)).await
 }
 
 /// Reads the orders alone, for when the report cannot be stored.

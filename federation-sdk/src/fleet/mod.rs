@@ -10,7 +10,6 @@ mod hold;
 mod hold_state;
 mod membership;
 mod participant;
-mod rate_limit;
 mod report;
 mod suspects;
 
@@ -35,7 +34,6 @@ pub(crate) use hold::{EMPTY_QUEUE_WAIT, Holds};
 pub(crate) use hold_state::{Gate, SlotId};
 pub(crate) use membership::Membership;
 pub(crate) use participant::{Participant, PauseOrder};
-pub use rate_limit::RateLimit;
 #[cfg(feature = "postgres")]
 pub(crate) use report::ProcessReport;
 pub use report::{JobReport, QueueReport};

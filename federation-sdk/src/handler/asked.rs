@@ -14,11 +14,29 @@ pub(super) struct Asked {
     pub(super) counts: HashMap<Uuid, usize>,
     /// A digest of the payload under each key.
     pub(super) keyed: HashMap<JobId, Uuid>,
+    /// Whether it has looked for a checkpoint, and so may have skipped sleeps.
+    pub(super) may_have_resumed: bool,
+    /// For each name, the number of the latest sleep, and the checkpoint at that time.
+    sleeps: HashMap<String, (usize, Option<Uuid>)>,
 }
 
 impl Asked {
     pub(super) fn pass_checkpoint(&mut self, json: &str) {
         self.checkpoint = Some(digest(&canonical(json)));
+    }
+
+    /// Numbers a sleep among those of its name, and says whether the numbers begin anew. They do
+    /// after a checkpoint, since a run that resumes there counts from the start.
+    pub(super) fn next_sleep(&mut self, name: &str) -> (usize, bool) {
+        let next = match self.sleeps.get(name) {
+            None => (0, false),
+            Some((_, checkpoint)) if self.may_have_resumed && *checkpoint != self.checkpoint => {
+                (0, true)
+            }
+            Some((number, _)) => (number + 1, false),
+        };
+        self.sleeps.insert(name.to_owned(), (next.0, self.checkpoint));
+        next
     }
 
     /// How many requests of this name the run has made before.

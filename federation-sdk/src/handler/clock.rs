@@ -5,27 +5,35 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// A run's time against its timeout. It stands still while the SDK makes the
-/// handler wait, so that a full queue or an outage spends no attempt.
+/// A run's time against its timeout. It stands still while the SDK makes the handler wait, so that
+/// a full queue or an outage spends no attempt. While any step's call is in flight it runs, so that
+/// calls which wait for each other still time out.
 #[derive(Debug)]
 pub(crate) struct Clock(Mutex<State>);
 
 #[derive(Debug)]
 struct State {
-    before_pause: Duration,
+    before: Duration,
     since: Instant,
-    pauses: usize,
+    pauses: isize,
+    calls: isize,
 }
 
 impl State {
     fn elapsed(&self) -> Duration {
-        self.before_pause + if self.pauses == 0 { self.since.elapsed() } else { Duration::ZERO }
+        self.before
+            + if self.pauses == 0 || self.calls > 0 { self.since.elapsed() } else { Duration::ZERO }
     }
 }
 
 impl Clock {
     pub(crate) fn start() -> Self {
-        Self(Mutex::new(State { before_pause: Duration::ZERO, since: Instant::now(), pauses: 0 }))
+        Self(Mutex::new(State {
+            before: Duration::ZERO,
+            since: Instant::now(),
+            pauses: 0,
+            calls: 0,
+        }))
     }
 
     /// Waits for `work`. `None` if this clock reaches `limit` first.
@@ -49,20 +57,44 @@ impl Clock {
         self.0.lock().elapsed()
     }
 
-    pub(crate) fn pause(&self) -> Pause<'_> {
+    pub(crate) fn pause(&self) -> Shift<'_> {
+        self.shift(1, 0)
+    }
+
+    pub(super) fn call(&self) -> Shift<'_> {
+        self.shift(0, 1)
+    }
+
+    /// A pause inside a call, which then does not count as in flight.
+    pub(super) fn pause_call(&self) -> Shift<'_> {
+        self.shift(1, -1)
+    }
+
+    fn shift(&self, pauses: isize, calls: isize) -> Shift<'_> {
+        self.add(pauses, calls);
+        Shift { clock: self, pauses, calls }
+    }
+
+    fn add(&self, pauses: isize, calls: isize) {
         let mut state = self.0.lock();
-        state.before_pause = state.elapsed();
-        state.pauses += 1;
-        Pause(self)
+        *state = State {
+            before: state.elapsed(),
+            since: Instant::now(),
+            pauses: state.pauses + pauses,
+            calls: state.calls + calls,
+        };
     }
 }
 
-pub(crate) struct Pause<'a>(&'a Clock);
+/// Dropping it undoes it.
+pub(crate) struct Shift<'a> {
+    clock: &'a Clock,
+    pauses: isize,
+    calls: isize,
+}
 
-impl Drop for Pause<'_> {
+impl Drop for Shift<'_> {
     fn drop(&mut self) {
-        let mut state = self.0.0.lock();
-        state.pauses -= 1;
-        state.since = Instant::now();
+        self.clock.add(-self.pauses, -self.calls);
     }
 }

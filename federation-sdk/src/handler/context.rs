@@ -133,6 +133,7 @@ impl Context {
     pub async fn load_checkpoint<T: DeserializeOwned>(&self) -> Result<Option<T>, JobError> {
         let Some(checkpoints) = &self.0.services.checkpoints else { return Ok(None) };
         let saved = self.retrying(|| checkpoints.load(self.checkpoint_key())).await?;
+        self.0.asked.lock().may_have_resumed = true;
         saved.iter().for_each(|json| self.0.asked.lock().pass_checkpoint(json));
         let decoded = saved.map(|json| serde_json::from_str(&json)).transpose();
         Ok(decoded.unwrap_or_else(|error| {

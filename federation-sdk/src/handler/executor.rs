@@ -209,7 +209,7 @@ fn timed_out(limit: Duration) -> JobError {
     format!("timed out after {limit:?}").into()
 }
 
-fn panicked(panic: &(dyn Any + Send)) -> JobError {
+pub(super) fn panicked(panic: &(dyn Any + Send)) -> JobError {
     let owned = panic.downcast_ref::<String>().map(String::as_str);
     let text = owned.or(panic.downcast_ref::<&str>().copied());
     fatal_error(Reason::Panicked, text.unwrap_or("a panic with no message"))

@@ -1,13 +1,14 @@
 //! What a step's call reports that it has cost and used.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
-use federation_core::JobError;
+use federation_core::{JobError, JobErrorKind};
 use parking_lot::Mutex;
-use rust_decimal::Decimal;
+use rust_decimal::{Decimal, RoundingStrategy};
+use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::{RunReport, report::exact_cost};
+use super::{Context, report::exact_cost};
 
 const MAX_USAGE_KINDS: usize = 32;
 const MAX_USAGE_NAME_BYTES: usize = 64;
@@ -16,7 +17,8 @@ const MAX_USAGE_NAME_BYTES: usize = 64;
 #[derive(Clone)]
 pub struct Step {
     key: Uuid,
-    report: Arc<RunReport>,
+    name: Arc<str>,
+    ctx: Context,
     /// `None` once the call has ended.
     spent: Arc<Mutex<Option<Spent>>>,
 }
@@ -25,11 +27,44 @@ pub struct Step {
 pub(super) struct Spent {
     pub cost: Decimal,
     pub usage: BTreeMap<String, u64>,
+    units: Option<u64>,
+    /// When the latest try began, unless that was refused.
+    began: Option<Instant>,
+}
+
+impl Spent {
+    /// How long the call took, if one was made.
+    pub(super) fn elapsed(&self) -> Option<Duration> {
+        self.began.map(|at| at.elapsed()).or((!self.cost.is_zero()).then_some(Duration::ZERO))
+    }
 }
 
 impl Step {
-    pub(super) fn new(key: Uuid, report: Arc<RunReport>) -> Self {
-        Self { key, report, spent: Arc::new(Mutex::new(Some(Spent::default()))) }
+    pub(super) fn new(key: Uuid, name: &str, ctx: &Context) -> Self {
+        Self {
+            key,
+            name: name.into(),
+            ctx: ctx.clone(),
+            spent: Arc::new(Mutex::new(Some(Spent::default()))),
+        }
+    }
+
+    /// One call that stands for all of `steps`.
+    pub(super) fn of_all<'a>(first: &Self, steps: impl Iterator<Item = &'a Self>) -> Self {
+        let keys: Vec<_> = steps.flat_map(|step| step.key.into_bytes()).collect();
+        Self::new(Uuid::new_v5(&Uuid::NAMESPACE_OID, &keys), &first.name, &first.ctx)
+    }
+
+    pub(super) fn context(&self) -> &Context {
+        &self.ctx
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.spent, &other.spent)
     }
 
     /// A key for the service that you call, so that it can recognise a call that a crash has
@@ -41,10 +76,22 @@ impl Step {
     /// Adds to the call's cost, which is stored with its value, or with its failure. An amount that
     /// is negative or not finite parks the job.
     pub fn add_cost(&self, amount: f64) {
-        match (&mut *self.spent.lock(), exact_cost(amount)) {
-            (Some(spent), Ok(amount)) => spent.cost = spent.cost.saturating_add(amount),
-            _ => self.report.add_cost(amount),
+        match exact_cost(amount) {
+            Ok(amount) => self.add_exact_cost(amount),
+            Err(error) => self.ctx.0.services.report.force(error),
         }
+    }
+
+    fn add_exact_cost(&self, amount: Decimal) {
+        match &mut *self.spent.lock() {
+            Some(spent) => spent.cost = spent.cost.saturating_add(amount),
+            None => self.ctx.0.services.report.add_exact_cost(amount),
+        }
+    }
+
+    /// Corrects the units that the call took of its [limit](crate::StepBuilder::limit).
+    pub fn set_units(&self, units: u64) {
+        self.spent.lock().iter_mut().for_each(|spent| spent.units = Some(units));
     }
 
     /// Adds to a count of what the call has used. `input_tokens` and `output_tokens` get
@@ -62,7 +109,46 @@ impl Step {
             *total = total.saturating_add(amount);
             return;
         };
-        self.report.force(JobError::dead_letter(format!("{fault}, so {name:?} cannot be counted")));
+        self.ctx
+            .0
+            .services
+            .report
+            .force(JobError::dead_letter(format!("{fault}, so {name:?} cannot be counted")));
+    }
+
+    pub(super) fn begin_try(&self) {
+        self.spent.lock().iter_mut().for_each(|spent| spent.began = Some(Instant::now()));
+    }
+
+    /// Returns the units that it says it has used.
+    pub(super) fn end_try(&self, error: Option<&JobError>) -> Option<u64> {
+        let mut spent = self.spent.lock();
+        let spent = spent.as_mut()?;
+        spent.began.take_if(|_| {
+            error.is_some_and(|it| {
+                matches!(it.kind(), JobErrorKind::Throttled | JobErrorKind::Snooze)
+            })
+        });
+        spent.units.take()
+    }
+
+    /// Ends the call, and gives each of `steps` an equal share. The first gets what does not divide.
+    pub(super) fn share_between(&self, steps: &[&Self]) {
+        let (Spent { cost, usage, .. }, count) = (self.end(), steps.len() as u64);
+        let share = cost
+            .checked_div(count.into())
+            .unwrap_or_default()
+            .round_dp_with_strategy(12, RoundingStrategy::ToZero);
+        for (step, number) in steps.iter().zip(0..) {
+            step.add_exact_cost(if number == 0 {
+                cost - share * Decimal::from(count - 1)
+            } else {
+                share
+            });
+            for (name, amount) in &usage {
+                step.add_usage(name, amount / count + u64::from(number < amount % count));
+            }
+        }
     }
 
     pub(super) fn end(&self) -> Spent {

@@ -4,6 +4,7 @@
 //! It reaches servers only through [`Services`]. It may use `publish` to encode a follow-up.
 
 mod asked;
+mod calling;
 mod child;
 mod children;
 mod clock;
@@ -12,7 +13,9 @@ mod executor;
 mod fan_out;
 mod follow_ups;
 mod joins;
+mod limited;
 mod meter;
+mod micro_batch;
 mod middleware;
 mod report;
 mod run_steps;
@@ -29,6 +32,7 @@ use federation_core::{Job, JobResult, RetryPolicy};
 #[cfg(feature = "postgres")]
 pub(crate) use follow_ups::key_conflict;
 pub use meter::Step;
+pub use micro_batch::MicroBatch;
 pub(crate) use middleware::DynMiddleware;
 pub use middleware::{Middleware, Next, ParkedJob};
 #[cfg(feature = "postgres")]
@@ -51,6 +55,7 @@ pub use step::StepBuilder;
 /// | returns [`retry_after`](crate::JobError::retry_after) | the same, with that wait | yes |
 /// | returns [`snooze`](crate::JobError::snooze) | runs again later | no |
 /// | returns [`unavailable`](crate::JobError::unavailable) | goes back, and the worker holds | no |
+/// | returns [`throttled`](crate::JobError::throttled) from a step | makes the call again, more slowly | no |
 /// | returns [`dead_letter`](crate::JobError::dead_letter) | is dead as `rejected` | |
 /// | panics | is dead as `panicked`; the worker goes on | |
 /// | kills its process five times, the last time while it runs alone | is dead as `crashed` | |

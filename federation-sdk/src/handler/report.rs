@@ -99,12 +99,14 @@ impl RunReport {
 
     pub(super) fn add_cost(&self, amount: f64) {
         match exact_cost(amount) {
-            Ok(amount) => {
-                let mut notes = self.notes.lock();
-                notes.cost = notes.cost.saturating_add(amount);
-            }
+            Ok(amount) => self.add_exact_cost(amount),
             Err(error) => self.force(error),
         }
+    }
+
+    pub(super) fn add_exact_cost(&self, amount: Decimal) {
+        let mut notes = self.notes.lock();
+        notes.cost = notes.cost.saturating_add(amount);
     }
 
     pub(super) fn set_result(&self, json: String) {

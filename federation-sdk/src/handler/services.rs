@@ -12,6 +12,7 @@ use uuid::Uuid;
 use super::{Child, RunReport};
 use crate::{
     error::Error,
+    limits::Limiter,
     observe::{JobInfo, Observer},
     publish::{Outgoing, PublishOptions},
 };
@@ -26,6 +27,8 @@ pub(crate) struct Services {
     pub joins: Option<Arc<dyn Joins>>,
     /// `None` without a database.
     pub steps: Option<Arc<dyn Steps>>,
+    /// `None` in the harness, where nothing waits.
+    pub limiter: Option<Limiter>,
     pub job: JobInfo,
     pub observer: Observer,
     /// Whether the run has claimed a row of the ledger.
@@ -97,7 +100,10 @@ pub(crate) trait Steps: Send + Sync {
     /// Waits until the cache has a value, or `call` has the turn to make one.
     fn ask_cache(&self, caching: Caching, call: Uuid) -> Reply<'_, Cached>;
 
-    /// Stores a call. The write begins at once, and goes on if this future is dropped.
+    /// Waits until the batch's budget covers `estimate` for `call`. Returns false if it never will.
+    fn reserve(&self, call: Uuid, estimate: Option<Decimal>) -> Reply<'_, bool>;
+
+    /// Stores a call, and ends its reservation and its turn. The write begins at once, and goes on if this future is dropped.
     /// It returns the value that stands, if that may be another.
     fn record(&self, call: Call) -> Reply<'static, Option<Vec<u8>>>;
 
@@ -126,6 +132,8 @@ pub(crate) enum Cached {
 pub(crate) struct Call {
     /// `None` for a value that is only copied from the cache.
     pub id: Option<Uuid>,
+    /// False if it only waited, or was only refused.
+    pub was_made: bool,
     pub name: String,
     pub digest: Uuid,
     pub attempt: u32,
@@ -144,6 +152,7 @@ impl Call {
         let (id, attempt, cost, usage, elapsed, caching, _turn) = <_>::default();
         Self {
             id,
+            was_made: false,
             name: name.to_owned(),
             digest,
             attempt,
@@ -163,6 +172,8 @@ pub(crate) struct Wait<'a> {
     /// Which sleep of this name it is. `None` for a signal.
     pub sleep: Option<Uuid>,
     pub timeout: Option<Duration>,
+    /// Whether the job's earlier sleeps of this name are to be forgotten first.
+    pub begins_anew: bool,
 }
 
 #[cfg_attr(not(feature = "postgres"), allow(dead_code))]

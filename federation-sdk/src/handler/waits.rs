@@ -20,13 +20,13 @@ impl Context {
     /// passes its stored [steps](Self::step), and gets `Ok` here. Steps in flight finish first.
     pub async fn sleep(&self, name: &str, duration: Duration) -> Result<(), JobError> {
         check_name("sleep", name)?;
-        // Each turn of a loop is a sleep of its own, and so is one after a checkpoint.
-        let sleep = {
-            let mut asked = self.0.asked.lock();
-            let kind = format!("sleep/{name}/{}", asked.checkpoint.unwrap_or_default());
-            digest(&format!("{kind}/{}", asked.count(&kind)))
-        };
-        self.wait(Wait { name, sleep: Some(sleep), timeout: Some(duration) }).await.map(drop)
+        let (number, begins_anew) = self.0.asked.lock().next_sleep(name);
+        // A plain job has no row whose edit would forget its sleeps.
+        let payload = if self.is_tracked() { "" } else { self.envelope().payload_json() };
+        let sleep = digest(&format!("{number}/{payload}"));
+        self.wait(Wait { name, sleep: Some(sleep), timeout: Some(duration), begins_anew })
+            .await
+            .map(drop)
     }
 
     /// Gives the value of the [signal](crate::Jobs::signal) `name`, or `None` once `timeout` has
@@ -45,8 +45,12 @@ impl Context {
                 "a plain job cannot wait for signal {name:?}: enqueue it as a tracked job, or submit it in a batch"
             )));
         }
-        let wait =
-            Wait { name, sleep: None, timeout: Some(timeout).filter(|it| *it < LONGEST_WAIT) };
+        let wait = Wait {
+            name,
+            sleep: None,
+            begins_anew: false,
+            timeout: Some(timeout).filter(|it| *it < LONGEST_WAIT),
+        };
         let value = self.wait(wait).await?.map(|json| serde_json::from_slice(&json)).transpose();
         value.map_err(|error| {
             JobError::dead_letter(format!("the value of signal {name:?} does not decode: {error}"))

@@ -69,9 +69,14 @@ impl Batch {
         })
     }
 
-    /// Sets, at the next submit, how many of its jobs each queue has at a time.
-    /// The default is 200. Keep it above the number of the workers' slots, and small
-    /// enough that they get through it within the queue's TTL.
+    /// Sets, at the next submit or resume, its share of each queue beside other batches. The default is 1.
+    #[must_use]
+    pub fn with_weight(mut self, weight: NonZeroU16) -> Self {
+        self.limits.weight = Some(weight);
+        self
+    }
+
+    /// Caps, at the next submit, how many of its jobs each queue has or runs at a time.
     #[must_use]
     pub fn with_window(mut self, jobs: NonZeroU16) -> Self {
         self.limits.window = Some(jobs);

@@ -56,7 +56,8 @@ impl Jobs {
     /// Bind the text from [`enqueue_argument`](Self::enqueue_argument). It returns the job's id as text.
     pub const ENQUEUE_SQL: &'static str = "SELECT federation.enqueue(a->>'queue', a->'payload', a->>'key', \
          coalesce((a->>'run_at')::timestamptz, clock_timestamp() + (a->>'delay')::interval), \
-         a->>'priority', a->>'batch', (a->>'unique_for')::interval)::text FROM CAST($1::text AS jsonb) AS a";
+         a->>'priority', a->>'batch', (a->>'unique_for')::interval, a->>'partition')::text \
+         FROM CAST($1::text AS jsonb) AS a";
 
     /// The one argument of [`ENQUEUE_SQL`](Self::ENQUEUE_SQL).
     pub fn enqueue_argument<J: Job>(job: &J, options: EnqueueOptions) -> Result<String, Error> {

@@ -55,7 +55,7 @@ pub(crate) use store::{Claim, JobStore, Recorded, RunStore, Ticket, WorkedQueue}
 pub use {
     batch::Batch,
     jobs::{Cancellation, Jobs, try_enqueue_all},
-    read::{BatchStatus, Cause, JobStatus, QueueCounts},
+    read::{BatchStatus, Cause, HeldBack, JobStatus, QueueCounts},
     settings::PauseReason,
     steer::Finished,
     submit::{EnqueueOptions, Manifest, Submitted},

@@ -64,6 +64,7 @@ impl fmt::Display for PauseReason {
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Limits {
     pub window: Option<NonZeroU16>,
+    pub weight: Option<NonZeroU16>,
     pub budget: Option<f64>,
     pub max_dead: Option<NonZeroU64>,
 }
@@ -89,7 +90,11 @@ impl Limits {
         let max_dead = self.max_dead.map(|it| i64::try_from(it.get()).unwrap_or(i64::MAX));
         let window = self.window.filter(|_| !is_resume).map(|it| i32::from(it.get()));
         let set = sql!("set_limits").bind(id.0).bind(self.budget).bind(max_dead);
-        database.execute(set.bind(window).bind(is_resume)).await?;
+        database
+            .execute(
+                set.bind(window).bind(is_resume).bind(self.weight.map(|it| i32::from(it.get()))),
+            )
+            .await?;
         enforce_limits(database, id).await
     }
 }

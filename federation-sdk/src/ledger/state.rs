@@ -19,7 +19,7 @@ named! {
         Scheduled = "scheduled",
         /// It is a last step, and waits for other jobs.
         Waiting = "waiting",
-        /// It waits for room in its batch's window.
+        /// It waits for its turn.
         Ready = "ready",
         /// Its ticket is in the broker.
         Queued = "queued",

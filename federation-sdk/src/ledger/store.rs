@@ -85,6 +85,7 @@ pub enum Restarted {
 /// A queue that this process works on.
 pub(crate) struct WorkedQueue {
     pub name: QueueName,
+    pub slots: usize,
     /// Whether a slot would take a ticket now, if the broker had one.
     pub has_idle_slot: Box<dyn Fn() -> bool + Send + Sync>,
 }

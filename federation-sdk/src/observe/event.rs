@@ -40,15 +40,18 @@ pub enum StepOutcome {
     Reused,
     /// Its call gave no value.
     Failed,
+    /// The service refused its call, which will be made again.
+    Throttled,
 }
 
 impl StepOutcome {
-    /// The name used in spans and metrics: `called`, `reused` or `failed`.
+    /// The name used in spans and metrics: `called`, `reused`, `failed` or `throttled`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Called => "called",
             Self::Reused => "reused",
             Self::Failed => "failed",
+            Self::Throttled => "throttled",
         }
     }
 }

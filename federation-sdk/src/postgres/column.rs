@@ -59,6 +59,8 @@ columns! {
     QueueName: |name: String| name.parse()?;
     Priority: |is_urgent: bool| if is_urgent { Priority::High } else { Priority::Normal };
     Progress: |json: String| serde_json::from_str(&json)?;
+    federation_core::internal::Rule: |json: String| serde_json::from_str(&json)?;
+    federation_core::internal::LimitState: |json: String| serde_json::from_str(&json)?;
     Box<RawValue>: |json: String| RawValue::from_string(json)?;
     BTreeMap<String, u64>: |json: String| serde_json::from_str(&json)?;
     Envelope: |body: Vec<u8>| Envelope::decode(&body)?;

@@ -26,6 +26,12 @@ const MAX_LONG_TRANSACTIONS: usize = 1;
 #[derive(Clone)]
 pub(crate) struct Database(Arc<Shared>);
 
+impl PartialEq for Database {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
 struct Shared {
     url: SecretString,
     pool: Arc<Pool>,

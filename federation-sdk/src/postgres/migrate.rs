@@ -22,6 +22,7 @@ const MIGRATIONS: &[&str] = &[
         include_str!("migrations/6/shortcuts.sql"),
         include_str!("migrations/6/runnable.sql"),
         include_str!("migrations/6/steps.sql"),
+        include_str!("migrations/6/limits.sql"),
     ),
 ];
 /// Before this version, only a lease shows that a worker is there.

@@ -258,7 +258,10 @@ impl<J: Job> Harness<J> {
         let (report, calls, failures) = (report.clone(), calls.clone(), self.failures.clone());
         Observer::new(vec![Arc::new(move |event| {
             let Event::StepFinished { step, outcome, cost, .. } = event else { return };
-            calls.lock().extend((*outcome != StepOutcome::Reused).then(|| (step.clone(), *cost)));
+            calls.lock().extend(
+                (matches!(outcome, StepOutcome::Called | StepOutcome::Failed))
+                    .then(|| (step.clone(), *cost)),
+            );
             let mut failures = failures.lock();
             if let Some(at) =
                 failures.iter().position(|it| it == step && *outcome == StepOutcome::Called)
@@ -291,6 +294,7 @@ impl<J: Job> Harness<J> {
             .expect("the job's queue has a valid name");
         let services = Services {
             steps: Some(steps.clone()),
+            limiter: None,
             job: JobInfo { id: Some(envelope.id()), queue, attempt },
             observer: self.observer(&report, &calls),
             follow_ups: own.clone(),

@@ -9,6 +9,7 @@ use std::{
 use federation_core::JobId;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
+use rust_decimal::Decimal;
 use uuid::Uuid;
 
 use crate::handler::{Cached, Caching, Call, Reply, Steps, Wait, Waited};
@@ -57,6 +58,10 @@ impl Steps for RunSteps {
         ready(Ok(value.map_or(Cached::Turn(Box::new(())), Cached::Value))).boxed()
     }
 
+    fn reserve(&self, _: Uuid, _: Option<Decimal>) -> Reply<'_, bool> {
+        ready(Ok(true)).boxed()
+    }
+
     fn record(&self, call: Call) -> Reply<'static, Option<Vec<u8>>> {
         if let Ok(value) = call.value {
             let mut all = self.all.lock();
@@ -67,6 +72,11 @@ impl Steps for RunSteps {
     }
 
     fn wait<'a>(&'a self, wait: &'a Wait<'_>) -> Reply<'a, Waited> {
+        if wait.begins_anew {
+            self.all.lock().begun.retain(|(job, name, sleep)| {
+                (*job, name.as_str()) != (self.job, wait.name) || sleep.is_none()
+            });
+        }
         let (all, key) = (self.all.lock(), (self.job, wait.name.to_owned(), wait.sleep));
         let signal = all.signals.get(wait.name).filter(|_| wait.sleep.is_none());
         let waited = match (all.begun.contains(&key), signal) {

@@ -22,6 +22,7 @@ pub(super) fn services(
     with_row.iter().for_each(|ledger| ledger.report().log.attach(&tracing::Span::current()));
     Services {
         steps: ledger.map(|ledger| ledger.steps()),
+        limiter: Some(group.limiter.clone()),
         job: job.clone(),
         observer: observer.clone(),
         has_row: with_row.is_some(),

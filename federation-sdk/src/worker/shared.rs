@@ -32,6 +32,7 @@ pub(super) struct GroupShared {
     pub runtime: Handle,
     pub publishing: Arc<PublishConnection>,
     pub store: Option<Arc<dyn JobStore>>,
+    pub limiter: crate::limits::Limiter,
     pub observer: Observer,
     pub slots: usize,
     pub paused_slots: AtomicUsize,

@@ -52,6 +52,7 @@ pub(super) async fn run(
         grace: config.grace,
         runtime,
         store: ledger::open(&config, &publishing)?,
+        limiter: crate::limits::Limiter::new(&config)?,
         publishing,
         observer,
         slots,
@@ -85,11 +86,15 @@ pub(super) async fn run(
         return Ok(());
     };
 
-    let worked = |presence: Arc<Presence>| WorkedQueue {
+    let worked = |presence: Arc<Presence>, slots| WorkedQueue {
+        slots,
         name: presence.queue().clone(),
         has_idle_slot: Box::new(move || presence.has_idle_slot()),
     };
-    let queues = prepared.iter().map(|(presence, ..)| worked(presence.clone())).collect();
+    let queues = prepared
+        .iter()
+        .map(|(presence, member, ..)| worked(presence.clone(), member.slots))
+        .collect();
     let upkeep = group.store.as_ref().map(|store| store.start_upkeep(queues));
     let _counted = isolation::of_this_process().add_slots(slots);
     let participants = prepared.iter().map(|(presence, ..)| presence.clone() as _).collect();

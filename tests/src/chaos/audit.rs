@@ -268,7 +268,8 @@ mod tests {
     }
 
     fn charge(evidence: &mut Evidence, second: u64) {
-        let request = Request { job: id(PARENT), step: "a".into(), idempotency_key: String::new() };
+        let request =
+            Request { job: id(PARENT), step: "a".into(), idempotency_key: String::new(), units: 0 };
         evidence.bill.as_mut().unwrap().charges.push(Charge { request, at: at(second) });
     }
 

@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use federation_tests::project_file;
 
 /// Each module may use only those after it.
-const SDK: [&str; 17] = [
+const SDK: [&str; 18] = [
     "internal",
     "testing",
     "worker",
@@ -13,6 +13,7 @@ const SDK: [&str; 17] = [
     "dlq",
     "ledger",
     "handler",
+    "limits",
     "fleet",
     "management",
     "publish",

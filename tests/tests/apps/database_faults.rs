@@ -207,22 +207,12 @@ async fn sslmode_require_with_a_root_certificate_verifies_the_server() {
 
 #[tokio::test]
 async fn a_hold_stops_callers_that_are_already_waiting_for_their_turn() {
-    let (site, database) = site_with_ledger(&[QUEUE]).await;
-    let turns = async || {
-        let row =
-            sqlx::query_scalar::<_, String>("SELECT rate_limits::text FROM federation.rate_limits");
-        row.fetch_optional(&mut database.connect().await).await.ok().flatten()
-    };
+    let (site, _database) = site_with_ledger(&[QUEUE]).await;
     for site in [site.with(URL, ""), site] {
         let limit = RateLimit::new(&site.config(), "held", NonZeroU32::MIN, Duration::from_secs(2))
             .unwrap();
         limit.acquire().await.unwrap();
-        let before = turns().await;
-        let hold = async {
-            until("it has its turn", async || before.is_none() || turns().await != before).await;
-            limit.hold(MINUTE, "blocked").await
-        };
-        let (waiting, _) = tokio::join!(biased; limit.acquire(), hold);
+        let (waiting, _) = tokio::join!(biased; limit.acquire(), limit.hold(MINUTE, "blocked"));
         assert_has(&waiting.unwrap_err().to_string(), "on hold");
     }
 }

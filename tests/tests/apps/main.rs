@@ -30,6 +30,7 @@ mod ledger_faults;
 mod ledger_joins;
 mod ledger_model;
 mod ledger_tickets;
+mod limits;
 mod mending;
 mod observability;
 mod ocr;

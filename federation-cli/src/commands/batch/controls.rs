@@ -1,6 +1,6 @@
 //! `fedctl batch pause`, `resume`, `cancel` and `forget`.
 
-use std::num::NonZeroU64;
+use std::num::{NonZeroU16, NonZeroU64};
 
 use anyhow::Result;
 use federation_sdk::{Batch, Config, Error, ErrorKind};
@@ -22,11 +22,14 @@ pub struct LimitArgs {
     /// Pause the batch when this many of its jobs are dead
     #[arg(long, value_name = "N")]
     max_dead: Option<NonZeroU64>,
+    /// Its share of each queue, beside other batches [default: 1]
+    #[arg(long, value_name = "N")]
+    weight: Option<NonZeroU16>,
 }
 
 impl From<LimitArgs> for Limits {
-    fn from(LimitArgs { budget, max_dead }: LimitArgs) -> Self {
-        Self { budget, max_dead }
+    fn from(LimitArgs { budget, max_dead, weight }: LimitArgs) -> Self {
+        Self { budget, max_dead, weight }
     }
 }
 

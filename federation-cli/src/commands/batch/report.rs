@@ -91,12 +91,14 @@ pub(super) fn stall_lines(report: &BatchReport) -> Vec<String> {
                 _ => format!("`fedctl workers {queue}` shows its workers"),
             },
             Stall::WrongWorker { .. } => "Give them this FEDERATION_DATABASE_URL".to_owned(),
+            Stall::Limit(_) => "`fedctl limit list` shows it".to_owned(),
             Stall::Signal { .. } => "`fedctl signal ID NAME` sends one".to_owned(),
             Stall::BlockedJoins { .. } => {
                 format!("Mend them, then run `fedctl batch finish {name}`")
             }
         };
-        format!("Stalled: {}. {advice}.", plain(&stall.to_string()))
+        let word = if stall.only_slows() { "Held back" } else { "Stalled" };
+        format!("{word}: {}. {advice}.", plain(&stall.to_string()))
     };
     report.stalls.iter().map(line).collect()
 }

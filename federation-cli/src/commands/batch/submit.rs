@@ -31,8 +31,7 @@ pub struct Submit {
     /// The input, or - for standard input
     #[arg(default_value = "-")]
     file: PathBuf,
-    /// How many of the batch's jobs each queue has at a time; keep it above the
-    /// number of the workers' slots [default: 200]
+    /// Cap how many of the batch's jobs each queue has or runs at a time
     #[arg(long, value_name = "N")]
     window: Option<NonZeroU16>,
     /// Run one job in this queue when all the batch's other jobs are done

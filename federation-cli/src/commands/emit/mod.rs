@@ -1,5 +1,6 @@
 //! `fedctl emit`: a script's way to ask its worker for something.
 
+mod standard_input;
 mod step;
 
 use std::{env, path::PathBuf, process::ExitCode, time::Duration};
@@ -89,6 +90,20 @@ enum Action {
         /// A whole number
         #[arg(value_name = "N")]
         amount: u64,
+    },
+    /// Inside the command of `emit step`, correct the units that the call took of its limit
+    #[command(after_help = "Example:\n  fedctl emit units 1350")]
+    Units {
+        /// A whole number
+        #[arg(value_name = "N")]
+        units: u64,
+    },
+    /// Inside the command of `emit step`, pass on a service's Retry-After before exiting with 75
+    #[command(after_help = "Example:\n  fedctl emit retry-after 20s; exit 75")]
+    RetryAfter {
+        /// How long nobody is to call, such as 20s
+        #[arg(value_name = "D", value_parser = humantime::parse_duration)]
+        wait: Duration,
     },
     /// In a join's last step, print its children in order, as JSON Lines
     ///
@@ -182,6 +197,10 @@ impl Emit {
 impl Action {
     async fn run(self, mut client: Client, form: Form) -> Result<ExitCode> {
         let step = env::var(KEY_VARIABLE).ok().filter(|key| !key.is_empty());
+        let own_step = || {
+            step.as_deref()
+                .context("this belongs to a step: put it inside the command of `emit step`")
+        };
         match self {
             Action::Publish(_)
             | Action::Result { .. }
@@ -199,12 +218,9 @@ impl Action {
                 Ok(client.wait(&name, timeout).await?.iter().try_for_each(output::json)?)
             }
             Action::Sleep { name, duration } => client.sleep(&name, duration).await,
-            Action::Usage { name, amount } => {
-                let step = step.context(
-                    "usage belongs to a step: report it inside the command of `emit step`",
-                )?;
-                client.add_usage(&step, &name, amount).await
-            }
+            Action::Usage { name, amount } => client.add_usage(own_step()?, &name, amount).await,
+            Action::Units { units } => client.set_units(own_step()?, units).await,
+            Action::RetryAfter { wait } => client.retry_after(own_step()?, wait).await,
             Action::Publish(action) => action.run(client, form).await,
             Action::Checkpoint(action) => action.run(client).await,
             Action::Progress { done, total, note } => {

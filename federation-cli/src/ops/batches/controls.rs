@@ -1,6 +1,6 @@
 //! Pauses, resumes, cancels and forgets a batch.
 
-use std::num::NonZeroU64;
+use std::num::{NonZeroU16, NonZeroU64};
 
 use anyhow::Result;
 use federation_sdk::{
@@ -11,11 +11,12 @@ use federation_sdk::{
 use super::{BatchReport, report};
 use crate::ops::activity::Actor;
 
-/// Where a batch pauses itself. `None` leaves a limit as it is.
+/// Where a batch pauses itself, and its share of a queue. `None` leaves one as it is.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Limits {
     pub budget: Option<f64>,
     pub max_dead: Option<NonZeroU64>,
+    pub weight: Option<NonZeroU16>,
 }
 
 impl Limits {
@@ -26,6 +27,7 @@ impl Limits {
 
     pub(super) fn apply(self, batch: Batch) -> Batch {
         let batch = self.budget.into_iter().fold(batch, Batch::with_budget);
+        let batch = self.weight.into_iter().fold(batch, Batch::with_weight);
         self.max_dead.into_iter().fold(batch, Batch::with_max_dead)
     }
 }

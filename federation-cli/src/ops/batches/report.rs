@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Result;
 use federation_sdk::{
-    Batch, BatchStatus, Config, PauseReason, QueueCounts, QueueName,
+    Batch, BatchStatus, Config, HeldBack, PauseReason, QueueCounts, QueueName,
     internal::{BatchOutline, Tally, batch_outlines, batch_timeline},
 };
 use parking_lot::Mutex;
@@ -18,7 +18,7 @@ use serde_json::json;
 use crate::{
     doctor::wrong_workers_obstacle,
     ops::conditions::{self, Condition},
-    text::{amount, counted},
+    text::{amount, counted, short},
 };
 
 /// How often a wait looks at the conditions of its batch's queues.
@@ -75,6 +75,8 @@ pub enum Stall {
     BlockedJoins {
         joins: u64,
     },
+    /// Its jobs wait for a limit. They still move, unless it has a cause.
+    Limit(HeldBack),
     /// All that could run waits for a signal.
     Signal {
         jobs: u64,
@@ -107,6 +109,12 @@ impl fmt::Display for Stall {
                 )
             }
             Self::BlockedJoins { joins } => write!(f, "dead jobs block {}", counted(joins, "join")),
+            Self::Limit(HeldBack { limit, cause: None, .. }) => {
+                write!(f, "its jobs wait their turn under limit {limit}")
+            }
+            Self::Limit(HeldBack { limit, cause: Some(cause), .. }) => {
+                write!(f, "the service of limit {limit} refuses every call: {}", short(cause, 200))
+            }
             Self::Signal { jobs } => {
                 write!(f, "all that is left waits for the signals of {}", counted(jobs, "job"))
             }
@@ -121,6 +129,11 @@ impl fmt::Display for Stall {
 }
 
 impl Stall {
+    /// Whether it only sets the batch's pace.
+    pub fn only_slows(&self) -> bool {
+        matches!(self, Self::Limit(HeldBack { cause: None, .. }))
+    }
+
     fn of_pause(status: &BatchStatus) -> Option<Self> {
         Some(match (status.paused?, status.budget, status.max_dead) {
             (PauseReason::Budget, Some(budget), _) => Self::Budget { cost: status.cost, budget },
@@ -141,16 +154,16 @@ impl BatchReport {
             let only_waits =
                 status.queues.iter().all(|it| it.pending == it.awaiting_signal + it.joining);
             stalls.extend((jobs > 0 && only_waits).then_some(Stall::Signal { jobs }));
+            stalls.extend(status.held_back.iter().cloned().map(Stall::Limit));
         }
         Self { name: name.to_owned(), status, stalls }
     }
 
     /// The queues for which it has jobs that could start, unless it has stopped as a whole.
     pub fn needed_queues(&self) -> Vec<QueueName> {
-        let is_going = self
-            .stalls
-            .iter()
-            .all(|it| matches!(it, Stall::Queue { .. } | Stall::WrongWorker { .. }));
+        let is_going = self.stalls.iter().all(|it| {
+            matches!(it, Stall::Queue { .. } | Stall::WrongWorker { .. } | Stall::Limit(_))
+        });
         let is_needed = |it: &&QueueCounts| it.pending > it.joining + it.delayed + it.running;
         let stages = self.status.queues.iter().filter(|_| is_going && !self.status.is_cancelled);
         stages.filter(is_needed).flat_map(|it| it.queue.parse()).collect()
@@ -178,7 +191,7 @@ impl BatchReport {
 
     /// Unknown while the batch is stalled. It is rounded up, so it is 0 only at the end.
     pub fn time_left(&self) -> Option<Duration> {
-        let left = self.status.time_left().filter(|_| self.stalls.is_empty())?;
+        let left = self.status.time_left().filter(|_| self.stalls.iter().all(Stall::only_slows))?;
         Some(Duration::from_secs(left.as_secs_f64().ceil() as u64))
     }
 
@@ -188,7 +201,7 @@ impl BatchReport {
             _ if self.has_succeeded() => BatchState::Done,
             status if status.pending == 0 => BatchState::Ended,
             status if status.paused.is_some() => BatchState::Paused,
-            _ if !self.stalls.is_empty() => BatchState::Stalled,
+            _ if !self.stalls.iter().all(Stall::only_slows) => BatchState::Stalled,
             _ => BatchState::Running,
         }
     }

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 pub use self::{
     reply::{ChildFacts, Refusal, StepState},
-    request::Listing,
+    request::{CallResult, Listing},
 };
 pub(super) use self::{
     reply::{ChildPage, Code, JobFacts, Loaded, Published, Reply, Saved, Signalled, Status},
@@ -19,7 +19,7 @@ pub(super) const VERSION: u64 = 1;
 pub(super) const MAX_LINE_BYTES: usize = 9 << 20;
 /// The names of what has been added to this version, so that a program can test for it.
 pub(super) const FEATURES: &[&str] =
-    &["cancel", "cost", "join", "priority", "progress", "result", "step", "wait"];
+    &["cancel", "cost", "join", "limit", "priority", "progress", "result", "step", "wait"];
 pub(super) const SOCKET_VARIABLE: &str = "FED_SOCKET";
 pub(super) const RUN_VARIABLE: &str = "FED_RUN";
 /// Set for the command of `emit step`.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt::Display, str::FromStr, time::Duration};
 
-use federation_sdk::{JobError, JobResult, PublishOptions, QueueName};
+use federation_sdk::{JobError, JobResult, Limit, PublishOptions, QueueName};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
@@ -18,50 +18,23 @@ pub struct Request {
 pub enum Op {
     Next,
     Job,
-    Status {
-        wait: bool,
-    },
-    Publish {
-        payload: Payload,
-        options: PublishOptions,
-    },
+    Status { wait: bool },
+    Publish { payload: Payload, options: PublishOptions },
     LoadCheckpoint,
     SaveCheckpoint(Box<RawValue>),
-    Progress {
-        done: u64,
-        total: u64,
-        note: Option<String>,
-    },
+    Progress { done: u64, total: u64, note: Option<String> },
     SetResult(Box<RawValue>),
-    AddCost {
-        amount: f64,
-        step: Option<String>,
-    },
-    AddUsage {
-        name: String,
-        amount: u64,
-        step: String,
-    },
+    AddCost { amount: f64, step: Option<String> },
+    AddUsage { name: String, amount: u64, step: String },
     Step(NewStep),
-    /// The call's value, or why it failed.
-    FinishStep(Result<Box<RawValue>, String>),
-    Sleep {
-        name: String,
-        duration: Duration,
-    },
-    Wait {
-        name: String,
-        timeout: Option<Duration>,
-    },
-    AddChildren {
-        children: Vec<NewChild>,
-        options: PublishOptions,
-    },
+    FinishStep(CallResult),
+    SetUnits { step: String, units: u64 },
+    RetryAfter { step: String, wait: Duration },
+    Sleep { name: String, duration: Duration },
+    Wait { name: String, timeout: Option<Duration> },
+    AddChildren { children: Vec<NewChild>, options: PublishOptions },
     Join(Join),
-    List {
-        listing: Listing,
-        from: usize,
-    },
+    List { listing: Listing, from: usize },
     Finish(JobResult),
 }
 
@@ -78,6 +51,18 @@ pub struct NewStep {
     pub cache_for: Option<Duration>,
     /// What the program will run. It is no part of what the step is known by.
     pub command: Option<String>,
+    pub limit: Option<Limit>,
+    pub units: u64,
+    pub estimate: Option<f64>,
+}
+
+/// What came of a step's call.
+pub enum CallResult {
+    Value(Box<RawValue>),
+    Failed(String),
+    Throttled(String),
+    /// The program cannot repeat the call, so its run must start again.
+    Restart,
 }
 
 pub struct Join {
@@ -177,7 +162,14 @@ impl Fields<'_> {
     }
 
     fn step(&mut self) -> Result<NewStep, String> {
+        let (limit, key) =
+            (self.optional::<String>("limit")?, self.optional::<String>("limit_key")?);
         Ok(NewStep {
+            limit: limit.map(|name| {
+                key.into_iter().fold(Limit::new(name), |limit, key| limit.per_key().for_key(key))
+            }),
+            units: self.optional("units")?.unwrap_or_default(),
+            estimate: self.optional("estimate")?,
             name: self.required("name")?,
             input: self.optional("input")?,
             cache_for: self.duration("cache_ms")?,
@@ -185,11 +177,18 @@ impl Fields<'_> {
         })
     }
 
-    fn call_result(&mut self) -> Result<Result<Box<RawValue>, String>, String> {
-        match self.optional("error")? {
-            Some(error) => Ok(Err(error)),
-            None => self.required("value").map(Ok),
-        }
+    fn call_result(&mut self) -> Result<CallResult, String> {
+        Ok(
+            match (self.optional("error")?, self.optional("throttled")?, self.optional("restart")?)
+            {
+                (None, _, Some(true)) => CallResult::Restart,
+                (error, Some(true), _) => {
+                    CallResult::Throttled(error.unwrap_or("the program gave no cause".into()))
+                }
+                (Some(error), ..) => CallResult::Failed(error),
+                (None, ..) => CallResult::Value(self.required("value")?),
+            },
+        )
     }
 
     fn verdict(&mut self) -> Result<JobResult, String> {
@@ -241,6 +240,13 @@ impl Request {
                 name: fields.required("name")?,
                 amount: fields.required("amount")?,
                 step: fields.required("step")?,
+            },
+            "set_units" => {
+                Op::SetUnits { step: fields.required("step")?, units: fields.required("units")? }
+            }
+            "retry_after" => Op::RetryAfter {
+                step: fields.required("step")?,
+                wait: Duration::from_millis(fields.required("wait_ms")?),
             },
             "step" => Op::Step(fields.step()?),
             "finish_step" => Op::FinishStep(fields.call_result()?),

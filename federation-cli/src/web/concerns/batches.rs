@@ -38,6 +38,12 @@ pub fn of_batch(report: &BatchReport) -> Vec<Concern> {
     let of_stall = |stall: &Stall| {
         Some(match *stall {
             Stall::Queue { .. } | Stall::WrongWorker { .. } => return None,
+            Stall::Limit(ref held) => concern(
+                Severity::Problem,
+                format!("waits for limit {}, whose service refuses every call", held.limit),
+            )
+            .error(Some(held.cause.as_ref()?))
+            .advice("It goes on by itself once the service takes calls again."),
             Stall::Paused => {
                 concern(Severity::Warning, format!("is paused, with {pending} pending"))
                     .advice("None of them starts until you resume it.")

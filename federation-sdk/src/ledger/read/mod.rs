@@ -25,7 +25,7 @@ pub use self::{
     results::{JobOutput, Results},
     spend::StepSpend,
     standings::job_standings,
-    status::{BatchStatus, Cause, QueueCounts},
+    status::{BatchStatus, Cause, HeldBack, QueueCounts},
     timeline::{Tally, batch_timeline},
     tree::{Children, Join, cancellable_jobs},
 };

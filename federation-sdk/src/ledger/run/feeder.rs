@@ -1,10 +1,11 @@
-//! Sends tickets for ready jobs, so that each queue has a window of each batch and no more.
+//! Sends tickets for ready jobs, with batches and partitions in turn. A queue gets only what
+//! its workers will soon take.
 //!
 //! A row becomes queued before its ticket is published, so no transaction waits for the broker.
 //! If the process dies in between, the ticket is lost, and `rescue` sends another.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -46,6 +47,8 @@ pub(in crate::ledger) struct Feeder {
     pub publishing: Arc<PublishConnection>,
     /// Whether tracked jobs are sent as plain ones.
     pub hands_off: bool,
+    /// This process's own, which count before the fleet knows of them.
+    pub slots: Mutex<HashMap<QueueName, usize>>,
     wanted: Mutex<HashSet<Wanted>>,
     is_wanted: Notify,
     /// Held during a pass over what is wanted.
@@ -62,8 +65,17 @@ struct Unclaimed<'a> {
 
 impl Feeder {
     pub(in crate::ledger) fn new(database: Database, publishing: Arc<PublishConnection>) -> Self {
-        let (wanted, is_wanted, passing, last_warning) = <_>::default();
-        Self { database, publishing, hands_off: false, wanted, is_wanted, passing, last_warning }
+        let (slots, wanted, is_wanted, passing, last_warning) = <_>::default();
+        Self {
+            database,
+            publishing,
+            hands_off: false,
+            slots,
+            wanted,
+            is_wanted,
+            passing,
+            last_warning,
+        }
     }
 
     /// Asks [`serve`](Self::serve) to feed `queue`. Asking twice counts once.
@@ -127,9 +139,10 @@ impl Feeder {
         if self.hands_off && !is_short(self.publishing.depth(queue).await?) {
             return Ok(false);
         }
+        let slots = self.slots.lock().get(queue).copied().unwrap_or_default();
         let send = Transition::Send.statement().bind(queue.as_str()).bind(ROUND_JOBS);
         let send = send.bind(ROUND_BYTES).bind(only.map(|batch| batch.0)).bind(self.hands_off);
-        let mut jobs: Vec<Outbound> = self.database.all(send).await?;
+        let mut jobs: Vec<Outbound> = self.database.all(send.bind(slots as i64)).await?;
         jobs.sort_unstable_by_key(|job| (job.priority != Priority::High, job.seq));
         let results = join_all(jobs.iter().map(|job| job.publish(&self.publishing, queue))).await;
         let limit = broken_size_limit(&results);

@@ -37,7 +37,7 @@ pub async fn relay(
     let mut feeder = Feeder::new(database, PublishConnection::new(config).into());
     feeder.hands_off = relaying == Relaying::HandOff;
     let feeder = Arc::new(feeder);
-    let slotless = |name| WorkedQueue { name, has_idle_slot: Box::new(|| false) };
+    let slotless = |name| WorkedQueue { name, slots: 0, has_idle_slot: Box::new(|| false) };
     let is_for_all = queues.is_empty();
     let queues = queues.into_iter().map(slotless).collect();
     let upkeep = Upkeep::new(config, feeder.clone(), <_>::default(), queues);

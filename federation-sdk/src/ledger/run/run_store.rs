@@ -68,10 +68,19 @@ impl Run {
     }
 
     fn new(shared: Arc<Shared>, job: Uuid, queue: QueueName, lease: Option<Arc<Lease>>) -> Self {
-        let (database, cache, (writes, is_used)) =
+        let (database, cache, (writes, is_used, is_at_budget)) =
             (shared.database.clone(), shared.cache.clone(), <_>::default());
-        let steps =
-            RunSteps { database, cache, job, queue, lease: lease.clone(), writes, is_used }.into();
+        let steps = RunSteps {
+            database,
+            cache,
+            job,
+            queue,
+            lease: lease.clone(),
+            writes,
+            is_used,
+            is_at_budget,
+        }
+        .into();
         let report = lease.as_ref().map(|lease| lease.report.clone()).unwrap_or_default();
         Self { shared, job, steps, lease, report, has_crashed: false, trail: <_>::default() }
     }

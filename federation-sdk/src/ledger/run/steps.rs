@@ -11,6 +11,7 @@ use std::{
 
 use federation_core::{QueueName, internal::Backoff};
 use futures_util::FutureExt;
+use rust_decimal::Decimal;
 use tokio::time::sleep;
 use tokio_util::task::TaskTracker;
 use uuid::Uuid;
@@ -26,6 +27,7 @@ use crate::{
 
 /// Others may be waiting for the value, so a write is tried again soon.
 const LONGEST_RETRY: Duration = Duration::from_secs(1);
+const FIRST_POLL: Duration = Duration::from_millis(20);
 
 #[derive(Clone)]
 pub(super) struct RunSteps {
@@ -38,6 +40,8 @@ pub(super) struct RunSteps {
     /// The run's outcome waits for these.
     pub writes: TaskTracker,
     pub is_used: Arc<AtomicBool>,
+    /// Set once a write has found the batch at its budget.
+    pub is_at_budget: Arc<AtomicBool>,
 }
 
 row! {
@@ -45,6 +49,13 @@ row! {
         signal: Option<Vec<u8>>,
         has_timed_out: bool,
         time_left: Option<Duration>,
+    }
+}
+
+row! {
+    struct Recorded {
+        stands: bool,
+        is_at_budget: bool,
     }
 }
 
@@ -80,9 +91,14 @@ impl RunSteps {
                 .bind(call.value.as_ref().err().map(|error| text(error)))
                 .bind(call.caching.map(|it| it.digest))
                 .bind(call.caching.map(|it| it.duration.as_secs_f64()))
+                .bind(call.was_made)
         };
-        match self.database.all_with_text::<(bool,)>(record).await?[..] {
-            [(false,)] if call.value.is_ok() => self.value(call.digest, 0).await,
+        let recorded = self.database.all_with_text::<Recorded>(record).await?.pop();
+        self.is_at_budget.fetch_or(recorded.as_ref().is_some_and(|it| it.is_at_budget), Relaxed);
+        match recorded {
+            Some(Recorded { stands: false, .. }) if call.value.is_ok() => {
+                self.value(call.digest, 0).await
+            }
             _ => Ok(None),
         }
     }
@@ -95,6 +111,28 @@ impl Steps for RunSteps {
 
     fn ask_cache(&self, caching: Caching, call: Uuid) -> Reply<'_, Cached> {
         self.cache.ask(&self.database, caching, call).boxed()
+    }
+
+    fn reserve(&self, call: Uuid, estimate: Option<Decimal>) -> Reply<'_, bool> {
+        Box::pin(async move {
+            let estimate = estimate.or(self.is_at_budget.load(Relaxed).then_some(Decimal::ZERO));
+            let lease = self.lease.as_ref().filter(|lease| lease.batch != BatchId::TRACKED);
+            let Some((lease, estimate)) = lease.zip(estimate) else { return Ok(true) };
+            lease.store_new_cost(&self.database).await?;
+            let mut pause = FIRST_POLL;
+            loop {
+                let reserve = sql!("steps/reserve")
+                    .bind(lease.batch.0)
+                    .bind(call)
+                    .bind(self.job)
+                    .bind(lease.run);
+                if let Some(fits) = self.database.value(reserve.bind(estimate.to_string())).await? {
+                    return Ok(fits);
+                }
+                sleep(pause).await;
+                pause = LONGEST_RETRY.min(2 * pause);
+            }
+        })
     }
 
     fn record(&self, call: Call) -> Reply<'static, Option<Vec<u8>>> {
@@ -123,6 +161,16 @@ impl Steps for RunSteps {
 
     fn wait<'a>(&'a self, wait: &'a Wait<'_>) -> Reply<'a, Waited> {
         Box::pin(async move {
+            if wait.begins_anew {
+                self.database
+                    .execute(
+                        sql!("steps/forget_sleeps")
+                            .bind(self.batch())
+                            .bind(self.job)
+                            .bind(wait.name),
+                    )
+                    .await?;
+            }
             let look = sql!("steps/wait").bind(self.batch()).bind(self.job).bind(wait.name);
             let look = look
                 .bind(wait.sleep.unwrap_or_default())

@@ -95,6 +95,7 @@ impl Upkeep {
         queues: Vec<WorkedQueue>,
     ) -> Self {
         let (config, database) = (config.clone(), feeder.database.clone());
+        feeder.slots.lock().extend(queues.iter().map(|queue| (queue.name.clone(), queue.slots)));
         let queues = Mutex::new(queues.into_iter().map(Arc::new).collect());
         let (hurry, chores_due, unheard) = <_>::default();
         Self { config, database, feeder, sightings, queues, hurry, chores_due, unheard }
@@ -167,6 +168,7 @@ impl Upkeep {
                     feeder.warn_of(self.repeat(|| Transition::PassDownCancels.statement()).await);
                     feeder.warn_of(self.tend_batches().await);
                     feeder.warn_of(self.repeat(|| sql!("steps/prune_cache")).await);
+                    feeder.warn_of(self.database.execute(sql!("tidy_limits")).await);
                 }
                 feeder.warn_of(
                     self.database.execute(sql!("find_shortcuts").bind(queue.as_str())).await,

@@ -1,5 +1,5 @@
 -- What each of the queues $1 needs. $2 has their listeners' locks, and $3 is the chores' interval.
-SELECT EXISTS (SELECT FROM federation.ready_lanes(mine.queue)) AS has_ready_jobs,
+SELECT EXISTS (SELECT FROM federation.lanes(mine.queue) WHERE is_ready) AS has_ready_jobs,
        (SELECT date_part('epoch', not_before - clock_timestamp()) FROM federation.jobs
         WHERE queue = mine.queue AND state = 'scheduled'
           AND not_before >= coalesce((SELECT scheduled_from FROM federation.queues WHERE queue = mine.queue), '-infinity')

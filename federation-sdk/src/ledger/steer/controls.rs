@@ -71,3 +71,19 @@ impl Batch {
         self.record("batch cancel", None).await
     }
 }
+
+/// Voids a queue's tickets, so that its jobs take their turns anew.
+pub(crate) async fn recall_tickets(
+    database: &crate::postgres::Database,
+    queue: &federation_core::QueueName,
+) -> Result<(), Error> {
+    let now: chrono::DateTime<chrono::Utc> = database.value(sql!("now")).await?;
+    let resend = crate::ledger::state::Transition::Resend
+        .statement()
+        .bind(queue.as_str())
+        .bind(now)
+        .bind(now);
+    database
+        .execute(resend.bind(None::<i64>).bind(None::<&str>).bind(None::<&str>).bind(0i16))
+        .await
+}

@@ -6,6 +6,7 @@ mod forget;
 mod prune;
 mod restart;
 
+pub(crate) use self::controls::recall_tickets;
 pub use self::{finish::Finished, restart::Republisher};
 pub(super) use self::{
     prune::prune,

@@ -25,6 +25,7 @@ pub struct EnqueueOptions {
     start: Option<Start>,
     priority: Priority,
     batch: Option<String>,
+    partition: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -43,6 +44,7 @@ struct Arguments<'a> {
     delay: Option<String>,
     priority: Priority,
     batch: Option<&'a str>,
+    partition: Option<&'a str>,
     unique_for: Option<String>,
 }
 
@@ -83,6 +85,12 @@ impl EnqueueOptions {
         Self { batch: Some(name.into()), ..self }
     }
 
+    /// Says whose job it is, such as a tenant's, in 1 to 200 bytes. A queue serves its partitions in
+    /// turn. The job's follow-ups have the same one.
+    pub fn with_partition(self, name: impl Into<String>) -> Self {
+        Self { partition: Some(name.into()), ..self }
+    }
+
     /// Sends the job to `queue` instead of [`Job::QUEUE`].
     pub fn with_queue(self, queue: impl Into<String>) -> Self {
         Self { queue: Some(queue.into()), ..self }
@@ -109,6 +117,8 @@ impl EnqueueOptions {
         .map_err(PublishError::into_error)?;
         if self.key.as_ref().is_some_and(|key| !(1..=MAX_KEY_BYTES).contains(&key.len())) {
             return Err(Error::invalid(format!("a key is 1 to {MAX_KEY_BYTES} bytes")));
+        } else if self.partition.as_ref().is_some_and(|name| !(1..=200).contains(&name.len())) {
+            return Err(Error::invalid("a partition is 1 to 200 bytes"));
         }
         let (run_at, delay) = match self.start {
             Some(Start::At(time)) => {
@@ -126,6 +136,7 @@ impl EnqueueOptions {
             delay,
             priority: self.priority,
             batch: self.batch.as_deref(),
+            partition: self.partition.as_deref(),
             unique_for: self.unique_for.map(interval),
         };
         let json = serde_json::to_string(&arguments).map_err(invalid)?;

@@ -1,5 +1,6 @@
 //! `/metrics`, `/healthz` and `/readyz`, for all the workers of a process.
 
+mod limits;
 mod states;
 mod steps;
 
@@ -21,6 +22,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
+pub(crate) use self::limits::LimitReading;
 use self::states::States;
 use super::{Event, Health};
 use crate::error::Error;
@@ -48,6 +50,7 @@ struct Metrics {
     settle_failures: Family<Labels, Counter>,
     states: States,
     steps: steps::StepMetrics,
+    limits: limits::LimitMetrics,
     workers: Mutex<Vec<(QueueName, Arc<dyn Health>)>>,
     listening: Mutex<Vec<SocketAddr>>,
 }
@@ -91,6 +94,7 @@ impl Metrics {
             ),
             states: States::new(to),
             steps: steps::StepMetrics::new(to),
+            limits: limits::LimitMetrics::new(to),
             registry,
             workers: <_>::default(),
             listening: <_>::default(),
@@ -100,6 +104,7 @@ impl Metrics {
     fn scrape(&self) -> impl IntoResponse + use<> {
         let workers = self.workers.lock();
         self.states.update(&workers);
+        self.limits.update();
         let mut text = String::new();
         // Writing to a string cannot fail.
         let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
@@ -211,5 +216,14 @@ impl Drop for Registration {
 pub(crate) fn published(queue: impl FnOnce() -> String, result: &str) {
     if let Some(metrics) = METRICS.get() {
         metrics.publishes.get_or_create(&labels(&queue(), [("result", result)])).inc();
+    }
+}
+
+/// Notes what a limit's task has found, or with `None` that it has ended.
+pub(crate) fn limit_visited(task: uuid::Uuid, reading: impl FnOnce() -> Option<LimitReading>) {
+    if let Some(metrics) = METRICS.get() {
+        let mut readings = metrics.limits.readings.lock();
+        readings.remove(&task);
+        readings.extend(reading().map(|reading| (task, reading)));
     }
 }

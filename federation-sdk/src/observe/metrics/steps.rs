@@ -41,7 +41,7 @@ impl StepMetrics {
         };
         let step = ("step", &*self.label(step));
         self.steps.get_or_create(&labels(&job.queue, [step, ("outcome", outcome.name())])).inc();
-        if *outcome != StepOutcome::Reused {
+        if matches!(outcome, StepOutcome::Called | StepOutcome::Failed) {
             self.time.get_or_create(&labels(&job.queue, [step])).observe(elapsed.as_secs_f64());
             self.cost.get_or_create(&labels(&job.queue, [step])).inc_by(*cost);
         }

@@ -6,6 +6,7 @@ mod dashboard;
 mod host;
 mod large;
 mod ledger;
+mod limits;
 mod measure;
 mod pipelines;
 mod publish;
@@ -13,6 +14,7 @@ mod reports;
 mod steering;
 mod steps;
 mod tracked;
+mod turns;
 
 use clap::{Parser, ValueEnum};
 use federation_tests::Broker;
@@ -43,6 +45,14 @@ enum Part {
     Steps,
     /// A batch's pace beside 100,000 jobs that wait for a signal
     Waiters,
+    /// 200 slots under a provider's quota that is set, while workers are killed
+    Quotas,
+    /// The same with no limit set, while the provider's capacity halves and doubles
+    Throttling,
+    /// 200 slots under a budget, and how full micro-batches are
+    Budget,
+    /// Batches and tenants that share a queue
+    Turns,
     /// pgbench with an enqueue in each transaction, against a plain insert
     Enqueue,
     /// A batch's pace while an application's transaction stays open
@@ -100,6 +110,10 @@ async fn main() {
             Part::River => ledger::start_times(rounds).await,
             Part::Steps => steps::against_dbos(rounds).await,
             Part::Waiters => steps::waiters(rounds).await,
+            Part::Quotas => limits::quotas().await,
+            Part::Throttling => limits::throttling().await,
+            Part::Budget => limits::budget_and_micro_batches().await,
+            Part::Turns => turns::run(rounds).await,
             Part::Enqueue => host::enqueue(rounds).await,
             Part::LongTransaction => host::long_transaction().await,
             Part::Joins => pipelines::joins().await,

@@ -18,6 +18,8 @@ enum Operation {
     Enqueue,
     /// Enqueues a job whose time is far off.
     Schedule,
+    /// Enqueues a job in one of two partitions, each of which runs one job at a time.
+    EnqueueInPartition,
     /// Brings the time of every such job, and ends every sleep.
     MakeDue,
     /// Adds a record to the batch, which has a last step.
@@ -40,6 +42,8 @@ enum Operation {
     FanOut,
     /// Runs a step of one of two names.
     Step,
+    /// Has two runs contend for one permit, or for a budget that covers one call.
+    Call,
     Sleep,
     AwaitSignal,
     Succeed,
@@ -74,6 +78,8 @@ async fn play(seed: u64) -> Result<(), String> {
         &[Pause, Resume],
         &[SharedFollowUp, SharedFollowUp],
         &[Step, Step, Step],
+        &[Call, Call, Call],
+        &[EnqueueInPartition, EnqueueInPartition],
         &[Sleep, MakeDue],
         &[AwaitSignal, AwaitSignal, Signal, Signal],
         &[Kill],

@@ -51,6 +51,7 @@ impl Play {
         let jobs = Jobs::new(&system.site.config()).unwrap();
         let batch = Batch::new(&system.site.config(), "b")
             .unwrap()
+            .with_budget(1000.0)
             .with_window(NonZeroU16::new(4).unwrap());
         let (log, history, backup, runs, earlier, record_keys, delayed, crashes) = <_>::default();
         let numbers = LAST_OF_BATCH;
@@ -125,6 +126,13 @@ impl Play {
             self.log.push("Republish".into());
             self.settle().await?;
         }
+        let began = Instant::now();
+        while !self.system.has_no_reservation().await {
+            if began.elapsed() > PATIENCE {
+                return Err(Violation::ReservationStayed);
+            }
+            self.system.hurry().await;
+        }
         Ok(())
     }
 
@@ -153,6 +161,15 @@ impl Play {
                 self.history.orders.accepted.insert(job, is_in_batch);
                 self.history.orders.barred.extend((!is_in_batch).then_some(job));
             }
+            EnqueueInPartition => {
+                let (job, options) = (
+                    self.new_job(),
+                    EnqueueOptions::new().with_partition(self.random.u8(..2).to_string()),
+                );
+                self.jobs.enqueue_with(&self.system.payload(job), options).await.unwrap();
+                self.history.orders.accepted.insert(job, false);
+            }
+            Call if self.runs.len() == SLOTS => self.contend().await?,
             MakeDue => {
                 orders.barred.retain(|job| !orders.accepted.contains_key(job));
                 orders.slept.extend(orders.sleeping.drain());
@@ -214,7 +231,8 @@ impl Play {
                 let gone = orders.rows.iter().filter(|row| row.envelope.batch().is_some());
                 orders.barred.extend(gone.map(|row| row.job).filter(|job| *job > LAST_OF_BATCH));
                 orders.accepted.retain(|_, is_in_batch| !*is_in_batch);
-                (orders.is_batch_cancelled, orders.is_paused) = (false, false);
+                (orders.is_batch_cancelled, orders.is_paused, orders.has_budget) =
+                    (false, false, false);
             }
             FollowUp | SharedFollowUp | FanOut | Succeed | Reject | Fail => {
                 self.direct(operation).await
@@ -323,6 +341,7 @@ impl Play {
         let submitted = manifest.submit().await.unwrap();
         self.record_keys.insert(job, key);
         let orders = &mut self.history.orders;
+        orders.has_budget = true;
         orders.accepted.extend((submitted.differing == 0).then_some((job, true)));
         if let Some(old) = replaced.filter(|_| submitted.updated == 1) {
             orders.accepted.remove(&old);
@@ -398,6 +417,48 @@ impl Play {
             self.earlier.insert(run.job, asked.clone());
             self.runs.push((run, asked));
         }
+    }
+
+    /// Has both runs ask at once for the one permit, or for most of the batch's budget. The first
+    /// to get it ends its call, or is killed in it.
+    async fn contend(&mut self) -> Result<(), Violation> {
+        let rows = &self.history.orders.rows;
+        let is_in_batch = |run: &Run| {
+            rows.iter().any(|row| {
+                row.job == run.job && row.state == "running" && row.envelope.batch().is_some()
+            })
+        };
+        let (mut call, flag) =
+            (self.provider.call("contended"), format!("step {}", self.log.len()));
+        match self.runs.iter().all(|(run, _)| is_in_batch(run))
+            && self.history.orders.has_budget
+            && self.random.bool()
+        {
+            true => call.estimate = Some(600.0),
+            false => call.limit = Some("one".into()),
+        }
+        call.input.clone_from(&flag);
+        let (act, calls) =
+            (call.doing(Act::AwaitFlag(flag.clone())).into(), self.provider.bill().len());
+        for (run, _) in &mut self.runs {
+            run.begin(&act).await;
+        }
+        self.provider.until_called(calls + 1).await;
+        // Nothing shows that the other has been refused, so it gets the time to go wrong.
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        if self.provider.bill().len() > calls + 1 {
+            return Err(Violation::TwoCallsAtOnce);
+        }
+        if self.crashes < MAX_CRASHES && self.random.u8(..3) == 0 {
+            self.crashes += 1;
+            self.system.restart_worker().await;
+            self.runs.clear();
+        }
+        self.system.site.journal.raise(&flag);
+        for (run, _) in &mut self.runs {
+            run.goes_on().await;
+        }
+        Ok(())
     }
 
     /// Makes a run do something whose answer depends on what earlier runs have stored.

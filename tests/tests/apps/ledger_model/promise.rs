@@ -26,6 +26,9 @@ pub enum Violation {
     StoredStepWasCalled(usize),
     WaitEndedEarly(usize),
     WaitDidNotEnd(usize),
+    OutOfOrder(usize),
+    TwoCallsAtOnce,
+    ReservationStayed,
     NothingMoves,
 }
 
@@ -61,6 +64,8 @@ pub struct Orders {
     pub awaiting_signal: HashSet<Life>,
     pub sleeping: HashSet<Life>,
     pub slept: HashSet<Life>,
+    /// Only a submit gives the batch its budget.
+    pub has_budget: bool,
     pub is_paused: bool,
     pub is_batch_cancelled: bool,
     /// The records that there were when the batch's last step last started.
@@ -142,6 +147,24 @@ impl History {
         }
         if orders.sleeping.contains(&row.life()) || orders.awaiting_signal.contains(&row.life()) {
             return Err(Violation::WaitEndedEarly(job));
+        }
+        // A job that had begun to wait before this one was sent, or was running, comes first.
+        let is_before = |it: &Row| match &*it.state {
+            "running" => true,
+            "scheduled" => it.seq < row.seq && it.runs > 0,
+            "ready" => {
+                it.seq < row.seq
+                    && orders.rows.iter().any(|old| old.seq == it.seq && old.state == "ready")
+                    && !orders.rows.iter().any(|old| old.seq == row.seq && old.state != "ready")
+            }
+            _ => false,
+        };
+        if !row.partition.is_empty()
+            && rows
+                .iter()
+                .any(|it| it.partition == row.partition && it.seq != row.seq && is_before(it))
+        {
+            return Err(Violation::OutOfOrder(job));
         }
         let is_first_start = !orders.rows.iter().any(|it| it.seq == row.seq && it.run.is_some());
         let early = |member| Violation::LastStepWasEarly { step: job, member };

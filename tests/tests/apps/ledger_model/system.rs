@@ -30,6 +30,8 @@ pub struct Row {
     pub is_last_step: bool,
     pub is_withdrawn: bool,
     pub awaits_signal: bool,
+    pub partition: String,
+    pub runs: i32,
     /// It could start now, given a free slot.
     pub is_due: bool,
     /// Upkeep has yet to act on it.
@@ -37,9 +39,11 @@ pub struct Row {
 }
 
 const ROWS: &str = "
-    SELECT j.seq, body, state, run, join_id, join_rule IS NOT NULL AS is_last_step, is_withdrawn,
+    SELECT j.seq, body, state, run, join_id, join_rule IS NOT NULL AS is_last_step, is_withdrawn, partition, runs,
            (state = 'scheduled' AND waits_for = 'signal' AND not_before > now()) IS TRUE AS awaits_signal,
-           b.paused IS NULL AND (state IN ('ready', 'queued') OR state = 'scheduled' AND not_before < now() + interval '1 min') AS is_due,
+           b.paused IS NULL AND (state IN ('ready', 'queued') OR state = 'scheduled' AND not_before < now() + interval '1 min') AND NOT EXISTS (
+               SELECT FROM federation.jobs other WHERE partition = j.partition AND partition <> '' AND seq <> j.seq
+                  AND (state = 'running' OR seq < j.seq AND state = 'scheduled' AND runs > 0)) AS is_due,
            needs_copy AND state = 'dead' OR EXISTS (TABLE federation.batch_changes) OR EXISTS (TABLE federation.cancels)
                OR state NOT IN ('done', 'dead', 'cancelled') AND (is_cancelled OR b.cancelled_at IS NOT NULL)
                OR state = 'waiting' AND federation.join_verdict(batch_id, j.id, false) IN ('ready', 'cancelled') AS is_changing
@@ -80,9 +84,18 @@ pub struct Run {
 impl Run {
     /// Returns whether the act succeeded, so that the run goes on.
     pub async fn perform(&mut self, act: &Act) -> bool {
-        let line = serde_json::to_string(act).unwrap() + "\n";
-        self.stream.write_all(line.as_bytes()).await.is_ok()
-            && self.stream.read_line(&mut String::new()).await.is_ok_and(|bytes| bytes > 0)
+        self.begin(act).await;
+        self.goes_on().await
+    }
+
+    pub async fn begin(&mut self, act: &Act) {
+        let _ =
+            self.stream.write_all((serde_json::to_string(act).unwrap() + "\n").as_bytes()).await;
+    }
+
+    /// Waits for the end of the act that it has begun.
+    pub async fn goes_on(&mut self) -> bool {
+        self.stream.read_line(&mut String::new()).await.is_ok_and(|bytes| bytes > 0)
     }
 
     /// Whether the handler has returned by itself, as it does after a cancel.
@@ -107,6 +120,11 @@ impl System {
     pub async fn start() -> Self {
         let (site, database) = site_with_ledger(&[QUEUE]).await;
         let site = site.with("DRILL_RESCUE_MS", "400");
+        for limit in
+            ["limit set one --concurrency 1", "limit queue drill.jobs --running-per-partition 1"]
+        {
+            site.fedctl(limit).await.exits(0);
+        }
         let pool = sqlx::pool::PoolOptions::new()
             .max_connections(1)
             .connect(&database.url())
@@ -160,6 +178,8 @@ impl System {
                 is_last_step: row.get("is_last_step"),
                 is_withdrawn: row.get("is_withdrawn"),
                 awaits_signal: row.get("awaits_signal"),
+                partition: row.get("partition"),
+                runs: row.get("runs"),
                 is_due: row.get("is_due"),
                 is_changing: row.get("is_changing"),
             }
@@ -190,6 +210,12 @@ impl System {
     pub async fn lapse(&self, runs: Vec<Uuid>) {
         let lapse = "UPDATE federation.jobs SET lease_until = now() - interval '1 h' WHERE state = 'running' AND run = ANY($1)";
         sqlx::query(lapse).bind(runs).execute(&self.pool).await.unwrap();
+    }
+
+    /// Whether no reservation is left, in the rows or in their sums.
+    pub async fn has_no_reservation(&self) -> bool {
+        let none = "SELECT NOT EXISTS (TABLE federation.reservations) AND NOT EXISTS (SELECT FROM federation.batches WHERE reserved <> 0)";
+        sqlx::query_scalar(none).fetch_one(&self.pool).await.unwrap()
     }
 
     pub async fn backup(&self) {

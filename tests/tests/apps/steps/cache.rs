@@ -48,3 +48,24 @@ async fn a_failure_is_not_cached_and_a_value_expires() {
     it.wait(0).await;
     assert_eq!(provider.bill().len(), 3);
 }
+
+#[tokio::test]
+async fn steps_that_wait_for_each_others_turns_time_out() {
+    let (it, provider) = (BatchSite::new().await, Provider::start());
+    let cached = |name| Call { cache_ms: Some(60_000), ..provider.call(name) };
+    let nested = |outer, inner| {
+        cached(outer)
+            .doing(Act::All(vec![Act::AwaitFlag("go".into()), cached(inner).into()]))
+            .into()
+    };
+    it.submit([nested("a", "b"), nested("b", "a")], "").await;
+    let drill = || {
+        it.site.drill().with_policy(|it| {
+            it.with_timeout(std::time::Duration::from_secs(5)).with_max_attempts(1)
+        })
+    };
+    let _workers = [it.site.work(drill()), it.site.work(drill())];
+    provider.until_called(2).await;
+    it.site.journal.raise("go");
+    assert_has(&it.wait(1).await["causes"].to_string(), "timed out");
+}

@@ -12,6 +12,7 @@ enum Task {
     Large(usize),
     Costing(String),
     PublishInStep,
+    Cached(String),
 }
 
 impl Job for Task {
@@ -45,6 +46,8 @@ impl Handler for Reader {
                 paid(ctx, "read", 0.0, 1).await?;
                 ctx.step("read", &()).run(|_| async { Ok(7) }).await.map(drop)
             }
+            Task::Cached(text) => ctx
+                .set_result(&ctx.step("a", &()).cache_for(week).run(|_| async { Ok(text) }).await?),
             Task::Named(name) => paid(ctx, &name, 0.0, 1).await,
             Task::Large(bytes) => paid(ctx, "big", 0.0, bytes).await,
             Task::Costing(cost) => paid(ctx, "a", cost.parse()?, 1).await,
@@ -91,5 +94,17 @@ async fn a_wrong_step_parks_its_job_with_the_cause() {
         let report = harness.run(&task).await;
         assert_eq!(report.outcome().reason(), Some(Reason::Rejected), "{cause}");
         assert_has(report.outcome().error().unwrap(), cause);
+    }
+}
+
+#[tokio::test]
+async fn a_cached_step_with_no_input_is_shared_only_by_equal_payloads() {
+    let harness = Harness::new(Reader);
+    for (text, calls) in [("x", 1), ("y", 1), ("x", 0)] {
+        let report = harness.run(&Task::Cached(text.into())).await;
+        assert_eq!(
+            (report.result::<String>().unwrap(), report.calls().len()),
+            (text.into(), calls)
+        );
     }
 }

@@ -97,9 +97,15 @@ async fn a_wrong_step_gets_its_cause() {
         ("fedctl emit step b -- no-such-program", 127, "cannot run no-such-program"),
         ("fedctl emit step c -- fedctl emit wait s", 65, "cannot be inside a step"),
         ("fedctl emit step d -- echo 1; fedctl emit step d -- echo 2", 65, "give each its --input"),
+        ("for p in 1 2; do echo $p | fedctl emit step g -- cat; done", 65, "give each its --input"),
+        (
+            "for p in 1 2; do fedctl emit step h --input '' -- echo $p; done",
+            65,
+            "give each its --input",
+        ),
         ("fedctl emit step e --cache-for 1h -- true", 2, "--input"),
         ("fedctl emit step f -- fedctl emit cost inf", 2, "a cost is a number"),
-        ("fedctl emit usage tokens 1", 1, "usage belongs to a step"),
+        ("fedctl emit usage tokens 1", 1, "belongs to a step"),
     ];
     it.submit([1], "").await;
     let each = cases
@@ -129,6 +135,8 @@ while job := ask("next")["job"]:
     step = ask("step", run=run, name="a", input={"n": 1.0})
     if key := step.get("idempotency_key"):
         ask("add_cost", run=run, step=key, amount=1)
+        for op, fields in [("set_result", {"result": 1}), ("sleep", {"name": "s", "duration_ms": 1})]:
+            assert ask(op, run=run, **fields)["error"]["code"] == "dead_letter"
         step = ask("finish_step", run=run, value=None)
     ask("set_result", run=run, result=[step, ask("wait", run=run, name="s", timeout_ms=50)])
     ask("step", run=run, name="left open")
@@ -141,4 +149,28 @@ while job := ask("next")["job"]:
     let result = it.site.fedctl("batch results b").await.json()["result"].take();
     assert_eq!(result, json!([{"value": null}, {"timed_out": true, "value": null}]));
     assert_fields(&spend(&it).await[0], json!({"calls": 1, "reused": 1}));
+}
+
+#[tokio::test]
+async fn sleeps_and_checkpoints_end_whether_or_not_the_script_resumes() {
+    let it = ShellSite::new().await;
+    it.submit([1, 2], "").await;
+    let script = r#"if [ $job = 1 ]; then fedctl emit checkpoint $(date +%N | sed 's/^0*//'); fedctl emit sleep a 50ms; exit; fi
+        turn=$(fedctl emit checkpoint)
+        while [ ${turn:=0} -lt 3 ]; do fedctl emit sleep a 1s; turn=$((turn + 1)); fedctl emit checkpoint $turn; done"#;
+    let _worker = it.work(QUEUE, script);
+    it.wait(0).await;
+    assert_eq!(["1", "2"].map(|job| it.ran(QUEUE).iter().filter(|it| *it == job).count()), [2, 4]);
+}
+
+#[tokio::test]
+async fn a_cancelled_command_can_still_report_its_cost() {
+    let it = ShellSite::new().await;
+    it.submit([1], "").await;
+    it.site.write("model", "trap 'sleep 0.3; fedctl emit cost 7; exit 1' TERM; touch begun; sleep 100 > /dev/null & wait");
+    let _worker = it.work(QUEUE, "exec fedctl emit step a -- sh model");
+    until("it has begun", async || it.site.path("begun").exists()).await;
+    it.site.fedctl("batch cancel b --yes").await.exits(0);
+    until("it has ended", async || it.status().await["running"] == 0).await;
+    assert_fields(&spend(&it).await[0], json!({"step": "a", "wasted": 7.0}));
 }

@@ -2,6 +2,7 @@
 
 mod counts;
 mod forecast;
+mod held_back;
 mod pipeline;
 
 use std::time::Duration;
@@ -12,6 +13,7 @@ use serde::{Serialize, Serializer};
 use serde_json::json;
 use std::{cmp::Reverse, collections::BTreeMap};
 
+pub use self::held_back::HeldBack;
 use self::{
     counts::{Counts, Role},
     forecast::Forecast,
@@ -65,6 +67,9 @@ pub struct BatchStatus {
     pub is_cancelled: bool,
     /// Whether jobs are pending, and all are last steps that dead jobs hold up.
     pub is_blocked: bool,
+    /// The limits that its jobs wait for.
+    #[serde(skip)]
+    pub held_back: Vec<HeldBack>,
     /// What its runs have cost so far, the failed ones included.
     pub cost: f64,
     /// An estimate of the cost at its end. `None` until a job of each stage has ended, except
@@ -184,7 +189,11 @@ async fn read(database: &Database, name: &str) -> Result<BatchStatus, Error> {
         _ if paused.is_some() || is_cancelled || is_blocked => None,
         _ => forecast.as_ref().and_then(|forecast| forecast.time_left(&counts)),
     };
+    let queues = counts.by_queue();
+    let held_back =
+        if pending > 0 { held_back::held_back(database, name, &queues).await? } else { Vec::new() };
     Ok(BatchStatus {
+        held_back,
         total: counts.jobs(|_| true),
         done: counts.jobs(|it| it.state == State::Done),
         dead: counts.jobs(|it| it.state == State::Dead),
@@ -197,7 +206,7 @@ async fn read(database: &Database, name: &str) -> Result<BatchStatus, Error> {
         blocked,
         rate: counts.rate(|_| true),
         causes,
-        queues: counts.by_queue(),
+        queues,
         records,
         records_submitted: counts.jobs(|it| it.role == Role::Record),
         paused,

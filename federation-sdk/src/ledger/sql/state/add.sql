@@ -4,7 +4,7 @@
 WITH b AS (
     SELECT id, cancelled_at FROM federation.batches WHERE id = $1 FOR KEY SHARE
 ), parent AS (
-    SELECT is_cancelled, state = 'running' AND run = $14 OR state = 'queued' AND epoch = $15 AS is_ours
+    SELECT is_cancelled, partition, state = 'running' AND run = $14 OR state = 'queued' AND epoch = $15 AS is_ours
     FROM federation.job_states WHERE $14::uuid IS NOT NULL AND batch_id = (SELECT id FROM b) AND id = $10 FOR KEY SHARE
 ), checked AS (
     SELECT b.cancelled_at IS NOT NULL OR parent.is_cancelled IS TRUE AS is_cancelled,
@@ -19,10 +19,10 @@ WITH b AS (
     INSERT INTO federation.job_bodies (batch_id, id, body, traceparent, tracestate)
     SELECT $1, id, body, traceparent, tracestate FROM given ON CONFLICT DO NOTHING
 ), added AS (
-    INSERT INTO federation.jobs (batch_id, id, queue, is_urgent, position, parent, root, join_id, join_rule, is_keyed, awaits_parent, state, not_before)
+    INSERT INTO federation.jobs (batch_id, id, queue, is_urgent, position, parent, root, join_id, join_rule, is_keyed, awaits_parent, state, not_before, partition)
     SELECT $1, id, queue, is_urgent, position, $10, $11, $12, $13, $18, $13::text IS NOT NULL AND $10::uuid IS NOT NULL AND $14 IS NULL,
            CASE WHEN $13 IS NOT NULL THEN 'waiting' WHEN delay_ms > 0 THEN 'scheduled' ELSE 'ready' END,
-           clock_timestamp() + nullif(delay_ms, 0) * interval '1 ms'
+           clock_timestamp() + nullif(delay_ms, 0) * interval '1 ms', coalesce((SELECT partition FROM parent), '')
     FROM given ON CONFLICT DO NOTHING RETURNING id
 )
 SELECT is_cancelled, is_lost, ARRAY(SELECT id FROM added) AS ids FROM checked

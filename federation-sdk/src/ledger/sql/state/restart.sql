@@ -47,7 +47,7 @@ WITH found AS MATERIALIZED (
     -- A wait that timed out begins again. A signal was about the old payload.
     DELETE FROM federation.waits w USING judged
     WHERE (w.batch_id, w.id) = (judged.batch_id, judged.id) AND answer = 'restarted'
-      AND (is_edit OR has_timed_out AND sleep = repeat('0', 32)::uuid)
+      AND (is_edit OR signal IS NULL AND sleep = repeat('0', 32)::uuid)
 ), edited AS (
     UPDATE federation.job_bodies b SET body = judged.body
     FROM judged WHERE (b.batch_id, b.id) = (judged.batch_id, judged.id) AND answer = 'restarted' AND is_edit

@@ -1,48 +1,84 @@
--- Gives tickets to the next ready jobs of queue $1, as far as each batch's window has room: at
--- most $2 jobs and about $3 bytes, and if $4 is set, of that batch alone. If a relay hands off the
--- queue's tracked jobs, only it sends them, with $5. It hands off none that a last step waits for.
-WITH windows AS MATERIALIZED (
-    -- Urgent jobs have a window of their own. A running tracked job takes no room.
-    SELECT lane.*, window_size - used.tickets - CASE batch_id WHEN 0 THEN 0 ELSE used.runs + old_runs END AS room, used.tickets, used.runs
-    FROM federation.ready_lanes($1) AS lane, LATERAL (
+-- Gives tickets to the next ready jobs of queue $1, as far as its window has room: at most $2 jobs
+-- and about $3 bytes, and if $4 is set, of that batch alone. The caller has $6 slots for it. If a
+-- relay hands off the queue's tracked jobs, only it sends them, with $5. It hands off none that a
+-- last step waits for. specs/limits.md explains the turns.
+WITH q AS MATERIALIZED (
+    SELECT *, CASE WHEN $5 THEN 200 WHEN slots = 0 THEN 8 ELSE greatest(8, 2 * slots, (pace / 5)::bigint) END AS window_size FROM (
+        SELECT feeds, hands_off, turns, running_limit, partition_limit,
+               coalesce(pace * exp(-least(abs(date_part('epoch', now() - fed_at)), 50)), 0) AS pace,
+               greatest($6::bigint, CASE WHEN ran_at > now() - interval '15 s' THEN slots END) AS slots
+        FROM (SELECT) AS one LEFT JOIN federation.queues ON queue = $1
+    ) AS known
+), lanes AS MATERIALIZED (
+    SELECT lane.*, used.tickets, used.runs + old_runs AS runs FROM federation.lanes($1) AS lane, LATERAL (
         SELECT count(*) FILTER (WHERE state = 'queued') AS tickets, count(*) FILTER (WHERE state = 'running') AS runs
         FROM federation.jobs
         WHERE (batch_id, queue, is_urgent) = (lane.batch_id, $1, lane.is_urgent) AND state IN ('queued', 'running') AND epoch >= from_epoch
-    ) AS used WHERE batch_id = coalesce($4, batch_id)
-      AND (batch_id <> 0 OR $5 OR (SELECT hands_off FROM federation.queues WHERE queue = $1) IS NOT TRUE)
-), open AS MATERIALIZED (
-    -- Waiting for a quarter of the window lets many jobs share this statement.
-    SELECT * FROM windows w WHERE room > 0 AND (room >= window_size / 4 OR tickets < window_size / 4) AND CASE
-        WHEN NOT is_urgent OR runs = 0 OR NOT EXISTS (
-            SELECT FROM federation.jobs WHERE (batch_id, queue, is_urgent) = (w.batch_id, $1, true) AND state = 'ready' AND seq >= from_seq
-            OFFSET window_size
-        ) THEN true
-        -- A broker with strict priorities would starve normal jobs behind this backlog. So it gets
-        -- no more tickets while normal ones wait, until a third of the runs are normal.
-        ELSE (SELECT count(*) FILTER (WHERE state = 'queued') = 0 OR 2 * count(*) FILTER (WHERE state = 'running') >= w.runs
-              FROM federation.jobs WHERE queue = $1 AND NOT is_urgent AND state IN ('queued', 'running')) END
-    ORDER BY is_urgent DESC
+    ) AS used
+), pools AS MATERIALIZED (
+    -- Urgent jobs have a window of their own.
+    SELECT is_urgent, sum(tickets)::bigint AS tickets, sum(runs)::bigint AS runs, sum(weight) FILTER (WHERE is_ready) AS weight,
+           least($2, (SELECT window_size FROM q) - sum(tickets), (SELECT running_limit FROM q) - sum(sum(tickets + runs)) OVER ())::bigint AS room
+    FROM lanes GROUP BY is_urgent
+), ready AS MATERIALIZED (
+    SELECT lanes.*, key, coalesce((turns->key->>0)::float8, -1.0 / lanes.weight) AS lag, coalesce(turns->key->>1, '') AS after,
+           pools.room AS pool_room, CASE
+        WHEN batch_id <> coalesce($4, batch_id) OR batch_id = 0 AND hands_off AND NOT $5 THEN 0
+        -- Waiting for a quarter of the window lets many jobs share this statement.
+        WHEN pools.tickets > q.window_size * 3 / 4 THEN 0
+        -- A broker with strict priorities would starve normal jobs behind a backlog of urgent ones. So
+        -- that gets no more tickets while normal ones wait, until a third of the runs are normal.
+        WHEN CASE WHEN is_urgent AND EXISTS (SELECT FROM pools normal WHERE NOT normal.is_urgent AND normal.tickets > 0 AND 2 * normal.runs < pools.runs)
+             THEN EXISTS (SELECT FROM federation.jobs WHERE (batch_id, queue, is_urgent) = (lanes.batch_id, $1, true) AND state = 'ready' AND seq >= from_seq OFFSET 200) END THEN 0
+        -- A lane offers twice its share, in case others have less than theirs.
+        ELSE least(pools.room, lanes.window_size - lanes.tickets - lanes.runs, 2 * pools.room * lanes.weight / pools.weight + 1) END AS room
+    FROM lanes JOIN pools USING (is_urgent), q, concat(batch_id, CASE WHEN is_urgent THEN 'u' END) AS key WHERE is_ready
+), offered AS MATERIALIZED (
+    SELECT batch_id, is_urgent, j.id, j.seq, key, lag, weight, ready.room, pool_room, p.name AS partition,
+           row_number() OVER (PARTITION BY key ORDER BY j.round, p.ordinality) AS place,
+           p.room IS NULL OR row_number() OVER (PARTITION BY p.name ORDER BY j.seq) <= p.room AS fits_partition
+    FROM (SELECT * FROM ready WHERE room > 0 AND pool_room > 0 ORDER BY is_urgent DESC, lag + 1.0 / weight LIMIT $2) AS ready, LATERAL (
+        SELECT *, greatest(count(*) OVER () - 1, 1) AS partitions
+        FROM federation.next_partitions(batch_id, $1, is_urgent, after, ready.room, (SELECT partition_limit FROM q)) WITH ORDINALITY
+    ) AS p, LATERAL (
+        SELECT *, row_number() OVER (ORDER BY seq) AS round FROM (
+            SELECT id, seq FROM federation.jobs
+            WHERE (batch_id, queue, is_urgent, partition) = (ready.batch_id, $1, ready.is_urgent, p.name) AND state = 'ready'
+              AND seq BETWEEN CASE p.name WHEN '' THEN from_seq ELSE 0 END AND coalesce(p.to_seq, 9223372036854775807)
+            ORDER BY seq LIMIT least(p.room, (ready.room + partitions - 1) / partitions) FOR NO KEY UPDATE SKIP LOCKED
+        ) AS locked
+    ) AS j
+), next AS MATERIALIZED (
+    SELECT * FROM (
+        SELECT *, lag + place::float8 / weight AS due, row_number() OVER (PARTITION BY is_urgent ORDER BY lag + place::float8 / weight, seq) AS n
+        FROM offered WHERE place <= room AND fits_partition
+    ) AS ranked WHERE n <= pool_room ORDER BY is_urgent DESC, n
+    LIMIT greatest(0, least($2, (SELECT running_limit FROM q) - (SELECT sum(tickets + runs) FROM pools)))
+), sized AS MATERIALIZED (
+    SELECT * FROM (
+        SELECT next.*, b.*, sum(octet_length(body)) OVER (ROWS UNBOUNDED PRECEDING) - octet_length(body) AS bytes_before
+        FROM next, LATERAL (
+            SELECT body, traceparent, tracestate FROM federation.job_bodies WHERE (batch_id, id) = (next.batch_id, next.id) LIMIT 1
+        ) AS b
+    ) AS all_sizes WHERE bytes_before < $3
+), served AS MATERIALIZED (
+    SELECT key, is_urgent, max(due) AS due, (array_agg(partition ORDER BY place DESC))[1] AS partition FROM sized GROUP BY key, is_urgent
 ), turn AS (
     -- If another feed has committed since this one counted, this one sends nothing. That one goes on.
-    INSERT INTO federation.queues AS q (queue, feeds) SELECT $1, 1 WHERE EXISTS (SELECT FROM open)
-    ON CONFLICT (queue) DO UPDATE SET feeds = q.feeds + 1
-    WHERE q.feeds = (SELECT feeds FROM federation.queues WHERE queue = $1) RETURNING 1
-), next AS MATERIALIZED (
-    SELECT open.batch_id, j.* FROM open, LATERAL (
-        SELECT id, seq FROM federation.jobs
-        WHERE (batch_id, queue, is_urgent) = (open.batch_id, $1, open.is_urgent) AND state = 'ready' AND seq >= from_seq
-        ORDER BY seq LIMIT least(room, $2) FOR NO KEY UPDATE SKIP LOCKED
-    ) AS j WHERE EXISTS (SELECT FROM turn) LIMIT $2
-), sized AS MATERIALIZED (
-    SELECT next.*, b.*, sum(octet_length(body)) OVER (ROWS UNBOUNDED PRECEDING) - octet_length(body) AS bytes_before
-    FROM next, LATERAL (
-        SELECT body, traceparent, tracestate FROM federation.job_bodies WHERE (batch_id, id) = (next.batch_id, next.id) LIMIT 1
-    ) AS b
+    INSERT INTO federation.queues AS last (queue, feeds, fed_at, pace, turns)
+    SELECT $1, 1, now(), pace + (SELECT count(*) FROM sized), (
+        SELECT jsonb_object_agg(key, jsonb_build_array(
+            greatest(coalesce(served.due, lag) - coalesce((SELECT max(due) FROM served WHERE is_urgent = ready.is_urgent), 0), -1.0 / weight),
+            coalesce(served.partition, after)))
+        FROM ready LEFT JOIN served USING (key)
+    ) FROM q WHERE EXISTS (SELECT FROM sized)
+    ON CONFLICT (queue) DO UPDATE SET feeds = last.feeds + 1, fed_at = now(), pace = excluded.pace, turns = excluded.turns
+    WHERE last.feeds = (SELECT feeds FROM q) RETURNING 1
 )
 UPDATE federation.jobs j SET state = 'queued', epoch = federation.next_epoch(epoch), sent_at = statement_timestamp()
-FROM sized WHERE (j.batch_id, j.id) = (sized.batch_id, sized.id) AND bytes_before < $3
+FROM sized WHERE (j.batch_id, j.id) = (sized.batch_id, sized.id) AND EXISTS (SELECT FROM turn)
   -- The body is as old as this statement, so a row that was edited since then is left for the next.
   AND j.payload_epoch = (SELECT payload_epoch FROM federation.jobs WHERE (batch_id, id) = (sized.batch_id, sized.id))
-RETURNING j.batch_id, j.id, j.seq, epoch, sent_at AS at, attempt, crashes, is_urgent AS priority, body, traceparent, tracestate,
+RETURNING j.batch_id, j.id, n AS seq, epoch, sent_at AS at, attempt, crashes, j.is_urgent AS priority, body, traceparent, tracestate,
           NULL AS reason, NULL AS error, NULL AS worker, $5 AND j.batch_id = 0 AND join_id IS NULL AND join_rule IS NULL AS is_plain,
           (SELECT id FROM federation.ledger) AS ledger

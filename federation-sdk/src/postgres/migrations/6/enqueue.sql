@@ -32,9 +32,12 @@ BEGIN
     RETURN holder;
 END $$;
 
-CREATE OR REPLACE FUNCTION federation.enqueue(
+ALTER FUNCTION federation.enqueue RENAME TO old_enqueue;
+
+CREATE FUNCTION federation.enqueue(
     queue text, payload jsonb, key text DEFAULT NULL, run_at timestamptz DEFAULT NULL,
-    priority text DEFAULT 'normal', batch text DEFAULT NULL, unique_for interval DEFAULT '24 hours'
+    priority text DEFAULT 'normal', batch text DEFAULT NULL, unique_for interval DEFAULT '24 hours',
+    partition text DEFAULT NULL
 ) RETURNS uuid
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 #variable_conflict use_column
@@ -62,6 +65,7 @@ BEGIN
         WHEN domain_name = 'amq' OR queue ~ '^[^.]+[.](dlq$|wait[.])' THEN format(
             '%s is not a valid queue name: amq.*, <domain>.dlq and <domain>.wait.* are not work queues', to_json(queue))
         WHEN octet_length(key) NOT BETWEEN 1 AND 1024 THEN 'a key is 1 to 1024 bytes'
+        WHEN octet_length(partition) NOT BETWEEN 1 AND 200 THEN 'a partition is 1 to 200 bytes'
         WHEN NOT isfinite(run_at) OR run_at >= '10000-01-01Z' THEN 'run_at must be a time before the year 10000'
         WHEN priority NOT IN ('high', 'normal') THEN 'a priority is high or normal'
         WHEN unique_for NOT BETWEEN '0' AND '1000 years' THEN 'unique_for is from 0 to 1000 years'
@@ -109,12 +113,30 @@ BEGIN
 
     INSERT INTO federation.job_bodies (batch_id, id, body, created_at, key)
     VALUES (in_batch, job, envelope, made, enqueue.key);
-    INSERT INTO federation.jobs (batch_id, id, queue, state, not_before, is_urgent)
+    INSERT INTO federation.jobs (batch_id, id, queue, state, not_before, is_urgent, partition)
     VALUES (in_batch, job, enqueue.queue, CASE WHEN run_at > made THEN 'scheduled' ELSE 'ready' END,
-            run_at, priority IS NOT DISTINCT FROM 'high');
+            run_at, priority IS NOT DISTINCT FROM 'high', coalesce(enqueue.partition, ''));
     IF in_batch <> 0 THEN
         INSERT INTO federation.batch_changes (batch_id) VALUES (in_batch);
     END IF;
     PERFORM federation.hurry(queue);
     RETURN job;
 END $$;
+
+-- A function cannot gain an argument, so the new one takes over the old one's owner and grants.
+REVOKE ALL ON FUNCTION federation.enqueue FROM PUBLIC;
+DO $$
+DECLARE
+    command text;
+BEGIN
+    FOR command IN
+        SELECT format('ALTER FUNCTION federation.enqueue OWNER TO %s', proowner::regrole) FROM pg_proc WHERE oid = 'federation.old_enqueue'::regproc
+        UNION ALL
+        SELECT format('GRANT EXECUTE ON FUNCTION federation.enqueue TO %s %s', CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END,
+                      CASE WHEN is_grantable THEN 'WITH GRANT OPTION' END)
+        FROM pg_proc, aclexplode(proacl) WHERE oid = 'federation.old_enqueue'::regproc
+    LOOP
+        EXECUTE command;
+    END LOOP;
+END $$;
+DROP FUNCTION federation.old_enqueue;

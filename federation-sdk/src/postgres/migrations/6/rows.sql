@@ -53,7 +53,9 @@ ALTER TABLE federation.jobs ADD CONSTRAINT jobs_state_check CHECK (state IN (
 ));
 
 -- A record that succeeds at once passes through the first two, and a tracked one ends in the third.
-CREATE INDEX jobs_ready ON federation.jobs (batch_id, queue, is_urgent DESC, seq) WHERE state = 'ready';
+CREATE INDEX jobs_ready ON federation.jobs (batch_id, queue, is_urgent, partition, seq) WHERE state = 'ready';
+CREATE INDEX jobs_of_partition ON federation.jobs (queue, partition, state, seq)
+    WHERE partition <> '' AND state IN ('scheduled', 'ready', 'queued', 'running');
 CREATE INDEX jobs_in_window ON federation.jobs (batch_id, queue, is_urgent, epoch) WHERE state IN ('queued', 'running');
 CREATE INDEX jobs_prunable ON federation.jobs (queue, coalesce(retained_at, finished_at))
     WHERE batch_id = 0 AND state IN ('done', 'cancelled', 'sent');

@@ -18,11 +18,11 @@ BEGIN
         UNION ALL
         SELECT FROM federation.schedules s WHERE s.queue = wanted AND NOT paused AND next_at <= now() AND NOT is_paused
         UNION ALL
-        SELECT FROM federation.ready_lanes(wanted) AS lane, LATERAL (
+        SELECT FROM (SELECT * FROM federation.lanes(wanted) WHERE is_ready OFFSET 0) AS lane, LATERAL (
             SELECT FROM federation.jobs j
             WHERE (j.batch_id, j.queue, j.is_urgent) = (lane.batch_id, wanted, lane.is_urgent) AND state = 'ready' OFFSET 0
         ) AS ready WHERE NOT is_paused
-        LIMIT at_most
+        LIMIT least(at_most, (SELECT running_limit FROM federation.queues q WHERE q.queue = wanted))
     ) AS work);
 END $$;
 REVOKE ALL ON FUNCTION federation.runnable FROM PUBLIC;

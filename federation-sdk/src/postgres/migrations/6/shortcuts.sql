@@ -27,27 +27,40 @@ ALTER TABLE federation.queues
     ADD shortcuts federation.shortcut[],
     ADD scheduled_from timestamptz;
 
--- A lane is a batch's jobs of one queue and one priority. These have ready jobs and may send them.
-CREATE FUNCTION federation.ready_lanes(in_queue text)
-RETURNS TABLE (batch_id bigint, is_urgent boolean, from_seq bigint, from_epoch bigint, old_runs bigint, window_size integer)
+-- A lane is a batch's jobs of one queue and one priority. These are all that may have ready jobs,
+-- tickets or runs. `is_ready` is whether one has ready jobs and may send them.
+CREATE FUNCTION federation.lanes(in_queue text)
+RETURNS TABLE (batch_id bigint, is_urgent boolean, from_seq bigint, from_epoch bigint, old_runs bigint, window_size integer,
+               weight integer, is_ready boolean)
 LANGUAGE sql STABLE AS $$
-    WITH known AS MATERIALIZED (
+    WITH RECURSIVE known AS MATERIALIZED (
         SELECT * FROM unnest((SELECT shortcuts FROM federation.queues WHERE queue = in_queue))
+    ), sent (id) AS (
+        -- It goes backwards, because a batch's newest index entries are the live ones.
+        SELECT 9223372036854775807 WHERE NOT EXISTS (SELECT FROM known)
+        UNION ALL
+        SELECT (SELECT j.batch_id FROM federation.jobs j WHERE state IN ('queued', 'running') AND j.batch_id < sent.id
+                ORDER BY j.batch_id DESC, queue DESC LIMIT 1)
+        FROM sent WHERE id > 0
     ), lanes AS (
         SELECT * FROM known
         UNION ALL
         SELECT id, is_urgent, 0, 0, 0 FROM (
             SELECT id FROM federation.sending_batches WHERE NOT EXISTS (SELECT FROM known)
-            UNION ALL
-            SELECT id FROM federation.batches WHERE id > (SELECT max(batch_id) FROM known)
+            UNION SELECT id FROM sent
+            UNION SELECT id FROM federation.batches WHERE id > (SELECT max(batch_id) FROM known)
         ) AS batches, (VALUES (true), (false)) AS priorities (is_urgent)
     )
-    SELECT lanes.*, b.window_size FROM lanes, LATERAL (
-        SELECT FROM federation.jobs j
-        WHERE (j.batch_id, j.queue, j.is_urgent) = (lanes.batch_id, in_queue, lanes.is_urgent) AND state = 'ready' AND seq >= lanes.from_seq
-        ORDER BY seq LIMIT 1
-    ) AS first, LATERAL (
-        SELECT b.window_size FROM federation.batches b WHERE id = lanes.batch_id AND paused IS NULL AND cancelled_at IS NULL LIMIT 1
+    SELECT lanes.*, b.window_size, b.weight, b.may_send AND coalesce(
+        (SELECT true FROM federation.jobs j
+         WHERE (j.batch_id, j.queue, j.is_urgent, partition) = (lanes.batch_id, in_queue, lanes.is_urgent, '') AND state = 'ready' AND seq >= lanes.from_seq
+         ORDER BY seq LIMIT 1),
+        (SELECT true FROM federation.jobs j
+         WHERE (j.batch_id, j.queue, j.is_urgent) = (lanes.batch_id, in_queue, lanes.is_urgent) AND state = 'ready' AND partition > ''
+         ORDER BY partition LIMIT 1),
+        false)
+    FROM lanes, LATERAL (
+        SELECT b.window_size, b.weight, paused IS NULL AND cancelled_at IS NULL AS may_send FROM federation.batches b WHERE id = lanes.batch_id LIMIT 1
     ) AS b
 $$;
 
@@ -74,7 +87,7 @@ BEGIN
             SELECT count(*) FROM sent WHERE (batch_id, queue, is_urgent) = (id, in_queue, urgent) AND epoch < tickets.epoch
         ))::federation.shortcut) INTO lanes
         FROM batches CROSS JOIN (VALUES (true), (false)) AS priorities (urgent) LEFT JOIN LATERAL (
-            SELECT seq FROM federation.jobs WHERE (batch_id, queue, is_urgent) = (batches.id, in_queue, urgent) AND state = 'ready'
+            SELECT seq FROM federation.jobs WHERE (batch_id, queue, is_urgent, partition) = (batches.id, in_queue, urgent, '') AND state = 'ready'
             ORDER BY seq LIMIT 1
         ) AS ready ON true, LATERAL (
             -- A feed that began in the last second may not have committed yet.

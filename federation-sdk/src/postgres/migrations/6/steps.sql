@@ -99,7 +99,7 @@ BEGIN
     INSERT INTO federation.waits AS known (batch_id, id, name, sleep, signal)
     SELECT job.batch_id, wanted_id, wanted_name, repeat('0', 32)::uuid, sent WHERE job.state IN ('pending', 'running', 'dead')
     ON CONFLICT (batch_id, id, name, sleep) DO UPDATE SET signal = sent, has_timed_out = false
-    WHERE known.signal IS NULL AND (NOT known.has_timed_out OR job.state = 'dead');
+    WHERE known.signal IS NULL AND (NOT known.has_timed_out AND coalesce(known.ends_at > clock_timestamp(), true) OR job.state = 'dead');
     IF NOT FOUND THEN
         RETURN EXISTS (SELECT FROM federation.waits w WHERE (batch_id, id, name, w.signal) = (job.batch_id, wanted_id, wanted_name, sent));
     END IF;

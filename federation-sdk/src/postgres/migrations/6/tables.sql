@@ -33,8 +33,15 @@ CREATE FUNCTION federation.next_epoch(epoch bigint) RETURNS bigint LANGUAGE sql 
     SELECT greatest(epoch + 1, (date_part('epoch', statement_timestamp()) * 1e6)::bigint)
 $$;
 
-ALTER TABLE federation.batches ALTER window_size SET DEFAULT 200;
-UPDATE federation.batches SET window_size = 200 WHERE window_size = 0;
+ALTER TABLE federation.batches
+    ALTER window_size DROP NOT NULL,
+    -- Its share of each queue, beside other batches.
+    ADD weight integer NOT NULL DEFAULT 1,
+    ADD reserved numeric NOT NULL DEFAULT 0;
+UPDATE federation.batches SET window_size = NULL WHERE window_size = 0;
+
+-- For each of its queues.
+ALTER TABLE federation.workers ADD slots bigint[];
 
 ALTER TABLE federation.jobs
     DROP CONSTRAINT jobs_state_check,
@@ -67,6 +74,8 @@ ALTER TABLE federation.jobs
     ADD waits_for text,
     -- Set if a signal has come since its latest run began.
     ADD is_signalled boolean NOT NULL DEFAULT false,
+    -- Whose job it is, such as a tenant's, or empty.
+    ADD partition text COLLATE "C" NOT NULL DEFAULT '',
     ADD checkpoint text,
     -- A digest of the payload that the checkpoint was saved for.
     ADD checkpoint_of uuid;
@@ -91,6 +100,14 @@ ALTER TABLE federation.queues
     ADD feeds bigint NOT NULL DEFAULT 0,
     -- Set while `relay --hand-off`, and no worker, does its upkeep.
     ADD hands_off boolean NOT NULL DEFAULT false,
+    -- The fleet's slots for it, and the tickets that it has taken in about the last second.
+    ADD slots bigint NOT NULL DEFAULT 0,
+    ADD pace float8 NOT NULL DEFAULT 0,
+    ADD fed_at timestamptz,
+    -- For each lane with ready jobs, how far it is ahead of its share, and the partition that it served last.
+    ADD turns jsonb,
+    ADD running_limit bigint,
+    ADD partition_limit bigint,
     ADD probed_at timestamptz NOT NULL DEFAULT 'epoch';
 
 -- Cancelled jobs whose children have not all been marked yet.

@@ -7,7 +7,7 @@ WITH RECURSIVE ready (id) AS (
     SELECT (SELECT batch_id FROM federation.jobs WHERE state = 'ready' AND batch_id > ready.id ORDER BY batch_id LIMIT 1)
     FROM ready WHERE id IS NOT NULL
 )
-SELECT b.id, b.window_size FROM ready, LATERAL (SELECT * FROM federation.batches WHERE id = ready.id LIMIT 1) AS b
+SELECT b.id FROM ready, LATERAL (SELECT * FROM federation.batches WHERE id = ready.id LIMIT 1) AS b
 WHERE b.paused IS NULL AND b.cancelled_at IS NULL;
 
 CREATE OR REPLACE VIEW federation.job_status AS
