@@ -174,7 +174,7 @@ async fn under_an_alarm_the_jobs_of_a_window_are_still_acked() {
         batch(&site).submit(vec![Act::Succeed; 300]).await.unwrap();
         broker.set_memory_alarm(true);
         let _worker = Running::start(Worker::new(site.config(), site.drill()).with_slots(slots));
-        site.journal.until(Mark::Done, 200).await;
+        site.journal.until(Mark::Done, 8).await;
         broker.set_memory_alarm(false);
         assert_eq!(batch(&site).wait(|_| {}).await.unwrap().done, 300);
         assert_eq!(site.journal.count(Mark::Started), 300);

@@ -113,7 +113,7 @@ async fn a_transaction_that_stays_open_is_named_and_the_feeder_steps_over_what_i
     until("there are shortcuts", async || it.select(has_shortcuts).await == "1").await;
     let mut session = it.database.connect().await;
     let look =
-        format!("BEGIN; SET enable_seqscan = off; SELECT * FROM federation.ready_lanes('{QUEUE}')");
+        format!("BEGIN; SET enable_seqscan = off; SELECT * FROM federation.lanes('{QUEUE}')");
     session.execute(AssertSqlSafe(look)).await.unwrap();
     let entries = sqlx::query_scalar(
         "SELECT pg_stat_get_xact_tuples_returned('federation.jobs_ready'::regclass)",

@@ -29,7 +29,7 @@ async fn tracked_and_batch_jobs_that_a_purge_took_each_run_once_unaided() {
     .await;
     it.submit(30..60, "").await;
     let relay = it.site.start("fedctl relay");
-    it.site.until_ready(QUEUE, 60).await;
+    it.site.until_ready(QUEUE, 8).await;
     drop(relay);
     purge(&it).await;
     let _worker = it.work(&format!("{QUEUE} --slots 4"), "");

@@ -16,7 +16,7 @@ use federation_core::{
 };
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::timeout};
 use uuid::Uuid;
 
 use super::outbound::{Outbound, broken_size_limit};
@@ -33,6 +33,8 @@ const ROUND_JOBS: i64 = 500;
 const ROUND_BYTES: i64 = 16 * 1024 * 1024;
 /// A hand-off waits while its queue has this many jobs.
 const HAND_OFF_LENGTH: u32 = 1000;
+/// A round that sent jobs is followed by another. That mostly finds none, so it lets them start first.
+const AFTER_ROUND: Duration = Duration::from_millis(5);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 /// What a queue is to be sent.
@@ -96,7 +98,8 @@ impl Feeder {
     /// Runs until it is dropped. What fails is left to the next poll.
     pub(super) async fn serve(&self) {
         loop {
-            self.is_wanted.notified().await;
+            let pause = if self.wanted.lock().is_empty() { Duration::MAX } else { AFTER_ROUND };
+            let _ = timeout(pause, self.is_wanted.notified()).await;
             self.pass().await;
         }
     }
@@ -111,7 +114,7 @@ impl Feeder {
                 Wanted::DeadCopies(queue) => self.copy_dead(queue).await,
             };
             if self.warn_of(has_sent) == Some(true) {
-                self.want(wanted);
+                self.wanted.lock().insert(wanted);
             }
         }
     }

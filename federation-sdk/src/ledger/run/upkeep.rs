@@ -115,12 +115,13 @@ impl Upkeep {
         let mut interval = POLL_INTERVAL;
         loop {
             let wait = self.feeder.warn_of(self.poll_once().await).unwrap_or(POLL_INTERVAL);
-            sleep(LEAST_GAP).await;
             let pause = wait.min(interval).saturating_sub(LEAST_GAP);
             interval = match timeout(pause, self.hurry.notified()).await {
                 Ok(()) => LEAST_GAP,
                 Err(_) => POLL_INTERVAL.min(2 * interval),
             };
+            // A notification has woken the feeder, which should not have to share the database.
+            sleep(LEAST_GAP).await;
         }
     }
 

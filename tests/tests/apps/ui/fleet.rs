@@ -61,9 +61,9 @@ async fn a_queue_is_paused_and_resumed_and_each_action_is_on_record() {
     tab.until_shows("Paused queue drill.jobs “upkeep” unknown@").await;
     tab.check("activity").await;
     ui.agrees_with(&site, "activity", "activity").await;
-    assert_eq!(ui.get("activity").await.as_array().unwrap().len(), 6);
+    assert_eq!(ui.get("activity").await.as_array().unwrap().len(), 8);
     let older = "INSERT INTO federation.activity (actor, action, subject)
-                 SELECT 'script', 'resume', 'drill.jobs' FROM generate_series(1, 49)";
+                 SELECT 'script', 'resume', 'drill.jobs' FROM generate_series(1, 47)";
     database.execute(older).await;
     tab.follow("Older").await;
     tab.until_shows("“<b>moving</b> the store”").await;
