@@ -85,7 +85,6 @@ impl Error {
         Self::new(ErrorKind::Conflict, message)
     }
 
-    #[cfg(feature = "postgres")]
     pub(crate) fn unavailable(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Unavailable, message)
     }

@@ -17,7 +17,6 @@ pub(crate) use endpoint::Endpoint;
 pub(crate) use endpoint::management_url;
 pub use kept_logs::KeptLogs;
 use secrecy::SecretString;
-#[cfg(feature = "postgres")]
 pub(crate) use tls::TlsFiles;
 pub use tls::choose_tls_provider;
 pub(crate) use variables::Variables;

@@ -106,7 +106,8 @@ impl<'a> FanOut<'a> {
         ctx.0.services.report.forced().map_or(Ok(()), Err)?;
         let name = last_step.name(ctx.0.asked.lock().count(last_step.queue()));
         let id = derived_id(ctx.id(), &format!("join/{}/{name}", ctx.origin()));
-        let (planned, mut seen, mut children) = (children?, HashMap::new(), Vec::new());
+        let (planned, mut seen, mut children) =
+            (children?, HashMap::<_, Box<RawValue>>::new(), Vec::new());
         for (position, child) in planned.into_iter().enumerate() {
             let id = derived_id(id, &child.name(position));
             let job = child.encode(id, ctx).map_err(JobError::dead_letter)?;
@@ -114,10 +115,7 @@ impl<'a> FanOut<'a> {
                 children.push(job);
                 continue;
             };
-            match seen
-                .get::<JobId>(&id)
-                .map(|first: &Box<RawValue>| same_payload(first.get(), child.payload.get()))
-            {
+            match seen.get(&id).map(|first| same_payload(first.get(), child.payload.get())) {
                 Some(false) if !child.options.keeps_first => {
                     return Err(JobError::dead_letter(key_conflict(key, &job.queue)));
                 }

@@ -12,6 +12,7 @@ use crate::limits::Limit;
 
 type Results<O> = Result<Vec<Result<O, JobError>>, JobError>;
 type Function<I, O> = dyn Fn(Vec<I>, Step) -> BoxFuture<'static, Results<O>> + Send + Sync;
+type Open<I, O> = Mutex<Option<Arc<Gathering<I, O>>>>;
 type Units<I> = dyn Fn(&I) -> u64 + Send + Sync;
 
 /// A function of a list, which each job calls with one item. Clones gather into the same calls.
@@ -38,7 +39,7 @@ pub struct MicroBatch<I, O> {
     linger: Duration,
     function: Arc<Function<I, O>>,
     limit: Option<(Limit, Arc<Units<I>>)>,
-    open: Arc<Mutex<Option<Arc<Gathering<I, O>>>>>,
+    open: Arc<Open<I, O>>,
 }
 
 struct Item<I, O> {

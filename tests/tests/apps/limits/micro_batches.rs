@@ -67,7 +67,8 @@ async fn each_item_gets_its_value_and_its_share_and_a_bad_one_fails_alone() {
     let (_worker, calls) = start(&it, 7);
     assert_fields(&it.wait(1).await, json!({"done": 4, "dead": 3}));
     assert_eq!(it.results().await, json!([0, 2, 4, 8]));
-    let (calls, spend) = (calls.lock().unwrap().clone(), &it.batch.spend().await.unwrap()[0]);
+    let spend = &it.batch.spend().await.unwrap()[0];
+    let calls = calls.lock().unwrap().clone();
     assert_eq!(
         (calls[0].len(), spend.cost, spend.usage["tokens"]),
         (7, calls.len() as f64, 10 * calls.len() as u64)
