@@ -39,7 +39,7 @@ pub use crate::{
     config::{HEARTBEAT_SEC, database_url_hint, variable, with_shared_pool},
     dlq::{edit_on_replay, stop_pass_on},
     error::http_status,
-    handler::append_log,
+    handler::{append_log, inside_step, run_time},
     process::identity::{PROCESS_ID_PROPERTY, host_name},
     process::{OutputReader, run_program_until},
     publish::{Outgoing, WINDOW, WINDOW_BYTES},

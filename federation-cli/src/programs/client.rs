@@ -60,6 +60,7 @@ pub struct StepRequest<'a> {
     pub input: Option<&'a str>,
     pub cache_ms: Option<u64>,
     pub command: &'a str,
+    pub inside: Option<String>,
     pub limit: Option<&'a str>,
     pub limit_key: Option<&'a str>,
     pub units: Option<u64>,

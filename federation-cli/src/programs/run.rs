@@ -6,15 +6,21 @@ use std::{
     time::{Duration, Instant},
 };
 
-use federation_sdk::{Context, JobError, JobResult, internal::fresh_id};
+use federation_sdk::{
+    Context, JobError, JobResult,
+    internal::{fresh_id, run_time},
+};
 use serde_json::value::RawValue;
-use tokio::{sync::watch, time::timeout};
+use tokio::{sync::watch, time::sleep};
 use tracing::{Instrument, Span};
 
 use super::{
     calls::Calls,
     protocol::{FEATURES, JobFacts},
 };
+
+/// A run's clock may stand still just before its end, so it is not read more often than this.
+const SHORTEST_LOOK: Duration = Duration::from_millis(10);
 
 /// Why a program must give up its job.
 pub(super) enum Interruption {
@@ -30,6 +36,8 @@ pub(super) struct Run {
     span: Span,
     began: Instant,
     timeout: Duration,
+    /// The run time at which the program's time is up. The handler may first have waited for the program.
+    deadline: Duration,
     /// How many of the program's requests are waiting for the broker or the database.
     open_requests: watch::Sender<usize>,
     verdict: watch::Sender<Option<JobResult>>,
@@ -44,6 +52,7 @@ impl Run {
             span: Span::current(),
             began: Instant::now(),
             timeout,
+            deadline: run_time(ctx).saturating_add(timeout),
             open_requests: <_>::default(),
             verdict: <_>::default(),
         })
@@ -60,7 +69,7 @@ impl Run {
         })
     }
 
-    /// Makes a call for the program, in the job's span and with its timeout standing still.
+    /// Makes a call for the program, in the job's span.
     pub(super) async fn call<T>(&self, call: impl Future<Output = T>) -> T {
         self.open_requests.send_modify(|count| *count += 1);
         let result = call.instrument(self.span.clone()).await;
@@ -77,16 +86,10 @@ impl Run {
 
     /// Resolves with the cause once the program has used up its time.
     async fn timed_out(&self) -> String {
-        let (mut open_requests, mut left) = (self.open_requests.subscribe(), self.timeout);
-        loop {
-            _ = open_requests.wait_for(|count| *count == 0).await;
-            let since = Instant::now();
-            // A program that calls without a break may leave `timeout` no moment to fire in.
-            if left.is_zero() || timeout(left, open_requests.changed()).await.is_err() {
-                return format!("timed out after {:?}", self.timeout);
-            }
-            left = left.saturating_sub(since.elapsed());
+        while let Some(left) = self.deadline.checked_sub(run_time(&self.ctx)) {
+            sleep(left.max(SHORTEST_LOOK)).await;
         }
+        format!("timed out after {:?}", self.timeout)
     }
 
     /// A slow reader of the worker's output must not use up the run's time.

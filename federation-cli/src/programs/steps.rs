@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use federation_sdk::JobError;
+use federation_sdk::{JobError, internal::inside_step};
 use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
 
@@ -29,7 +29,7 @@ impl OpenCall {
         new: NewStep,
         open: &mut Option<Self>,
     ) -> Result<StepState, JobError> {
-        let NewStep { name, input, cache_for, command, limit, units, estimate } = new;
+        let NewStep { name, input, cache_for, command, inside, limit, units, estimate } = new;
         if let (Some(command), None) = (command, &input) {
             run.calls.expect_one_command(&name, command)?;
         }
@@ -45,7 +45,11 @@ impl OpenCall {
             let step = limit.into_iter().fold(step, |step, it| step.limit(it, units));
             estimate.into_iter().fold(step, |step, it| step.estimate(it)).run(call).await
         };
-        Self::advance(run, Running { step: step.boxed(), tries }, open).await
+        let step = match inside.and_then(|key| run.calls.step(&key)) {
+            Some(outer) => inside_step(outer, step).boxed(),
+            None => step.boxed(),
+        };
+        Self::advance(run, Running { step, tries }, open).await
     }
 
     async fn advance(

@@ -244,11 +244,11 @@ impl LimitState {
         let from = now + self.rule.slack().map_or(0.0, |_| lead);
         let earliest = |calls: u64, units: u64| {
             let by_calls = self.rule.calls.map(|rate| self.calls.earliest(rate, from, 1, calls));
+            // A call with no estimate may still report units, so it too waits while none are left.
             let by_units = self
                 .rule
                 .units
-                .filter(|_| ask.units > 0)
-                .map(|rate| self.units.earliest(rate, from, ask.units, units));
+                .map(|rate| self.units.earliest(rate, from, ask.units.max(1), units));
             by_calls
                 .into_iter()
                 .chain(by_units)

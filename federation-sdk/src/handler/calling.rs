@@ -1,5 +1,7 @@
 //! One call of a step, from its reservation to its record.
 
+use std::sync::Arc;
+
 use federation_core::{
     JobError,
     internal::{cancelled_error, uuid_of},
@@ -8,7 +10,7 @@ use rust_decimal::prelude::ToPrimitive;
 use tracing::Span;
 use uuid::Uuid;
 
-use super::{Caching, Call, Context, Reply, Step, Turn};
+use super::{Caching, Call, Context, Reply, Step, Turn, meter::Holdings};
 use crate::observe::{Event, StepOutcome};
 
 /// Waits for a write, whatever the worker is told meanwhile, since the value was paid for.
@@ -37,6 +39,7 @@ impl<'a> Calling<'a> {
         id: Uuid,
         caching: Option<Caching>,
         turn: Option<Turn>,
+        holdings: Arc<Holdings>,
     ) -> Self {
         let key =
             Uuid::new_v5(&uuid_of(ctx.id()), format!("step/{}/{digest}", ctx.origin()).as_bytes());
@@ -47,7 +50,7 @@ impl<'a> Calling<'a> {
             _turn: turn,
             ..Call::copy(name, digest, Vec::new())
         };
-        Self { ctx, id, step: Step::new(key, name, ctx), call: Some(call) }
+        Self { ctx, id, step: Step::new(key, name, ctx, holdings), call: Some(call) }
     }
 
     /// Begins the write, if there is anything to write and a database to take it.
@@ -66,6 +69,23 @@ impl<'a> Calling<'a> {
             self.ctx.observe_step(&call, outcome);
         }
         Some(self.ctx.0.services.steps.as_ref()?.record(call))
+    }
+
+    /// Stores what a throttled try has cost as a failed call, so that the budget counts it before the next try.
+    pub(super) async fn waste_try(&self, error: &JobError) -> Result<(), JobError> {
+        let (Some(own), Some(spent)) = (&self.call, self.step.take_spent()) else { return Ok(()) };
+        let call = Call {
+            id: Some(Uuid::now_v7()),
+            was_made: true,
+            attempt: own.attempt,
+            value: Err(error.to_string()),
+            cost: spent.cost,
+            usage: spent.usage,
+            ..Call::copy(&own.name, own.digest, Vec::new())
+        };
+        self.ctx.observe_step(&call, StepOutcome::Failed);
+        let Some(steps) = &self.ctx.0.services.steps else { return Ok(()) };
+        stored_value(self.ctx, steps.record(call)).await.map(drop)
     }
 
     /// Returns the value that stands, which is another run's if that was stored first.

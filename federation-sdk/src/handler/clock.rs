@@ -53,7 +53,7 @@ impl Clock {
         None
     }
 
-    fn elapsed(&self) -> Duration {
+    pub(super) fn elapsed(&self) -> Duration {
         self.0.lock().elapsed()
     }
 

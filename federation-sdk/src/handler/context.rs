@@ -1,6 +1,6 @@
 //! What a handler is given beside its job.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 use federation_core::{
     Envelope, JobError, JobId, Priority,
@@ -207,6 +207,11 @@ impl Context {
             }
         }
     }
+}
+
+/// How much of its timeout the run has used.
+pub fn run_time(ctx: &Context) -> Duration {
+    ctx.0.clock.elapsed()
 }
 
 /// Adds a program's output to the run's log.

@@ -9,9 +9,9 @@ use federation_core::{
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep};
 
-use super::{Context, Step};
+use super::{Context, Step, calling::Calling};
 use crate::{
-    limits::{Limit, Request},
+    limits::{Limit, Limiter, Permit, Request},
     observe::StepOutcome,
 };
 
@@ -20,6 +20,9 @@ const MAX_THROTTLES: u32 = 5;
 const PATIENCE: Duration = Duration::from_secs(120);
 /// How long a step goes on waiting for others once its worker is asked to stop.
 const STOP_PATIENCE: Duration = Duration::from_secs(1);
+
+/// After a longer wait for a permit, the batch may have been paused or spent its budget.
+const BRIEF_WAIT: Duration = Duration::from_millis(50);
 
 /// What a call takes of which limit.
 #[derive(Clone)]
@@ -35,6 +38,7 @@ impl Context {
         name: &str,
         limited: Option<Limited>,
         step: &Step,
+        calling: Option<&Calling<'_>>,
         mut call: impl FnMut() -> F,
     ) -> Result<T, JobError> {
         let (limiter, is_named) = (self.0.services.limiter.as_ref(), limited.is_some());
@@ -53,10 +57,7 @@ impl Context {
             if let Some(limiter) =
                 limiter.filter(|it| is_named || throttles > 0 || it.is_in_use(&request.limit))
             {
-                let granted = self
-                    .unless_interrupted(self.retrying(|| limiter.acquire(&request).boxed()))
-                    .await?;
-                permit = Some(granted.map_err(|denied| denied.into_verdict(&request))?);
+                permit = Some(self.take_permit(limiter, &request, throttles > 0).await?);
             }
             self.expect_to_go_on()?;
             step.begin_try();
@@ -70,6 +71,9 @@ impl Context {
             let Some(error) = throttled else { return result };
             tracing::info!(limit = request.limit.name, %error, "the call was throttled");
             self.observe_free_step(name, StepOutcome::Throttled);
+            if let Some(calling) = calling {
+                calling.waste_try(error).await?;
+            }
             match error.wait().filter(|_| !had_permit && limiter.is_some()) {
                 Some(wait) if wait > PATIENCE => return result,
                 Some(wait) => {
@@ -85,6 +89,34 @@ impl Context {
                     "step {name:?} is throttled again and again: {error}"
                 )));
             }
+        }
+    }
+
+    async fn take_permit(
+        &self,
+        limiter: &Limiter,
+        request: &Request,
+        is_repeat: bool,
+    ) -> Result<Permit, JobError> {
+        let came_at = Instant::now();
+        let acquire = || async {
+            let granted = self.retrying(|| limiter.acquire(request, came_at).boxed());
+            self.unless_interrupted(granted).await?.map_err(|denied| denied.into_verdict(request))
+        };
+        let permit = acquire().await?;
+        let steps = self.0.services.steps.as_deref();
+        let Some(steps) = steps.filter(|_| is_repeat || came_at.elapsed() > BRIEF_WAIT) else {
+            return Ok(permit);
+        };
+        let may_spend = self.retrying(|| steps.may_spend()).await;
+        if matches!(may_spend, Ok(true)) && permit.is_fresh() {
+            return Ok(permit);
+        }
+        permit.give_back_unused();
+        match may_spend? {
+            true => acquire().await,
+            // The job waits in the ledger, and reserves anew when it runs again.
+            false => Err(JobError::snooze(Duration::ZERO)),
         }
     }
 

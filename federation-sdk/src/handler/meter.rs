@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::{Context, report::exact_cost};
+use crate::limits::Limit;
 
 const MAX_USAGE_KINDS: usize = 32;
 const MAX_USAGE_NAME_BYTES: usize = 64;
@@ -19,8 +20,41 @@ pub struct Step {
     key: Uuid,
     name: Arc<str>,
     ctx: Context,
+    pub(super) holdings: Arc<Holdings>,
     /// `None` once the call has ended.
     spent: Arc<Mutex<Option<Spent>>>,
+}
+
+/// What a step and the steps around it keep from others until they end.
+#[derive(Clone, Default)]
+pub(super) struct Holdings {
+    limits: Vec<String>,
+    has_reservation: bool,
+}
+
+impl Holdings {
+    /// Adds those of the step `name`, which would wait for good for what is already held.
+    pub(super) fn with(
+        &self,
+        name: &str,
+        limit: Option<&Limit>,
+        reserves: bool,
+    ) -> Result<Self, JobError> {
+        let fault = match limit.map(|it| &it.name) {
+            Some(limit) if self.limits.contains(limit) => format!("limit {limit:?}"),
+            _ if reserves && self.has_reservation => "an estimate".into(),
+            limit => {
+                return Ok(Self {
+                    limits: self.limits.iter().chain(limit).cloned().collect(),
+                    has_reservation: self.has_reservation || reserves,
+                });
+            }
+        };
+        Err(JobError::dead_letter(format!(
+            "step {name:?} has {fault} both around its call and inside it, so it could wait for itself: \
+             keep the inner one"
+        )))
+    }
 }
 
 #[derive(Default)]
@@ -40,11 +74,12 @@ impl Spent {
 }
 
 impl Step {
-    pub(super) fn new(key: Uuid, name: &str, ctx: &Context) -> Self {
+    pub(super) fn new(key: Uuid, name: &str, ctx: &Context, holdings: Arc<Holdings>) -> Self {
         Self {
             key,
             name: name.into(),
             ctx: ctx.clone(),
+            holdings,
             spent: Arc::new(Mutex::new(Some(Spent::default()))),
         }
     }
@@ -52,7 +87,12 @@ impl Step {
     /// One call that stands for all of `steps`.
     pub(super) fn of_all<'a>(first: &Self, steps: impl Iterator<Item = &'a Self>) -> Self {
         let keys: Vec<_> = steps.flat_map(|step| step.key.into_bytes()).collect();
-        Self::new(Uuid::new_v5(&Uuid::NAMESPACE_OID, &keys), &first.name, &first.ctx)
+        Self::new(
+            Uuid::new_v5(&Uuid::NAMESPACE_OID, &keys),
+            &first.name,
+            &first.ctx,
+            first.holdings.clone(),
+        )
     }
 
     pub(super) fn context(&self) -> &Context {
@@ -130,6 +170,11 @@ impl Step {
             })
         });
         spent.units.take()
+    }
+
+    /// Takes what the tries so far have cost, if anything.
+    pub(super) fn take_spent(&self) -> Option<Spent> {
+        self.spent.lock().as_mut().filter(|it| !it.cost.is_zero()).map(std::mem::take)
     }
 
     /// Ends the call, and gives each of `steps` an equal share. The first gets what does not divide.

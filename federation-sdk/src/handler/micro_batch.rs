@@ -83,6 +83,7 @@ impl<I: Clone + Send + Sync + 'static, O: Send + 'static> MicroBatch<I, O> {
 
     /// Adds `item` to the next call, and waits for its result. `step` gets its share of the cost.
     pub async fn call(&self, step: Step, item: I) -> Result<O, JobError> {
+        step.holdings.with(step.name(), self.limit.as_ref().map(|(limit, _)| limit), false)?;
         let ((reply, mut result), ctx) = (oneshot::channel(), step.context().clone());
         let gathering = self.add(Item { input: item, step: step.clone(), reply });
         tokio::select! {
@@ -188,7 +189,7 @@ impl<I: Clone + Send + Sync + 'static, O: Send + 'static> MicroBatch<I, O> {
             *pauses.lock() = pause();
             ended
         };
-        let results = first.context().call_limited(first.name(), limited, &call, once).await;
+        let results = first.context().call_limited(first.name(), limited, &call, None, once).await;
         call.share_between(&items.iter().map(|it| &it.step).collect::<Vec<_>>());
         results
     }

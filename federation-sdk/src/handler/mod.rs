@@ -25,7 +25,7 @@ mod waits;
 
 pub use child::Child;
 pub use children::Children;
-pub use context::{Context, append_log};
+pub use context::{Context, append_log, run_time};
 pub(crate) use executor::{Executor, Run, undecodable};
 pub use fan_out::FanOut;
 use federation_core::{Job, JobResult, RetryPolicy};
@@ -38,6 +38,7 @@ pub use middleware::{Middleware, Next, ParkedJob};
 #[cfg(feature = "postgres")]
 pub(crate) use report::WaitsFor;
 pub(crate) use report::{Interruption, RunReport};
+pub use run_steps::inside_step;
 pub(crate) use services::{
     Cached, Caching, Call, CheckpointKey, Checkpoints, FollowUps, JoinRule, Joins, Members,
     NewJoin, Reply, Services, Steps, Turn, Wait, Waited,

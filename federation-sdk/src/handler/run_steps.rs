@@ -10,11 +10,13 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, OnceCell};
 use uuid::Uuid;
 
+use super::Step;
+
 const MAX_STEPS: usize = 100_000;
 const MAX_NAME_BYTES: usize = 200;
 
 tokio::task_local! {
-    static IN_STEP: ();
+    static IN_STEP: Step;
 }
 
 /// A step's value, which the calls that overlap share.
@@ -71,13 +73,18 @@ impl Drop for Busy<'_> {
     }
 }
 
-pub(super) async fn inside_step<T>(call: impl Future<Output = T>) -> T {
-    IN_STEP.scope((), call).await
+/// Runs `work` as part of the call of `step`.
+pub async fn inside_step<T>(step: Step, work: impl Future<Output = T>) -> T {
+    IN_STEP.scope(step, work).await
+}
+
+pub(super) fn enclosing_step() -> Option<Step> {
+    IN_STEP.try_with(Step::clone).ok()
 }
 
 /// A later run passes a stored step, so it would never ask for `what` again.
 pub(super) fn expect_outside_step(what: &str) -> Result<(), JobError> {
-    match IN_STEP.try_with(|()| ()) {
+    match IN_STEP.try_with(|_| ()) {
         Ok(()) => Err(JobError::dead_letter(format!(
             "{what} cannot be inside a step: put it after the step"
         ))),

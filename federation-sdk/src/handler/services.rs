@@ -103,6 +103,9 @@ pub(crate) trait Steps: Send + Sync {
     /// Waits until the batch's budget covers `estimate` for `call`. Returns false if it never will.
     fn reserve(&self, call: Uuid, estimate: Option<Decimal>) -> Reply<'_, bool>;
 
+    /// Whether the batch is not paused, and its budget still covers all that is reserved.
+    fn may_spend(&self) -> Reply<'_, bool>;
+
     /// Stores a call, and ends its reservation and its turn. The write begins at once, and goes on if this future is dropped.
     /// It returns the value that stands, if that may be another.
     fn record(&self, call: Call) -> Reply<'static, Option<Vec<u8>>>;

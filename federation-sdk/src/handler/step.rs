@@ -1,6 +1,10 @@
 //! Steps: calls whose values are stored, so that a job pays for each once.
 
-use std::{fmt, sync::Once, time::Duration};
+use std::{
+    fmt,
+    sync::{Arc, Once},
+    time::Duration,
+};
 
 use federation_core::{JobError, JobErrorKind, internal::step_digest};
 use serde::{Serialize, de::DeserializeOwned};
@@ -11,8 +15,9 @@ use super::{
     Cached, Caching, Call, Context,
     calling::{Calling, stored_value},
     limited::Limited,
+    meter::Holdings,
     report::exact_cost,
-    run_steps::{check_name, expect_outside_step, inside_step},
+    run_steps::{check_name, enclosing_step, inside_step},
     services::LONGEST_WAIT,
 };
 use crate::{limits::Limit, observe::StepOutcome};
@@ -105,10 +110,14 @@ impl StepBuilder<'_> {
     {
         let (ctx, name, digest) = (self.ctx, &self.name, self.digest.clone()?);
         ctx.expect_to_go_on()?;
+        let outer = enclosing_step();
+        let holdings = outer.as_ref().map(|it| it.holdings.clone()).unwrap_or_default();
+        let limit = self.limited.as_ref().map(|it| &it.limit);
+        let holdings = holdings.with(name, limit, self.estimate.is_some())?.into();
         let (busy, shared) = (ctx.0.steps.busy(), ctx.0.steps.begin(digest)?);
         let this = &self;
         let obtain = move || async move {
-            let mut calling = match this.find(digest).await? {
+            let mut calling = match this.find(digest, holdings).await? {
                 Found::Value(value) => return Ok(value),
                 Found::Nothing(calling) => calling,
             };
@@ -116,10 +125,10 @@ impl StepBuilder<'_> {
             let step = calling.step.clone();
             let once = move || {
                 let (call, step) = (call.clone(), step.clone());
-                inside_step(async move { call(step).await })
+                inside_step(step.clone(), async move { call(step).await })
             };
             let value = ctx
-                .call_limited(name, this.limited.clone(), &calling.step, once)
+                .call_limited(name, this.limited.clone(), &calling.step, Some(&calling), once)
                 .await
                 .and_then(|it| encode(name, &it));
             calling.finish(value).await
@@ -138,7 +147,7 @@ impl StepBuilder<'_> {
         let is_pause = |error: &JobError| {
             matches!(error.kind(), JobErrorKind::Snooze | JobErrorKind::Unavailable)
         };
-        if value.as_ref().is_err_and(is_pause) && expect_outside_step("").is_ok() {
+        if value.as_ref().is_err_and(is_pause) && outer.is_none() {
             ctx.0.steps.idle().await;
         }
         let value = value?;
@@ -152,10 +161,10 @@ impl StepBuilder<'_> {
         })
     }
 
-    async fn find(&self, digest: Uuid) -> Result<Found<'_>, JobError> {
+    async fn find(&self, digest: Uuid, holdings: Arc<Holdings>) -> Result<Found<'_>, JobError> {
         let (ctx, id) = (self.ctx, Uuid::now_v7());
         let caching = self.cache_for.map(|duration| Caching { digest, duration });
-        let calling = |turn| Calling::new(ctx, &self.name, digest, id, caching, turn);
+        let calling = |turn| Calling::new(ctx, &self.name, digest, id, caching, turn, holdings);
         let Some(steps) = ctx.0.services.steps.as_deref() else {
             static WARNED: Once = Once::new();
             WARNED.call_once(|| {

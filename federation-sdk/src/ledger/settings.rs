@@ -24,6 +24,7 @@ row! {
         pub cost: f64,
         pub budget: Option<f64>,
         pub max_dead: Option<u64>,
+        pub refused_estimate: Option<f64>,
     }
 }
 

@@ -82,8 +82,7 @@ impl Limiter {
     }
 
     /// Waits for the caller's turn. The call must then start at once.
-    pub(crate) async fn acquire(&self, request: &Request) -> Granted {
-        let came_at = Instant::now();
+    pub(crate) async fn acquire(&self, request: &Request, came_at: Instant) -> Granted {
         loop {
             let (reply, answer) = oneshot::channel();
             self.join(Caller { request: request.clone(), came_at, reply });
@@ -97,7 +96,7 @@ impl Limiter {
             if permit.opens > Instant::now() {
                 sleep_until(permit.opens).await;
             }
-            if permit.closes.is_none_or(|closes| Instant::now() <= closes) {
+            if permit.is_fresh() {
                 permit.begin();
                 return Ok(Ok(permit));
             }

@@ -23,3 +23,5 @@ mod store;
 pub(crate) use gate::{Limiter, Request};
 pub use limit::Limit;
 pub use rate_limit::RateLimit;
+
+pub(crate) use permit::Permit;

@@ -1,6 +1,6 @@
 //! The right to make one call, and the inbox to which it is given back.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use federation_core::{
     JobError, JobErrorKind,
@@ -10,6 +10,9 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
 use super::limit::LONGEST_PERIOD;
+
+/// A permit that has lain unused for longer may have lost its lease.
+const LONGEST_UNUSED: Duration = Duration::from_secs(2);
 
 /// A process's permits of one limit.
 #[derive(Default)]
@@ -50,10 +53,19 @@ pub(crate) struct Permit {
     ended: Ended,
     pub(super) opens: Instant,
     /// A call that starts later than this would crowd the ones after it.
-    pub(super) closes: Option<Instant>,
+    closes: Option<Instant>,
 }
 
 impl Permit {
+    /// Whether its call may still start.
+    pub(crate) fn is_fresh(&self) -> bool {
+        Instant::now() <= self.closes.unwrap_or(self.opens + LONGEST_UNUSED)
+    }
+
+    pub(crate) fn give_back_unused(mut self) {
+        (self.ended.used, self.ended.end) = (0, CallEnd::Unused);
+    }
+
     pub(super) fn begin(&mut self) {
         (self.ended.used, self.ended.end) = (self.ended.units, CallEnd::Failed);
     }

@@ -55,7 +55,7 @@ impl RateLimit {
     /// Waits for a turn. Send the request at once. During a [`hold`](Self::hold)
     /// or a database outage the error is [`JobError::unavailable`]: pass it on.
     pub async fn acquire(&self) -> Result<(), JobError> {
-        match self.limiter.acquire(&self.request).await {
+        match self.limiter.acquire(&self.request, tokio::time::Instant::now()).await {
             Ok(Ok(_)) => Ok(()),
             Ok(Err(denied)) => Err(denied.into_verdict(&self.request)),
             // Waiting cannot mend a permanent refusal, so this error spends an attempt.

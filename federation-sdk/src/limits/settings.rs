@@ -90,7 +90,19 @@ pub(crate) async fn set_queue(
 ) -> Result<(), Error> {
     let [running, per_partition] =
         [running, per_partition].map(|it| it.map(|it| i64::from(it.get())));
-    database.execute(sql!("set_queue").bind(queue.as_str()).bind(running).bind(per_partition)).await
+    let set = sql!("set_queue").bind(queue.as_str()).bind(running).bind(per_partition);
+    database
+        .values::<bool>(set)
+        .await?
+        .pop()
+        .map(drop)
+        .ok_or_else(|| caps_and_hand_off(queue.as_str()))
+}
+
+pub(crate) fn caps_and_hand_off(queue: &str) -> Error {
+    Error::conflict(format!(
+        "{queue} cannot have both caps and `relay --hand-off`, since nobody sees when a job that was handed off ends"
+    ))
 }
 
 /// Returns whether a limit or a queue's limits had that name.

@@ -62,6 +62,10 @@ impl Steps for RunSteps {
         ready(Ok(true)).boxed()
     }
 
+    fn may_spend(&self) -> Reply<'_, bool> {
+        ready(Ok(true)).boxed()
+    }
+
     fn record(&self, call: Call) -> Reply<'static, Option<Vec<u8>>> {
         if let Ok(value) = call.value {
             let mut all = self.all.lock();

@@ -86,6 +86,7 @@ impl Step {
             input: self.input.as_deref().filter(|it| !it.is_empty()),
             cache_ms: self.cache_for.map(|it| it.as_millis().try_into().unwrap_or(u64::MAX)),
             command: &format!("{:?} < {:?}", self.command, standard_input::identity()),
+            inside: std::env::var(KEY_VARIABLE).ok(),
             limit: self.limit.as_deref(),
             limit_key: self.limit_key.as_deref(),
             units: self.units,

@@ -38,6 +38,9 @@ pub fn obstacle(job: &JobHistory) -> Option<String> {
         },
         WaitingFor::Parent => "its parent, a plain job, to succeed; it may be in the DLQ".into(),
         WaitingFor::Resume => "its batch to be resumed".into(),
+        WaitingFor::Turn => {
+            format!("its turn under the caps of {queue}, which `fedctl limit list` shows")
+        }
         WaitingFor::Sending => {
             format!(
                 "a worker with the database or `fedctl relay` to send it, once {queue} exists and has room"

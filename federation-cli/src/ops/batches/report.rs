@@ -68,6 +68,8 @@ pub enum Stall {
     Budget {
         cost: f64,
         budget: f64,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        estimate: Option<f64>,
     },
     MaxDead {
         max_dead: u64,
@@ -97,9 +99,13 @@ impl fmt::Display for Stall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Paused => write!(f, "the batch is paused"),
-            Self::Budget { cost, budget } => {
+            Self::Budget { cost, budget, estimate } => {
                 let (cost, budget) = (amount(*cost), amount(*budget));
-                write!(f, "the batch paused itself at its budget of {budget}, and has cost {cost}")
+                write!(
+                    f,
+                    "the batch paused itself at its budget of {budget}, and has cost {cost}"
+                )?;
+                estimate.map_or(Ok(()), |it| write!(f, "; a step needs up to {} more", amount(it)))
             }
             Self::MaxDead { max_dead } => {
                 write!(
@@ -136,7 +142,9 @@ impl Stall {
 
     fn of_pause(status: &BatchStatus) -> Option<Self> {
         Some(match (status.paused?, status.budget, status.max_dead) {
-            (PauseReason::Budget, Some(budget), _) => Self::Budget { cost: status.cost, budget },
+            (PauseReason::Budget, Some(budget), _) => {
+                Self::Budget { cost: status.cost, budget, estimate: status.refused_estimate }
+            }
             (PauseReason::MaxDead, _, Some(max_dead)) => Self::MaxDead { max_dead },
             _ => Self::Paused,
         })

@@ -51,6 +51,8 @@ pub struct NewStep {
     pub cache_for: Option<Duration>,
     /// What the program will run. It is no part of what the step is known by.
     pub command: Option<String>,
+    /// The key of the step whose call makes this one.
+    pub inside: Option<String>,
     pub limit: Option<Limit>,
     pub units: u64,
     pub estimate: Option<f64>,
@@ -174,6 +176,7 @@ impl Fields<'_> {
             input: self.optional("input")?,
             cache_for: self.duration("cache_ms")?,
             command: self.optional("command")?,
+            inside: self.optional("inside")?,
         })
     }
 

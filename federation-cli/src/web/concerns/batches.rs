@@ -49,7 +49,7 @@ pub fn of_batch(report: &BatchReport) -> Vec<Concern> {
                     .advice("None of them starts until you resume it.")
                     .step(Way::Act, "Resume", format!("{page}/resume"))
             }
-            Stall::Budget { cost, budget } => concern(
+            Stall::Budget { cost, budget, .. } => concern(
                 Severity::Problem,
                 format!("has stopped at its budget of {}", amount(budget)),
             )

@@ -77,6 +77,8 @@ named! {
         Parent = "parent",
         /// Its batch is paused.
         Resume = "resume",
+        /// Its turn under its queue's caps.
+        Turn = "turn",
         /// The ledger has not sent it yet.
         Sending = "sending",
         /// The broker has it.

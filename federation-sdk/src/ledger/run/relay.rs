@@ -10,6 +10,7 @@ use crate::{
     config::Config,
     error::Error,
     ledger::WorkedQueue,
+    limits::settings,
     postgres::{Database, Statements},
     publish::PublishConnection,
 };
@@ -26,14 +27,18 @@ pub enum Relaying {
 }
 
 /// Does the upkeep of `queues` until it is dropped, or with none, of every queue that the ledger
-/// has work for. It fails only if the database cannot be reached at the start.
+/// has work for. It fails only at the start.
 pub async fn relay(
     config: &Config,
     queues: Vec<QueueName>,
     relaying: Relaying,
 ) -> Result<Infallible, Error> {
     let database = Database::required(config)?;
-    database.execute(sql!("now")).await?;
+    let capped = settings::list_queues(&database).await?;
+    let is_capped = |queue: &&QueueName| capped.iter().any(|it| it.queue == queue.as_str());
+    if let Some(queue) = queues.iter().find(is_capped).filter(|_| relaying == Relaying::HandOff) {
+        return Err(settings::caps_and_hand_off(queue.as_str()));
+    }
     let mut feeder = Feeder::new(database, PublishConnection::new(config).into());
     feeder.hands_off = relaying == Relaying::HandOff;
     let feeder = Arc::new(feeder);

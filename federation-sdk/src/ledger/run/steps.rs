@@ -135,6 +135,17 @@ impl Steps for RunSteps {
         })
     }
 
+    fn may_spend(&self) -> Reply<'_, bool> {
+        Box::pin(async move {
+            match self.lease.as_ref().filter(|lease| lease.batch != BatchId::TRACKED) {
+                Some(lease) => {
+                    self.database.value(sql!("steps/may_spend").bind(lease.batch.0)).await
+                }
+                None => Ok(true),
+            }
+        })
+    }
+
     fn record(&self, call: Call) -> Reply<'static, Option<Vec<u8>>> {
         let steps = self.clone();
         let writing = async move {

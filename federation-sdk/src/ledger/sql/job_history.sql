@@ -5,7 +5,10 @@ SELECT s.id, j.batch_id, s.batch, s.queue, s.error, s.key, s.run_at, s.progress:
        CASE WHEN s.state <> 'pending' OR b.id = 0 THEN s.state WHEN j.state IN ('queued', 'running') THEN 'queued' ELSE 'held' END AS state,
        CASE WHEN s.state <> 'pending' THEN NULL WHEN j.awaits_parent THEN 'parent'
             WHEN j.state = 'waiting' THEN 'join' WHEN b.paused IS NOT NULL THEN 'resume'
-            WHEN j.not_before > now() THEN coalesce(j.waits_for, 'time') WHEN j.state IN ('queued', 'running') THEN 'worker' ELSE 'sending' END AS waiting_for
+            WHEN j.not_before > now() THEN coalesce(j.waits_for, 'time') WHEN j.state IN ('queued', 'running') THEN 'worker'
+            WHEN EXISTS (SELECT FROM federation.queues q WHERE q.queue = j.queue
+                         AND (running_limit IS NOT NULL OR partition_limit IS NOT NULL AND j.partition <> '')) THEN 'turn'
+            ELSE 'sending' END AS waiting_for
 FROM federation.batches b, LATERAL (SELECT * FROM federation.jobs WHERE (batch_id, id) = (b.id, $1) LIMIT 1) AS j,
      LATERAL (SELECT * FROM federation.job_status WHERE id = j.id AND coalesce(batch, 'federation:tracked-jobs') = b.name LIMIT 1) AS s
 ORDER BY b.id

@@ -56,3 +56,29 @@ async fn without_estimates_a_job_stops_at_its_next_step() {
     it.wait(0).await;
     assert_eq!(provider.bill().len(), 12);
 }
+
+#[tokio::test]
+async fn steps_that_wait_for_a_limit_stop_at_the_budget_and_at_a_pause() {
+    let (it, provider) = (BatchSite::new().await, Provider::start());
+    it.site.fedctl("limit set llm --calls 1/400ms").await.exits(0);
+    it.submit(callers(provider.call("a").under("llm", 0), 30), "--budget 0.002").await;
+    let _worker = it.work(30);
+    until_stopped(&it).await;
+    assert!(provider.bill().len() <= 3, "{}", provider.bill().len());
+    it.site.fedctl("batch resume b --budget 1").await.exits(0);
+    provider.until_called(4).await;
+    it.batch.pause().await.unwrap();
+    let before = provider.bill().len();
+    until_stopped(&it).await;
+    assert!(provider.bill().len() <= before + 1);
+}
+
+#[tokio::test]
+async fn the_stall_names_the_estimate_that_did_not_fit() {
+    let (it, provider) = (BatchSite::new().await, Provider::start());
+    it.submit([Call { estimate: Some(3.0), ..provider.call("a") }.into()], "--budget 2").await;
+    let _worker = it.work(1);
+    until_stopped(&it).await;
+    assert_eq!(it.status().await["stalled"][0]["estimate"], 3.0);
+    assert_has(&it.site.fedctl("batch status b").await.stdout, "a step needs up to 3");
+}

@@ -191,3 +191,16 @@ async fn no_call_starts_while_postgres_is_away_and_no_permit_is_lost_in_the_outa
     site.journal.raise("go");
     site.fedctl("batch wait b").await.exits(0);
 }
+
+#[tokio::test]
+async fn a_step_that_would_wait_for_the_step_around_it_is_refused() {
+    let (it, provider) = (BatchSite::new().await, Provider::start());
+    let nested =
+        |call: Call| call.clone().doing(Call { name: "inner".into(), ..call }.into()).into();
+    let with_estimate = Call { estimate: Some(1.0), ..provider.call("a") };
+    it.submit([nested(provider.call("a").under("llm", 0)), nested(with_estimate)], "").await;
+    let _worker = it.work(2);
+    let causes = it.wait(1).await["causes"].to_string();
+    assert_has(&causes, "has an estimate both around its call and inside it");
+    assert_has(&causes, "llm\\\" both around");
+}

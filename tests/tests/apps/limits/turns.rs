@@ -105,3 +105,29 @@ async fn with_one_for_each_partition_its_jobs_run_in_order_retries_included() {
         assert_eq!(seen, order);
     }
 }
+
+#[tokio::test]
+async fn a_job_behind_another_of_its_partition_says_so_and_is_not_runnable() {
+    let it = BatchSite::new().await;
+    it.site.fedctl("limit queue drill.jobs --running-per-partition 1").await.exits(0);
+    let (jobs, options) =
+        (Jobs::new(&it.site.config()).unwrap(), EnqueueOptions::new().with_partition("a"));
+    jobs.enqueue_with(&Act::wait_for("go"), options.clone()).await.unwrap();
+    let second = jobs.enqueue_with(&Act::Succeed, options.with_batch("b")).await.unwrap();
+    let worker = it.work(2);
+    worker.until(Seen::Snoozed, 1).await;
+    let app = tracked::Application { database: it.database };
+    until("nothing could run", async || {
+        app.count("generate_series(1, federation.runnable('drill.jobs'))").await == 0
+    })
+    .await;
+    assert_has(&it.site.fedctl(&format!("job {second}")).await.stdout, "its turn under the caps");
+    assert_eq!(
+        it.site.fedctl("batch status b --json").await.json()["stalled"][0]["reason"],
+        "limit"
+    );
+    assert_has(
+        &it.site.fedctl("relay drill.jobs --hand-off").await.exits(1).stderr,
+        "cannot have both caps",
+    );
+}

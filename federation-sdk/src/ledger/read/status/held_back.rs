@@ -3,7 +3,12 @@
 use serde::Serialize;
 
 use super::QueueCounts;
-use crate::{error::Error, limits::settings, postgres::Database};
+use crate::{
+    error::Error,
+    ledger::state::BatchId,
+    limits::settings,
+    postgres::{Database, Statements},
+};
 
 /// A service counts as refusing once it has taken no call for so many seconds.
 const REFUSING: f64 = 5.0;
@@ -20,6 +25,7 @@ pub struct HeldBack {
 
 pub(super) async fn held_back(
     database: &Database,
+    id: BatchId,
     batch: &str,
     queues: &[QueueCounts],
 ) -> Result<Vec<HeldBack>, Error> {
@@ -37,7 +43,12 @@ pub(super) async fn held_back(
         let has_ready_jobs = |it: &QueueCounts| {
             it.queue == cap.queue && it.pending > it.running + it.delayed + it.joining
         };
-        if cap.running.is_some_and(|most| cap.in_use >= most) && queues.iter().any(has_ready_jobs) {
+        let Some(stage) = queues.iter().find(|it| has_ready_jobs(it)) else { continue };
+        if cap.running.is_some_and(|most| cap.in_use >= most)
+            || cap.running_per_partition.is_some()
+                && stage.running == 0
+                && database.value(sql!("has_ready_partition").bind(id.0).bind(&cap.queue)).await?
+        {
             found.push(HeldBack { limit: cap.queue, cause: None });
         }
     }

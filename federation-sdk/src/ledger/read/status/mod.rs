@@ -77,6 +77,9 @@ pub struct BatchStatus {
     pub projected_cost: Option<f64>,
     /// The cost at which it pauses itself.
     pub budget: Option<f64>,
+    /// The estimate of a step that has paused it, because the rest of its budget is too small.
+    #[serde(skip)]
+    pub refused_estimate: Option<f64>,
     /// The number of dead jobs at which it pauses itself.
     pub max_dead: Option<u64>,
     #[serde(rename = "seconds_left", serialize_with = "whole_seconds")]
@@ -173,8 +176,9 @@ pub(super) async fn scanning_snapshot(database: &Database) -> Result<Transaction
 async fn read(database: &Database, name: &str) -> Result<BatchStatus, Error> {
     let snapshot = scanning_snapshot(database).await?;
     // The id is read in the snapshot too, so that a batch that was just forgotten does not count as empty.
-    let Settings { id: batch, paused, is_cancelled, cost, budget, max_dead, .. } =
-        settings(&snapshot, name).await?;
+    let Settings {
+        id: batch, paused, is_cancelled, cost, budget, max_dead, refused_estimate, ..
+    } = settings(&snapshot, name).await?;
     let counts = Counts::read(&snapshot, batch, is_cancelled).await?;
     let causes = causes(&snapshot, batch).await?;
     let records = pipeline::records_done(&snapshot, batch, &counts).await?;
@@ -190,8 +194,11 @@ async fn read(database: &Database, name: &str) -> Result<BatchStatus, Error> {
         _ => forecast.as_ref().and_then(|forecast| forecast.time_left(&counts)),
     };
     let queues = counts.by_queue();
-    let held_back =
-        if pending > 0 { held_back::held_back(database, name, &queues).await? } else { Vec::new() };
+    let held_back = if pending > 0 {
+        held_back::held_back(database, batch, name, &queues).await?
+    } else {
+        Vec::new()
+    };
     Ok(BatchStatus {
         held_back,
         total: counts.jobs(|_| true),
@@ -215,6 +222,7 @@ async fn read(database: &Database, name: &str) -> Result<BatchStatus, Error> {
         cost,
         projected_cost: forecast.map(|forecast| forecast.total_cost(cost)),
         budget,
+        refused_estimate,
         max_dead,
         time_left: time_left.filter(|_| counts.jobs(|it| it.awaits_signal) == 0),
     })

@@ -4,6 +4,7 @@ LANGUAGE plpgsql STABLE STRICT SECURITY DEFINER SET search_path = pg_catalog, pg
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 DECLARE
     wanted text := queue;
+    most bigint := (SELECT partition_limit FROM federation.queues q WHERE q.queue = wanted);
     is_paused boolean := EXISTS (
         SELECT FROM federation.pauses p
         WHERE (p.queue = wanted OR p.queue = '*' AND wanted <> ALL(exempt)) AND coalesce(ends_at > now(), true));
@@ -21,7 +22,13 @@ BEGIN
         SELECT FROM (SELECT * FROM federation.lanes(wanted) WHERE is_ready OFFSET 0) AS lane, LATERAL (
             SELECT FROM federation.jobs j
             WHERE (j.batch_id, j.queue, j.is_urgent) = (lane.batch_id, wanted, lane.is_urgent) AND state = 'ready' OFFSET 0
-        ) AS ready WHERE NOT is_paused
+        ) AS ready WHERE NOT is_paused AND most IS NULL
+        UNION ALL
+        SELECT FROM (SELECT * FROM federation.lanes(wanted) WHERE is_ready OFFSET 0) AS lane,
+            federation.next_partitions(lane.batch_id, wanted, lane.is_urgent, '', at_most, most) AS p, LATERAL (
+            SELECT FROM federation.jobs j
+            WHERE (j.batch_id, j.queue, j.is_urgent, j.partition) = (lane.batch_id, wanted, lane.is_urgent, p.name) AND state = 'ready' LIMIT p.room
+        ) AS ready WHERE NOT is_paused AND most IS NOT NULL
         LIMIT least(at_most, (SELECT running_limit FROM federation.queues q WHERE q.queue = wanted))
     ) AS work);
 END $$;

@@ -37,7 +37,9 @@ ALTER TABLE federation.batches
     ALTER window_size DROP NOT NULL,
     -- Its share of each queue, beside other batches.
     ADD weight integer NOT NULL DEFAULT 1,
-    ADD reserved numeric NOT NULL DEFAULT 0;
+    ADD reserved numeric NOT NULL DEFAULT 0,
+    -- The last estimate that its budget could not cover.
+    ADD refused_estimate numeric;
 UPDATE federation.batches SET window_size = NULL WHERE window_size = 0;
 
 -- For each of its queues.
