@@ -4,7 +4,7 @@
 pub use federation_core::internal::{
     Binding, CONSUMER_TIMEOUT_MS, DLQ_DELIVERY_LIMIT, Definitions, Draft, Exchange, ExchangeRole,
     MAX_BODY_BYTES, Policy, Queue, Role, ScheduleName, Table, VHOST, WORK_POLICIES, error_shape,
-    fresh_id, headline, ledger_batch,
+    fatal_error, fresh_id, headline, ledger_batch,
 };
 
 #[cfg(feature = "postgres")]
@@ -39,7 +39,7 @@ pub use crate::{
     config::{HEARTBEAT_SEC, database_url_hint, variable, with_shared_pool},
     dlq::{edit_on_replay, stop_pass_on},
     error::http_status,
-    handler::{append_log, inside_step, run_time},
+    handler::{append_log, force_verdict, inside_step, run_time, traceparent},
     process::identity::{PROCESS_ID_PROPERTY, host_name},
     process::{OutputReader, run_program_until},
     publish::{Outgoing, WINDOW, WINDOW_BYTES},

@@ -77,3 +77,23 @@ use_outside_target() {
     export CARGO_TARGET_DIR=$target/outside CARGO_PROFILE_DEV_DEBUG=false
     export CARGO_PROFILE_DEV_DEBUG_ASSERTIONS=false CARGO_PROFILE_DEV_OVERFLOW_CHECKS=true
 }
+
+# Installs what tests and packs the Python package, in the folder $python_tools.
+python_tools=$target/tools/python
+python_tools() {
+    local wanted=$root/federation-python/tests/requirements.txt
+    cmp -s "$wanted" "$python_tools/installed" && return
+    need python3-venv
+    python3 -m venv --clear "$python_tools"
+    "$python_tools/bin/pip" install --quiet --disable-pip-version-check --requirement "$wanted"
+    cp "$wanted" "$python_tools/installed"
+}
+
+# Compiles the Node package, whose tests and examples import it by its name.
+build_node_package() (
+    need nodejs npm
+    cd "$root/federation-node" || exit
+    cmp -s package.json node_modules/installed || npm install --silent --no-audit --no-fund --ignore-scripts
+    cp package.json node_modules/installed
+    npm run --silent build
+)

@@ -1,4 +1,4 @@
-"""Celery for the benchmark: `publish KIND COUNT` prints its rate, and `work KIND` consumes."""
+"""Celery for the benchmark: `publish KIND COUNT` prints its rate, and `work KIND [AT_ONCE]` consumes."""
 import os, sys, time
 
 from celery import Celery
@@ -33,4 +33,5 @@ if action == "publish":
         print((count - 1) / (time.perf_counter() - began))
 else:
     # The prefork pool: the solo pool is several times slower with late acks.
-    app.worker_main("worker -c 1 -l error --without-gossip --without-mingle --without-heartbeat".split())
+    at_once = (sys.argv[3:] or ["1"])[0]
+    app.worker_main(f"worker -c {at_once} -l error --without-gossip --without-mingle --without-heartbeat".split())

@@ -1,4 +1,4 @@
-"""DBOS for the benchmark: `JOBS STEPS AT_ONCE`. It prints its steps a second."""
+"""DBOS for the benchmark: `JOBS STEPS AT_ONCE`. It prints its steps or else jobs a second."""
 
 import os
 import sys
@@ -28,5 +28,5 @@ job(0)
 began = time.monotonic()
 with ThreadPoolExecutor(at_once) as pool:
     list(pool.map(job, range(jobs)))
-print(jobs * steps / (time.monotonic() - began))
+print(jobs * max(steps, 1) / (time.monotonic() - began))
 DBOS.destroy()

@@ -1,7 +1,8 @@
-"""Dramatiq for the benchmark: `publish KIND COUNT`, or `work KIND`."""
+"""Dramatiq for the benchmark: `publish KIND COUNT`, or `work KIND [AT_ONCE]`."""
 import os, sys, threading
 
-os.environ["dramatiq_queue_prefetch"] = "1"
+at_once = (sys.argv[3:] or ["1"])[0]
+os.environ["dramatiq_queue_prefetch"] = at_once
 
 import dramatiq
 from dramatiq.brokers.rabbitmq import RabbitmqBroker
@@ -24,5 +25,5 @@ if sys.argv[1] == "publish":
     for _ in range(int(sys.argv[3])):
         nothing.send("x" * 300)
 else:
-    dramatiq.Worker(dramatiq.get_broker(), worker_threads=1).start()
+    dramatiq.Worker(dramatiq.get_broker(), worker_threads=int(at_once)).start()
     threading.Event().wait()

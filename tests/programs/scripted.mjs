@@ -9,7 +9,7 @@ import {
   Snooze,
   Unavailable,
   serve,
-} from "../../examples/node-worker/federation.mjs";
+} from "../fixtures/protocol-1/federation.mjs";
 
 function note(file, text) {
   appendFileSync(file, `${text}\n`);

@@ -10,7 +10,8 @@ use std::{
 };
 
 use federation_sdk::{
-    Context, Handler, Job, JobError, JobId, JobResult, Limit, PublishOptions, RetryPolicy,
+    Context, Handler, Job, JobError, JobId, JobResult, Limit, MicroBatch, PublishOptions,
+    RetryPolicy,
 };
 use futures_util::{
     FutureExt,
@@ -81,6 +82,8 @@ pub enum Act {
     Collect,
     /// A step, whose value starts with its number on the provider's bill.
     Step(Call),
+    /// Sets its result to the text in capitals and the size of its micro-batch. "bad" fails its call.
+    Shout(String),
     /// Performs them side by side.
     Together(Vec<Act>),
     /// A sleep that frees the slot.
@@ -198,6 +201,7 @@ pub struct Drill {
     journal: Journal,
     policy: RetryPolicy,
     snoozes: Mutex<HashMap<JobId, u32>>,
+    shout: MicroBatch<String, String>,
 }
 
 impl Drill {
@@ -205,7 +209,18 @@ impl Drill {
     pub fn new(journal: Journal) -> Self {
         let backoff = Duration::from_millis(20);
         let policy = RetryPolicy::default().with_max_attempts(3).with_backoff(backoff, backoff);
-        Self { journal, policy, snoozes: <_>::default() }
+        let shout =
+            MicroBatch::new(4, Duration::from_secs(60), |texts: Vec<String>, call| async move {
+                call.add_cost(1.0);
+                if texts.iter().any(|text| text == "bad") {
+                    return Err(JobError::dead_letter("a bad item"));
+                }
+                Ok(texts
+                    .iter()
+                    .map(|text| Ok(format!("{}/{}", text.to_uppercase(), texts.len())))
+                    .collect())
+            });
+        Self { journal, policy, snoozes: <_>::default(), shout }
     }
 
     pub fn with_policy(self, change: impl FnOnce(RetryPolicy) -> RetryPolicy) -> Self {
@@ -341,6 +356,10 @@ impl Drill {
             }
             Act::Obey { port, job } => self.obey(port, job, ctx).await?,
             Act::Step(call) => self.step(call, ctx).await?,
+            Act::Shout(text) => {
+                let step = ctx.step("shout", &text);
+                ctx.set_result(&step.run(|step| self.shout.call(step, text.clone())).await?)?;
+            }
             Act::Together(acts) => {
                 join_all(acts.into_iter().map(|act| self.perform(act, ctx)))
                     .await

@@ -119,6 +119,25 @@ impl Process {
         self.signal(Signal::TERM);
     }
 
+    pub fn terminate_with_descendants(&self) {
+        self.family().into_iter().for_each(|id| {
+            _ = kill_process(Pid::from_raw(id.cast_signed()).unwrap(), Signal::TERM)
+        });
+    }
+
+    /// Its own id, and those of its descendants.
+    pub fn family(&self) -> Vec<u32> {
+        let (mut family, mut at) = (vec![self.id()], 0);
+        while let Some(id) = family.get(at) {
+            let threads = fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten().flatten();
+            let children: String =
+                threads.flat_map(|it| fs::read_to_string(it.path().join("children"))).collect();
+            family.extend(children.split_whitespace().map(|id| id.parse::<u32>().unwrap()));
+            at += 1;
+        }
+        family
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
@@ -141,7 +160,11 @@ impl Process {
     /// A figure of `/proc/<pid>/status`, such as `VmRSS` in KiB. It is 0 once the process
     /// has ended.
     pub fn figure(&self, name: &str) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        Self::figure_of(self.id(), name)
+    }
+
+    pub fn figure_of(id: u32, name: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{id}/status")).unwrap();
         let line = status.lines().find(|line| line.starts_with(name));
         line.map_or(0, |line| line.split_whitespace().nth(1).unwrap().parse().unwrap())
     }

@@ -189,6 +189,13 @@ impl Site {
         until(&format!("{queue} holds {jobs} jobs"), holds).await;
     }
 
+    pub async fn until_consumers(&self, queue: &str, consumers: u32) {
+        until(&format!("{queue} has {consumers} consumers"), async || {
+            self.count(queue).await.1 == consumers
+        })
+        .await;
+    }
+
     /// Applies `take` to each dead job of the drill's domain, and returns the results.
     pub async fn dead<T>(&self, take: impl Fn(&DeadJob) -> T) -> Vec<T> {
         let (pass, mut found) =

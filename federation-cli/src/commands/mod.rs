@@ -16,6 +16,7 @@ mod emit;
 mod job;
 mod limit;
 mod migrate;
+mod packages;
 mod pause;
 mod publish;
 mod relay;
@@ -59,6 +60,8 @@ pub enum Command {
     Relay(relay::Relay),
     Schedule(schedule::ScheduleCommand),
     Completions(completions::Completions),
+    Client(packages::Client),
+    Harness(packages::Harness),
 }
 
 impl Command {
@@ -87,6 +90,8 @@ impl Command {
             Self::Relay(command) => command.run().await,
             Self::Schedule(command) => command.run(form).await,
             Self::Completions(command) => command.run(),
+            Self::Client(command) => command.run().await,
+            Self::Harness(command) => command.run().await,
         }
     }
 }

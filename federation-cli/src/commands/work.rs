@@ -10,10 +10,10 @@ use std::{
 
 use anyhow::{Result, ensure};
 use federation_sdk::{
-    Config, Handler, KeptLogs, Program, QueueName, RetryPolicy, Telemetry, Worker,
+    Config, Handler, KeptLogs, Program, QueueName, RetryPolicy, Telemetry, Worker, WorkerGroup,
 };
 
-use crate::programs::{PerJob, Persistent, Settings};
+use crate::programs::{App, LONGEST_BACKOFF, PerJob, Persistent, Settings};
 
 /// Run any program as a queue's handler
 ///
@@ -29,18 +29,23 @@ use crate::programs::{PerJob, Persistent, Settings};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   fedctl work reports.render --timeout 30m -- python3 render.py
-  fedctl work pages.read --slots 4 --persistent -- python3 worker.py")]
+  fedctl work --app -- python3 pipeline.py")]
 pub struct Work {
-    /// The work queue
-    queue: QueueName,
-    /// How many jobs run at once, each in a program of its own
+    /// The work queue. With --app, any number of the app's queues [default: all of them]
+    #[arg(value_name = "QUEUE", required_unless_present = "app")]
+    queues: Vec<QueueName>,
+    /// Start one process of the Python or Node package, which names its handlers and runs all their
+    /// slots. The other flags are for handlers that do not set their own
+    #[arg(long, group = "kept")]
+    app: bool,
+    /// How many jobs run at once. Without --app, each has a program of its own
     #[arg(long, value_name = "N", default_value = "1")]
     slots: NonZeroU16,
     /// Start the program once for each slot. It takes job after job through FED_SOCKET
-    #[arg(long)]
+    #[arg(long, group = "kept")]
     persistent: bool,
-    /// Kill a persistent program that takes longer to ask for a job. No attempt is spent
-    #[arg(long, value_name = "D", default_value = "5m", value_parser = humantime::parse_duration, requires = "persistent")]
+    /// Kill an app or a persistent program that takes longer to ask for a job. No attempt is spent
+    #[arg(long, value_name = "D", default_value = "5m", value_parser = humantime::parse_duration, requires = "kept")]
     start_timeout: Duration,
     /// How many attempts a job gets before it is dead-lettered
     #[arg(long, value_name = "N", default_value = "5")]
@@ -76,9 +81,20 @@ impl Work {
             timeout: self.timeout,
             retries: RetryPolicy::default()
                 .with_max_attempts(self.max_attempts.get())
-                .with_backoff(self.backoff, Duration::from_secs(600)),
+                .with_backoff(self.backoff, LONGEST_BACKOFF),
         };
-        if self.persistent {
+        ensure!(
+            self.app || self.queues.len() == 1,
+            "a program has one queue, unless it is an --app"
+        );
+        if self.app {
+            let group = self
+                .grace
+                .into_iter()
+                .fold(WorkerGroup::new(self.config()?), WorkerGroup::with_grace);
+            App::run(group, &self.queues, settings, self.slots.get().into(), self.start_timeout)
+                .await?;
+        } else if self.persistent {
             let handler = Arc::new(Persistent::new(settings, self.start_timeout));
             handler.run(self.worker(handler.clone())?, self.slots.get().into()).await?;
         } else {
@@ -87,10 +103,13 @@ impl Work {
         Ok(ExitCode::SUCCESS)
     }
 
+    fn config(&self) -> Result<Config> {
+        Ok(self.keep_logs.into_iter().fold(Config::from_env()?, Config::with_kept_logs))
+    }
+
     fn worker(&self, handler: impl Handler) -> Result<Worker> {
-        let config = self.keep_logs.into_iter().fold(Config::from_env()?, Config::with_kept_logs);
-        let worker = Worker::new(config, handler)
-            .with_queue(self.queue.as_str())
+        let worker = Worker::new(self.config()?, handler)
+            .with_queue(self.queues[0].as_str())
             .with_slots(self.slots.get().into());
         Ok(self.grace.into_iter().fold(worker, Worker::with_grace))
     }

@@ -8,8 +8,9 @@ use std::{
 
 use federation_sdk::{
     Context, JobError, JobResult,
-    internal::{fresh_id, run_time},
+    internal::{force_verdict, fresh_id, run_time},
 };
+use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use tokio::{sync::watch, time::sleep};
 use tracing::{Instrument, Span};
@@ -28,6 +29,14 @@ pub(super) enum Interruption {
     Cancelled,
 }
 
+/// A run's part in the blocks of an app's event loop.
+#[derive(Default)]
+struct Blocks {
+    /// For how long others have kept it from running.
+    suffered: Duration,
+    has_caused_one: bool,
+}
+
 pub(super) struct Run {
     /// Names this run in requests, so that a late one is never taken for the next job's.
     pub token: String,
@@ -35,7 +44,8 @@ pub(super) struct Run {
     pub calls: Calls,
     span: Span,
     began: Instant,
-    timeout: Duration,
+    pub timeout: Duration,
+    blocks: Mutex<Blocks>,
     /// The run time at which the program's time is up. The handler may first have waited for the program.
     deadline: Duration,
     /// How many of the program's requests are waiting for the broker or the database.
@@ -52,6 +62,7 @@ impl Run {
             span: Span::current(),
             began: Instant::now(),
             timeout,
+            blocks: <_>::default(),
             deadline: run_time(ctx).saturating_add(timeout),
             open_requests: <_>::default(),
             verdict: <_>::default(),
@@ -86,10 +97,32 @@ impl Run {
 
     /// Resolves with the cause once the program has used up its time.
     async fn timed_out(&self) -> String {
-        while let Some(left) = self.deadline.checked_sub(run_time(&self.ctx)) {
+        let used = || run_time(&self.ctx).saturating_sub(self.blocks.lock().suffered);
+        while let Some(left) = self.deadline.checked_sub(used()) {
             sleep(left.max(SHORTEST_LOOK)).await;
         }
         format!("timed out after {:?}", self.timeout)
+    }
+
+    /// Takes time that another job has blocked off this run's clock.
+    pub(super) fn excuse(&self, time: Duration) {
+        self.blocks.lock().suffered += time;
+    }
+
+    /// Names this run in the log, once, as the one that blocks the others.
+    pub(super) fn blame(&self, stack: Option<&str>) {
+        if !std::mem::replace(&mut self.blocks.lock().has_caused_one, true) {
+            tracing::warn!(parent: &self.span, stack, "this job blocks the event loop, so no other job of its process can run");
+        }
+    }
+
+    pub(super) fn was_only_blocked_by_others(&self) -> bool {
+        matches!(*self.blocks.lock(), Blocks { suffered, has_caused_one: false } if !suffered.is_zero())
+    }
+
+    /// Parks the job, whatever its verdict, for a wrong request whose answer nobody reads.
+    pub(super) fn refuse(&self, fault: &str) {
+        force_verdict(&self.ctx, JobError::dead_letter(fault.to_owned()));
     }
 
     /// A slow reader of the worker's output must not use up the run's time.
@@ -105,10 +138,14 @@ impl Run {
         self.verdict.borrow().clone()
     }
 
+    pub(super) async fn finished(&self) -> JobResult {
+        when_set(&self.verdict).await
+    }
+
     /// Waits for the program's verdict, and then for its open requests, so that a job is
     /// never done before its follow-ups are stored.
     pub(super) async fn verdict(&self) -> JobResult {
-        let verdict = when_set(&self.verdict).await;
+        let verdict = self.finished().await;
         _ = self.open_requests.subscribe().wait_for(|count| *count == 0).await;
         verdict
     }

@@ -12,8 +12,9 @@ use tokio::{
 
 use super::{
     protocol::{Code, MAX_LINE_BYTES, Reply, SOCKET_VARIABLE, json_line},
+    requests::Connection,
     run::when_set,
-    session::{Connection, Session},
+    session::Session,
     socket::SocketFile,
 };
 

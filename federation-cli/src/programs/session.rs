@@ -8,7 +8,7 @@ use std::{
 use parking_lot::Mutex;
 
 use federation_sdk::{
-    JobError, JobErrorKind,
+    JobError,
     internal::{OutputReader, append_log},
 };
 use tokio::{
@@ -18,18 +18,12 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    joins::Joins,
-    protocol::{
-        CallResult, ChildPage, Code, Loaded, Op, Published, Refusal, Reply, Request, Saved,
-        Signalled, Status,
-    },
+    STOP_GRACE,
+    protocol::{Code, Op, Refusal, Reply, Request, Status},
+    requests::Connection,
     run::{Interruption, Run},
-    steps::OpenCall,
 };
 
-/// The time from SIGTERM to SIGKILL when a job is cancelled. The worker drops the
-/// handler after 10 s, and killing a program and reading its last output take up to 3 s.
-const TERMINATE_GRACE: Duration = Duration::from_secs(7);
 /// How long what a persistent program printed before it failed gets to reach the run's log.
 const LAST_OUTPUT_WAIT: Duration = Duration::from_millis(10);
 
@@ -50,13 +44,6 @@ pub(super) enum Phase {
     Finished,
     /// The program gets no more jobs, and none of its requests is carried out.
     Closed,
-}
-
-/// What the worker remembers between the requests of one connection.
-#[derive(Default)]
-pub(super) struct Connection {
-    joins: Joins,
-    call: Option<OpenCall>,
 }
 
 pub(super) struct Session {
@@ -101,7 +88,7 @@ impl Session {
             Interruption::TimedOut { cause } => self.kill(cause),
             Interruption::Cancelled => {
                 self.terminate.cancel();
-                if timeout(TERMINATE_GRACE, self.exited.cancelled()).await.is_err() {
+                if timeout(STOP_GRACE, self.exited.cancelled()).await.is_err() {
                     tracing::warn!("killing the cancelled job's program, which ignored SIGTERM");
                     self.kill("the job was cancelled".into());
                 }
@@ -127,136 +114,38 @@ impl Session {
         line: &[u8],
         connection: &mut Connection,
     ) -> Result<Reply, Refusal> {
-        let Connection { joins, call } = connection;
+        let answer = self.carry_out(line, connection).await;
+        if let Some(refusal) = answer.as_ref().err().filter(|it| it.code == Code::Invalid) {
+            self.kill(refusal.to_string());
+        }
+        answer
+    }
+
+    async fn carry_out(&self, line: &[u8], connection: &mut Connection) -> Result<Reply, Refusal> {
         let Request { run: token, op } =
-            Request::parse(line).map_err(|fault| self.invalid(&fault))?;
+            Request::parse(line).map_err(|fault| Refusal::invalid(&fault))?;
         let token = token.as_deref();
         match op {
             Op::Next | Op::Finish(_) if self.mode == Mode::PerJob => {
-                Err(self.invalid("next and finish need `fedctl work --persistent`"))
-            }
-            Op::Publish { .. }
-            | Op::Join(_)
-            | Op::SetResult(_)
-            | Op::Sleep { .. }
-            | Op::Wait { .. }
-                if call
-                    .as_ref()
-                    .zip(self.current_run())
-                    .is_some_and(|(call, run)| call.is_of(&run)) =>
-            {
-                Err(Refusal::new(
-                    Code::DeadLetter,
-                    "this cannot be inside a step, which a later run passes: put it after the step",
-                ))
+                Err(Refusal::invalid("next and finish need `fedctl work --persistent`"))
             }
             Op::Next => self.next().await,
             Op::Job => Ok(Reply::Job { job: Some(self.run(token)?.facts()?) }),
             Op::Status { wait } => self.status(token, wait).await,
-            Op::Publish { payload, options } => {
+            Op::OfJob(op) => {
                 let run = self.run(token)?;
-                // The block delays the call, which must begin inside the job's span.
-                let id = run.call(async { run.ctx.publish_with(&payload, options).await }).await?;
-                Ok(Reply::Published(Published { id }))
-            }
-            Op::LoadCheckpoint => {
-                let run = self.run(token)?;
-                Ok(Reply::Loaded(Loaded { checkpoint: run.call(run.ctx.load_checkpoint()).await? }))
-            }
-            Op::SaveCheckpoint(value) => {
-                let run = self.run(token)?;
-                run.call(run.ctx.save_checkpoint(&value)).await?;
-                Ok(Reply::Saved(Saved { kept: run.ctx.keeps_checkpoints() }))
-            }
-            Op::Progress { done, total, note } => {
-                let ctx = &self.run(token)?.ctx;
-                match note {
-                    Some(note) => ctx.progress_with_note(done, total, &note),
-                    None => ctx.progress(done, total),
+                let answer = connection.carry_out(&run, op).await;
+                // A script could go on with an empty answer, so it is killed before it gets one.
+                if self.mode == Mode::PerJob
+                    && answer.as_ref().is_err_and(|it| it.code == Code::Snooze)
+                {
+                    run.finish(Err(JobError::snooze(Duration::ZERO)));
+                    self.fault.send_modify(|fault| _ = fault.get_or_insert("the job waits".into()));
+                    self.exited.cancelled().await;
                 }
-                Ok(Reply::Empty {})
+                answer
             }
-            Op::SetResult(result) => {
-                self.run(token)?.ctx.set_result(&result)?;
-                Ok(Reply::Empty {})
-            }
-            Op::AddCost { amount, step } => {
-                let run = self.run(token)?;
-                match step.and_then(|key| run.calls.step(&key)) {
-                    Some(step) => step.add_cost(amount),
-                    None => run.ctx.add_cost(amount),
-                }
-                Ok(Reply::Empty {})
-            }
-            Op::AddUsage { name, amount, step } => {
-                self.run(token)?
-                    .calls
-                    .step(&step)
-                    .ok_or_else(step_has_ended)?
-                    .add_usage(&name, amount);
-                Ok(Reply::Empty {})
-            }
-            Op::SetUnits { step, units } => {
-                self.run(token)?.calls.step(&step).ok_or_else(step_has_ended)?.set_units(units);
-                Ok(Reply::Empty {})
-            }
-            Op::RetryAfter { step, wait } => self
-                .run(token)?
-                .calls
-                .set_retry_after(&step, wait)
-                .then_some(Reply::Empty {})
-                .ok_or_else(step_has_ended),
-            Op::Step(step) => {
-                let run = self.run(token)?;
-                if call.take().is_some_and(|call| call.is_of(&run)) {
-                    return Err(self.invalid("it began a second step on one connection"));
-                }
-                self.unless_snoozed(&run, OpenCall::begin(&run, step, call)).await.map(Reply::Step)
-            }
-            Op::FinishStep(given) => {
-                let (run, has_failed) = (self.run(token)?, matches!(given, CallResult::Failed(_)));
-                let open = call.take().filter(|call| call.is_of(&run));
-                let open =
-                    open.ok_or_else(|| self.invalid("no step was begun on this connection"))?;
-                match self.unless_snoozed(&run, open.finish(&run, given, call)).await {
-                    Err(_) if has_failed => Ok(Reply::Empty {}),
-                    state => state.map(Reply::Step),
-                }
-            }
-            Op::Sleep { name, duration } => {
-                let run = self.run(token)?;
-                self.unless_snoozed(&run, run.ctx.sleep(&name, duration)).await?;
-                Ok(Reply::Empty {})
-            }
-            Op::Wait { name, timeout } => {
-                let run = self.run(token)?;
-                let waiting = run.ctx.wait_for(&name, timeout.unwrap_or(Duration::MAX));
-                let value = self.unless_snoozed(&run, waiting).await?;
-                Ok(Reply::Signalled(Signalled { timed_out: value.is_none(), value }))
-            }
-            Op::AddChildren { children, options } => {
-                joins.of(&*self.run(token)?).add(children, &options)?;
-                Ok(Reply::Empty {})
-            }
-            Op::Join(join) => {
-                let run = self.run(token)?;
-                let added = joins.of(&run).added();
-                // Children that went to another connection would be left out unnoticed.
-                if added != join.count {
-                    let fault = format!(
-                        "count is {}, but {added} children were added on this connection",
-                        join.count
-                    );
-                    return Err(self.invalid(&fault));
-                }
-                Ok(Reply::Published(Published { id: run.call(joins.join(&run.ctx, join)).await? }))
-            }
-            Op::List { listing, from } => {
-                let run = self.run(token)?;
-                let children = run.call(joins.of(&run).page(&run.ctx, listing, from)).await?;
-                Ok(Reply::Children(ChildPage { children }))
-            }
-            Op::Finish(_) if token.is_none() => Err(self.invalid("field run is missing")),
+            Op::Finish(_) if token.is_none() => Err(Refusal::invalid("field run is missing")),
             Op::Finish(verdict) => {
                 if verdict.is_err() {
                     sleep(LAST_OUTPUT_WAIT).await;
@@ -266,30 +155,6 @@ impl Session {
                 Ok(Reply::Empty {})
             }
         }
-    }
-
-    /// Makes a call that may end the run for now. A script could go on with an empty answer, so a
-    /// program that was started for the job is then killed before it gets one.
-    async fn unless_snoozed<T>(
-        &self,
-        run: &Run,
-        call: impl Future<Output = Result<T, JobError>>,
-    ) -> Result<T, Refusal> {
-        let result = run.call(call).await;
-        if let (Err(error), Mode::PerJob) = (&result, self.mode)
-            && error.kind() == JobErrorKind::Snooze
-        {
-            run.finish(Err(error.clone()));
-            self.fault.send_modify(|fault| _ = fault.get_or_insert("the job waits".into()));
-            self.exited.cancelled().await;
-        }
-        Ok(result?)
-    }
-
-    fn invalid(&self, fault: &str) -> Refusal {
-        let cause = format!("the program sent an invalid request: {fault}");
-        self.kill(cause.clone());
-        Refusal::new(Code::Invalid, cause)
     }
 
     /// The run that a request is for. A program that is started for one job need not name it.
@@ -316,7 +181,9 @@ impl Session {
             }
             Phase::Starting | Phase::Finished => _ = self.phase.send_replace(Phase::Ready),
             Phase::Ready | Phase::Running(_) => {
-                return Err(self.invalid("it asked for a second job before it finished the first"));
+                return Err(Refusal::invalid(
+                    "it asked for a second job before it finished the first",
+                ));
             }
             Phase::Closed => {}
         }
@@ -339,10 +206,6 @@ impl Session {
         let (stopping, cancelled) = (run.ctx.is_stopping(), self.terminate.is_cancelled());
         Ok(Reply::Status(Status { stopping, cancelled, batch }))
     }
-}
-
-fn step_has_ended() -> Refusal {
-    Refusal::new(Code::NoJob, "the step has ended")
 }
 
 impl OutputReader for Session {

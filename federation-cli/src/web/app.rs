@@ -9,6 +9,7 @@ use minijinja::Environment;
 use super::{cache::Cache, options::Options, readings::Readings, templates};
 use crate::ops::{
     dlq::{Actions, Snapshots},
+    enqueue::Enqueuer,
     health::Servers,
     jobs::JobHistory,
 };
@@ -20,6 +21,7 @@ pub struct App {
     pub(super) readings: Readings,
     pub(super) snapshots: Snapshots,
     pub(super) actions: Actions,
+    pub(super) enqueuer: Enqueuer,
     pub(super) jobs: Cache<JobId, Vec<JobHistory>>,
 }
 
@@ -34,6 +36,7 @@ impl App {
             templates: templates::compile(&options, &config)?,
             actions: Actions::new(&config, &snapshots),
             jobs: Cache::new(readings.generation()),
+            enqueuer: Enqueuer::new(&config),
             readings,
             snapshots,
             config,

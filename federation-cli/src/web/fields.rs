@@ -48,13 +48,15 @@ impl<S: Sync> FromRequest<S> for Fields {
     }
 }
 
-/// A string gives its content, `null` nothing, and any other value its JSON. A payload is
+/// A string gives its content, `null` nothing, and any other value its JSON. A payload or a signal's value is
 /// always JSON, since it may be a string or `null` itself.
 fn from_json(body: &[u8]) -> Result<impl Iterator<Item = (String, String)>, Failure> {
     let object: BTreeMap<String, Box<RawValue>> = serde_json::from_slice(body)
         .map_err(|error| Failure::bad_request(format!("the body is not a JSON object: {error}")))?;
     Ok(object.into_iter().map(|(name, value)| match serde_json::from_str(value.get()) {
-        Ok(text) if name != "payload" => (name, Option::unwrap_or_default(text)),
+        Ok(text) if !["payload", "value"].contains(&name.as_str()) => {
+            (name, Option::unwrap_or_default(text))
+        }
         _ => (name, value.get().to_owned()),
     }))
 }

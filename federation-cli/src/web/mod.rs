@@ -3,7 +3,7 @@
 //! A request passes `guard`, and reaches a handler in `pages`. The handler
 //! takes its data from `readings`, which all viewers share, and answers through `view`.
 //!
-//! It may use `ops`, `doctor` and `text`, and only the SDK's public API.
+//! It may use `ops`, `doctor`, `input` and `text`, and only the SDK's public API.
 
 mod app;
 mod cache;

@@ -10,7 +10,7 @@ use rust_decimal::prelude::ToPrimitive;
 use tracing::Span;
 use uuid::Uuid;
 
-use super::{Caching, Call, Context, Reply, Step, Turn, meter::Holdings};
+use super::{Caching, Call, Context, Reply, Step, Turn, run_steps::Holdings};
 use crate::observe::{Event, StepOutcome};
 
 /// Waits for a write, whatever the worker is told meanwhile, since the value was paid for.

@@ -214,6 +214,20 @@ pub fn run_time(ctx: &Context) -> Duration {
     ctx.0.clock.elapsed()
 }
 
+/// Ends the run with `verdict`, whatever its handler returns.
+pub fn force_verdict(ctx: &Context, verdict: JobError) {
+    ctx.0.services.report.force(verdict);
+}
+
+/// The W3C header that puts work in the job's trace: under the current span, if that is exported.
+pub fn traceparent(ctx: &Context) -> Option<String> {
+    #[cfg(feature = "otel")]
+    if let Some(own) = crate::observe::traces::trace_context(&tracing::Span::current()) {
+        return Some(own.parent);
+    }
+    ctx.0.trace.as_ref().map(|trace| trace.parent.clone())
+}
+
 /// Adds a program's output to the run's log.
 pub fn append_log(ctx: &Context, output: &[u8]) {
     if ctx.0.services.has_row {

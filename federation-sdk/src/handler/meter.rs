@@ -8,8 +8,11 @@ use rust_decimal::{Decimal, RoundingStrategy};
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::{Context, report::exact_cost};
-use crate::limits::Limit;
+use super::{
+    Context,
+    report::exact_cost,
+    run_steps::{Holdings, holding},
+};
 
 const MAX_USAGE_KINDS: usize = 32;
 const MAX_USAGE_NAME_BYTES: usize = 64;
@@ -23,38 +26,6 @@ pub struct Step {
     pub(super) holdings: Arc<Holdings>,
     /// `None` once the call has ended.
     spent: Arc<Mutex<Option<Spent>>>,
-}
-
-/// What a step and the steps around it keep from others until they end.
-#[derive(Clone, Default)]
-pub(super) struct Holdings {
-    limits: Vec<String>,
-    has_reservation: bool,
-}
-
-impl Holdings {
-    /// Adds those of the step `name`, which would wait for good for what is already held.
-    pub(super) fn with(
-        &self,
-        name: &str,
-        limit: Option<&Limit>,
-        reserves: bool,
-    ) -> Result<Self, JobError> {
-        let fault = match limit.map(|it| &it.name) {
-            Some(limit) if self.limits.contains(limit) => format!("limit {limit:?}"),
-            _ if reserves && self.has_reservation => "an estimate".into(),
-            limit => {
-                return Ok(Self {
-                    limits: self.limits.iter().chain(limit).cloned().collect(),
-                    has_reservation: self.has_reservation || reserves,
-                });
-            }
-        };
-        Err(JobError::dead_letter(format!(
-            "step {name:?} has {fault} both around its call and inside it, so it could wait for itself: \
-             keep the inner one"
-        )))
-    }
 }
 
 #[derive(Default)]
@@ -199,6 +170,11 @@ impl Step {
     pub(super) fn end(&self) -> Spent {
         self.spent.lock().take().unwrap_or_default()
     }
+}
+
+/// Runs `work` as part of the call of `step`.
+pub async fn inside_step<T>(step: Step, work: impl Future<Output = T>) -> T {
+    holding(step.holdings, work).await
 }
 
 impl fmt::Debug for Step {

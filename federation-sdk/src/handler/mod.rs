@@ -25,20 +25,19 @@ mod waits;
 
 pub use child::Child;
 pub use children::Children;
-pub use context::{Context, append_log, run_time};
+pub use context::{Context, append_log, force_verdict, run_time, traceparent};
 pub(crate) use executor::{Executor, Run, undecodable};
 pub use fan_out::FanOut;
 use federation_core::{Job, JobResult, RetryPolicy};
 #[cfg(feature = "postgres")]
 pub(crate) use follow_ups::key_conflict;
-pub use meter::Step;
+pub use meter::{Step, inside_step};
 pub use micro_batch::MicroBatch;
 pub(crate) use middleware::DynMiddleware;
 pub use middleware::{Middleware, Next, ParkedJob};
 #[cfg(feature = "postgres")]
 pub(crate) use report::WaitsFor;
 pub(crate) use report::{Interruption, RunReport};
-pub use run_steps::inside_step;
 pub(crate) use services::{
     Cached, Caching, Call, CheckpointKey, Checkpoints, FollowUps, JoinRule, Joins, Members,
     NewJoin, Reply, Services, Steps, Turn, Wait, Waited,

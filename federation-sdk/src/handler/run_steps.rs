@@ -10,13 +10,13 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, OnceCell};
 use uuid::Uuid;
 
-use super::Step;
+use crate::limits::Limit;
 
 const MAX_STEPS: usize = 100_000;
 const MAX_NAME_BYTES: usize = 200;
 
 tokio::task_local! {
-    static IN_STEP: Step;
+    static IN_STEP: Arc<Holdings>;
 }
 
 /// A step's value, which the calls that overlap share.
@@ -73,13 +73,45 @@ impl Drop for Busy<'_> {
     }
 }
 
-/// Runs `work` as part of the call of `step`.
-pub async fn inside_step<T>(step: Step, work: impl Future<Output = T>) -> T {
-    IN_STEP.scope(step, work).await
+/// What a step and the steps around it keep from others until they end.
+#[derive(Clone, Default)]
+pub(super) struct Holdings {
+    limits: Vec<String>,
+    has_reservation: bool,
 }
 
-pub(super) fn enclosing_step() -> Option<Step> {
-    IN_STEP.try_with(Step::clone).ok()
+impl Holdings {
+    /// Adds those of the step `name`, which would wait for good for what is already held.
+    pub(super) fn with(
+        &self,
+        name: &str,
+        limit: Option<&Limit>,
+        reserves: bool,
+    ) -> Result<Self, JobError> {
+        let fault = match limit.map(|it| &it.name) {
+            Some(limit) if self.limits.contains(limit) => format!("limit {limit:?}"),
+            _ if reserves && self.has_reservation => "an estimate".into(),
+            limit => {
+                return Ok(Self {
+                    limits: self.limits.iter().chain(limit).cloned().collect(),
+                    has_reservation: self.has_reservation || reserves,
+                });
+            }
+        };
+        Err(JobError::dead_letter(format!(
+            "step {name:?} has {fault} both around its call and inside it, so it could wait for itself: \
+             keep the inner one"
+        )))
+    }
+}
+
+pub(super) async fn holding<T>(holdings: Arc<Holdings>, call: impl Future<Output = T>) -> T {
+    IN_STEP.scope(holdings, call).await
+}
+
+/// `None` outside a step's call.
+pub(super) fn outer_holdings() -> Option<Arc<Holdings>> {
+    IN_STEP.try_with(Arc::clone).ok()
 }
 
 /// A later run passes a stored step, so it would never ask for `what` again.

@@ -15,9 +15,9 @@ use super::{
     Cached, Caching, Call, Context,
     calling::{Calling, stored_value},
     limited::Limited,
-    meter::Holdings,
+    meter::inside_step,
     report::exact_cost,
-    run_steps::{check_name, enclosing_step, inside_step},
+    run_steps::{Holdings, check_name, outer_holdings},
     services::LONGEST_WAIT,
 };
 use crate::{limits::Limit, observe::StepOutcome};
@@ -110,8 +110,8 @@ impl StepBuilder<'_> {
     {
         let (ctx, name, digest) = (self.ctx, &self.name, self.digest.clone()?);
         ctx.expect_to_go_on()?;
-        let outer = enclosing_step();
-        let holdings = outer.as_ref().map(|it| it.holdings.clone()).unwrap_or_default();
+        let outer = outer_holdings();
+        let holdings = outer.clone().unwrap_or_default();
         let limit = self.limited.as_ref().map(|it| &it.limit);
         let holdings = holdings.with(name, limit, self.estimate.is_some())?.into();
         let (busy, shared) = (ctx.0.steps.busy(), ctx.0.steps.begin(digest)?);

@@ -29,7 +29,7 @@ const TRACESTATE: &str = "tracestate";
 const OPERATION_TYPE: &str = "messaging.operation.type";
 
 /// The headers that make `span` a job's parent. `None` unless spans are exported.
-fn trace_context(span: &Span) -> Option<TraceContext> {
+pub(crate) fn trace_context(span: &Span) -> Option<TraceContext> {
     let mut headers = HashMap::new();
     TraceContextPropagator::new().inject_context(&span.context(), &mut headers);
     let parent = headers.remove(TRACEPARENT)?;

@@ -85,6 +85,15 @@ impl<J: Job> Harness<J> {
         }
     }
 
+    /// Gives its jobs `queue` instead of [`Job::QUEUE`].
+    pub fn with_queue(self, queue: impl Into<String>) -> Self {
+        Self { options: self.options.with_queue(queue), ..self }
+    }
+
+    fn queue(&self) -> &str {
+        self.options.queue.as_deref().unwrap_or(J::QUEUE)
+    }
+
     /// Adds middleware, which wraps every run and sees every dead job, as in a worker.
     /// The first one added is the outermost.
     pub fn with_middleware(mut self, middleware: impl Middleware) -> Self {
@@ -182,7 +191,7 @@ impl<J: Job> Harness<J> {
             Ok(envelope) => self.run_row(&self.executor, &self.ledger_of(envelope), 0).await,
             Err(error) => {
                 let outcome = undecodable(&error);
-                self.park(&self.executor, body, (J::QUEUE, self.attempt), &outcome).await;
+                self.park(&self.executor, body, (self.queue(), self.attempt), &outcome).await;
                 let (published, result, progress, cost, calls) = <_>::default();
                 Report { outcome, published, result, progress, cost, calls }
             }
@@ -200,7 +209,7 @@ impl<J: Job> Harness<J> {
         loop {
             let Some(at) = ledger.lock().next() else { break };
             let queue = ledger.lock().rows[at].job.envelope.queue().to_owned();
-            let own = (queue == J::QUEUE).then_some(&self.executor);
+            let own = (queue == self.queue()).then_some(&self.executor);
             let Some(executor) = own.or(self.stages.get(&queue)) else { continue };
             let report = self.run_row(executor, &ledger, at).await;
             let mut ledger = ledger.lock();
@@ -226,7 +235,9 @@ impl<J: Job> Harness<J> {
         let mut ledger = Ledger::default();
         ledger.add(envelope, None);
         ledger.rows[0].attempt = self.attempt;
-        let child = |result: &String| (envelope_of::<J>(&(), &<_>::default()), result.clone());
+        let child = |result: &String| {
+            (envelope_of::<J>(&(), &PublishOptions::new().with_queue(self.queue())), result.clone())
+        };
         ledger.add_done_children(0, self.child_results.iter().map(child).collect());
         Arc::new(Mutex::new(ledger))
     }
@@ -290,7 +301,7 @@ impl<J: Job> Harness<J> {
         let queue = envelope
             .queue()
             .parse()
-            .or(J::QUEUE.parse())
+            .or(self.queue().parse())
             .expect("the job's queue has a valid name");
         let services = Services {
             steps: Some(steps.clone()),
@@ -322,7 +333,7 @@ impl<J: Job> Harness<J> {
         if is_done {
             self.checkpoints.clear(envelope.id());
         }
-        let queue = if at == 0 { J::QUEUE } else { envelope.queue() };
+        let queue = if at == 0 { self.queue() } else { envelope.queue() };
         self.park(executor, envelope.as_json().as_bytes(), (queue, attempt), &outcome).await;
         let (calls, costs): (Vec<_>, Vec<f64>) = calls.lock().drain(..).unzip();
         Report {

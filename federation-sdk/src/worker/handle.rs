@@ -73,7 +73,12 @@ impl WorkerHandle {
 
     /// Connected and not stopping. A paused or holding worker is still ready.
     pub fn is_ready(&self) -> bool {
-        self.connection_state() == ConnectionState::Connected && !self.0.stopping.is_cancelled()
+        self.connection_state() == ConnectionState::Connected && !self.is_stopping()
+    }
+
+    /// Whether the worker has been asked to stop.
+    pub fn is_stopping(&self) -> bool {
+        self.0.stopping.is_cancelled()
     }
 
     /// Cancelled once the worker has been asked to stop.

@@ -14,9 +14,10 @@ use super::{
     journals::Journals,
     work::SPLITS,
 };
-use crate::{Broker, Database, Process, Proxy, QUEUE, Queues, Site, until_within};
+use crate::{Broker, Database, Language, Process, Proxy, QUEUE, Queues, Site, until_within};
 
-pub(super) const WORKERS: usize = 4;
+const LANGUAGES: [Language; 4] = [Language::Rust, Language::Python, Language::Node, Language::Rust];
+pub(super) const WORKERS: usize = LANGUAGES.len();
 pub(super) const SLOTS: usize = 4;
 /// The most jobs that a killed worker can duplicate: for each slot, one whose ack is in
 /// flight and the one that it is running. It has one more slot for the parents of joins.
@@ -83,8 +84,7 @@ impl Fleet {
         }
 
         let journals = Journals::follow(&site.path("journal"));
-        let command = || site.command(&format!("drill-worker 1 {SLOTS} {SPLITS}"));
-        let workers = (0..WORKERS).map(|_| Worker::start(command())).collect();
+        let workers = LANGUAGES.map(|it| Worker::start(it.drill(&site, SLOTS, SPLITS))).into();
         let orders = Orders::default();
         Self { site, workers, journals, orders, wipe: None, proxies, brokers, postgres, random }
     }

@@ -38,7 +38,17 @@ impl Application {
 
     /// `more` is any further arguments, each after a comma.
     pub async fn enqueue(&self, act: &Act, more: &str) -> JobId {
-        Self::enqueue_on(&mut self.database.connect().await, act, more).await.unwrap()
+        Self::enqueue_alone(&mut self.database.connect().await, act, more).await
+    }
+
+    /// Retries after a serialization failure, as an application with a strict isolation level must.
+    async fn enqueue_alone(connection: &mut sqlx::PgConnection, act: &Act, more: &str) -> JobId {
+        match Self::enqueue_on(&mut *connection, act, more).await {
+            Err(sqlx::Error::Database(error)) if error.code().as_deref() == Some("40001") => {
+                Self::enqueue_on(connection, act, more).await.unwrap()
+            }
+            enqueued => enqueued.unwrap(),
+        }
     }
 
     pub async fn enqueue_on(
@@ -66,7 +76,7 @@ impl Application {
     pub async fn race(&self, key: &str, connections: usize) -> HashSet<JobId> {
         let mut racers = join_all((0..connections).map(|_| self.database.connect())).await;
         let key = format!(", key => '{key}'");
-        let calls = racers.iter_mut().map(|racer| Self::enqueue_on(racer, &Act::Succeed, &key));
-        join_all(calls).await.into_iter().map(Result::unwrap).collect()
+        let calls = racers.iter_mut().map(|racer| Self::enqueue_alone(racer, &Act::Succeed, &key));
+        join_all(calls).await.into_iter().collect()
     }
 }

@@ -26,6 +26,7 @@ mod fraud;
 mod groups;
 mod harness;
 mod host_database;
+mod languages;
 mod ledger_faults;
 mod ledger_joins;
 mod ledger_model;

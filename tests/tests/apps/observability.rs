@@ -61,7 +61,7 @@ async fn promtool_accepts_the_alert_rules_and_they_fire() {
 }
 
 /// A site whose programs export their spans, as JSON, to the list.
-async fn site_with_collector() -> (Site, Arc<Mutex<Vec<Value>>>) {
+pub async fn with_collector(site: Site) -> (Site, Arc<Mutex<Vec<Value>>>) {
     let spans = Arc::new(Mutex::new(Vec::<Value>::new()));
     let collected = spans.clone();
     let collect = async move |body: String| {
@@ -78,8 +78,7 @@ async fn site_with_collector() -> (Site, Arc<Mutex<Vec<Value>>>) {
         "{}"
     };
     let collector = crate::serve(Router::new().route("/v1/traces", post(collect))).await;
-    let site = Site::new()
-        .await
+    let site = site
         .with("OTEL_EXPORTER_OTLP_ENDPOINT", &collector)
         .with("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json");
     (site, spans)
@@ -87,7 +86,7 @@ async fn site_with_collector() -> (Site, Arc<Mutex<Vec<Value>>>) {
 
 #[tokio::test]
 async fn one_trace_follows_producer_retry_and_follow_up() {
-    let (site, spans) = site_with_collector().await;
+    let (site, spans) = with_collector(Site::new().await).await;
     let job = Act::All(vec![
         Act::FailOnce,
         Act::FollowUp { queue: QUEUE.into(), act: Act::Succeed.into() },
@@ -120,7 +119,7 @@ async fn one_trace_follows_producer_retry_and_follow_up() {
 
 #[tokio::test]
 async fn spans_follow_the_messaging_conventions() {
-    let (site, spans) = site_with_collector().await;
+    let (site, spans) = with_collector(Site::new().await).await;
     site.write("job.jsonl", json!(Act::Succeed).to_string());
     site.fedctl("publish drill.jobs job.jsonl").await.exits(0);
     let worker = site.start("drill-worker");
@@ -148,7 +147,7 @@ async fn spans_follow_the_messaging_conventions() {
 #[tokio::test]
 async fn tracestate_reaches_retries_and_follow_ups_with_or_without_an_exporter() {
     const STATE: &str = "vendor=a:1,other=b";
-    let (exporting, spans) = site_with_collector().await;
+    let (exporting, spans) = with_collector(Site::new().await).await;
     for site in [Site::new().await, exporting] {
         let follow_up = Act::FollowUp { queue: QUEUE.into(), act: Act::Reject("no".into()).into() };
         let body = json!({

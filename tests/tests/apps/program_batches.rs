@@ -1,4 +1,4 @@
-//! Programs as stages of a batch, and the Python and Node examples.
+//! Programs as stages of a batch, written with the helpers of protocol 1.
 
 use std::fs;
 
@@ -19,7 +19,7 @@ async fn a_python_stages_follow_ups_keep_its_batch_open_until_the_node_stage_has
     site.write("files.jsonl", r#"{"path": "a.txt"}"#);
     site.fedctl("batch submit b texts.split files.jsonl").await.exits(0);
     let mut python = site.command("fedctl work texts.split --persistent -- /usr/bin/python3 -B");
-    let _python = Process::start(python.arg(project_file("examples/python-worker/worker.py")));
+    let _python = Process::start(python.arg(project_file("tests/fixtures/protocol-1/worker.py")));
     until("the file is split", async || status(&site).await.done == 1).await;
     assert_eq!(status(&site).await.total, 4);
     let mut waiting = site.start("fedctl batch wait b --json");
@@ -27,7 +27,7 @@ async fn a_python_stages_follow_ups_keep_its_batch_open_until_the_node_stage_has
     assert!(!waiting.has_ended());
 
     let mut node = site.command("fedctl work texts.count --persistent --slots 2 -- node");
-    let _node = Process::start(node.arg(project_file("examples/node-worker/worker.mjs")));
+    let _node = Process::start(node.arg(project_file("tests/fixtures/protocol-1/worker.mjs")));
     assert_eq!(waiting.ended().await.exits(0).json()["done"], 4);
     let files =
         fs::read_dir(site.path("counts")).unwrap().map(|file| fs::read(file.unwrap().path()));

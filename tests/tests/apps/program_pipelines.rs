@@ -16,7 +16,7 @@ fn python_stage(site: &Site, stage: &str) -> Process {
     let mut command = site.command(&format!(
         "fedctl work docs.{stage} --persistent --slots 2 -- /usr/bin/python3 -B"
     ));
-    Process::start(command.arg(project_file("examples/python-worker/pipeline.py")).arg(stage))
+    Process::start(command.arg(project_file("tests/fixtures/protocol-1/pipeline.py")).arg(stage))
 }
 
 fn json_lines(site: &Site, file: &str) -> Vec<Value> {

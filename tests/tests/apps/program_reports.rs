@@ -18,7 +18,7 @@ pub fn script(site: &Site, arguments: &str, text: &str) -> Process {
 pub fn python(site: &Site, flags: &str) -> Process {
     let mut command =
         site.command(&format!("fedctl work {QUEUE} --persistent {flags} -- /usr/bin/python3 -B"));
-    command.env("PYTHONPATH", project_file("examples/python-worker"));
+    command.env("PYTHONPATH", project_file("tests/fixtures/protocol-1"));
     Process::start(command.arg(project_file("tests/programs/scripted.py")))
 }
 

@@ -13,7 +13,7 @@ const NODE: &str = r#"exec node "$PROGRAMS/scripted.mjs""#;
 
 fn start(site: &Site, flags: &str, script: &str) -> Process {
     let mut command = work(site, &format!("--persistent {flags}"), script);
-    command.env("PYTHONPATH", project_file("examples/python-worker"));
+    command.env("PYTHONPATH", project_file("tests/fixtures/protocol-1"));
     Process::start(command.env("PROGRAMS", project_file("tests/programs")))
 }
 

@@ -90,7 +90,8 @@ impl Submit {
         }
         let (bar, actor) = (output::progress("recording", spool.count), actor::current());
         let submitted =
-            ops::batches::submit(config, &actor, &submission, spool, || bar.inc(1)).await?;
+            ops::batches::submit(config, &actor, &submission, spool.records(), || bar.inc(1))
+                .await?;
         drop(bar);
 
         let mut text = summary(&submission, submitted);

@@ -12,7 +12,7 @@ use super::{BatchReport, report};
 use crate::ops::activity::Actor;
 
 /// Where a batch pauses itself, and its share of a queue. `None` leaves one as it is.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, serde::Deserialize)]
 pub struct Limits {
     pub budget: Option<f64>,
     pub max_dead: Option<NonZeroU64>,

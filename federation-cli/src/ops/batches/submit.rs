@@ -2,13 +2,13 @@
 
 use std::num::NonZeroU16;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
 use federation_sdk::{Config, Priority, PublishOptions, QueueName, admin::Submitted};
 use serde_json::{json, value::to_raw_value};
 
 use super::{Limits, open};
 use crate::{
-    input::{Payload, Record, Spool},
+    input::{Payload, Record},
     ops::activity::Actor,
 };
 
@@ -25,12 +25,12 @@ pub struct Submission {
     pub is_dry_run: bool,
 }
 
-/// Records all of `spool` or none of it. `on_record` is called after each record.
+/// Records all of `records` or none of it. `on_record` is called after each record.
 pub async fn submit(
     config: &Config,
     actor: &Actor,
     submission: &Submission,
-    spool: Spool,
+    records: impl Iterator<Item = Result<Record>>,
     on_record: impl Fn(),
 ) -> Result<Submitted> {
     let batch = submission.limits.apply(open(config, actor, &submission.batch)?);
@@ -44,13 +44,13 @@ pub async fn submit(
         let options = PublishOptions::new().with_queue(queue.as_str());
         manifest.then_with(&payload, options.with_priority(submission.priority))?;
     }
-    for (number, record) in (1..).zip(spool.records()) {
+    for (number, record) in (1..).zip(records) {
         let record = record?;
         let options = record.options().with_priority(submission.priority);
         if let Record::Payload { payload, .. } = &record
             && let Err(error) = manifest.add_with(payload, options).await
         {
-            bail!("nothing was recorded: record {number}: {error}");
+            return Err(error).context(format!("nothing was recorded: record {number}"));
         }
         on_record();
     }

@@ -11,7 +11,7 @@ pub use self::{
 };
 pub(super) use self::{
     reply::{ChildPage, Code, JobFacts, Loaded, Published, Reply, Saved, Signalled, Status},
-    request::{Join, NewChild, NewStep, Op, Request},
+    request::{Fields, JobOp, Join, NewChild, NewStep, Op, Request},
 };
 
 pub(super) const VERSION: u64 = 1;

@@ -129,6 +129,10 @@ impl Refusal {
         Self { code, message: message.into() }
     }
 
+    pub(in crate::programs) fn invalid(fault: &str) -> Self {
+        Self::new(Code::Invalid, format!("the program sent an invalid request: {fault}"))
+    }
+
     /// The status with which a program passes this refusal on as its verdict.
     pub fn exit_status(&self) -> u8 {
         match self.code {

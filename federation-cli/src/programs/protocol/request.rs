@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, fmt::Display, str::FromStr, time::Duration};
 
-use federation_sdk::{JobError, JobResult, Limit, PublishOptions, QueueName};
+use federation_sdk::{
+    JobError, JobResult, Limit, PublishOptions, QueueName, Reason, internal::fatal_error,
+};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
@@ -19,6 +21,12 @@ pub enum Op {
     Next,
     Job,
     Status { wait: bool },
+    Finish(JobResult),
+    OfJob(JobOp),
+}
+
+/// What a program asks for the job that it has in hand.
+pub enum JobOp {
     Publish { payload: Payload, options: PublishOptions },
     LoadCheckpoint,
     SaveCheckpoint(Box<RawValue>),
@@ -35,7 +43,6 @@ pub enum Op {
     AddChildren { children: Vec<NewChild>, options: PublishOptions },
     Join(Join),
     List { listing: Listing, from: usize },
-    Finish(JobResult),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -91,14 +98,33 @@ enum Verdict {
     Snooze,
     Unavailable,
     DeadLetter,
+    Throttled,
+    Undecodable,
 }
 
 /// The fields of a request that have not been read yet. They are raw, so that a
 /// payload keeps every digit.
-struct Fields<'a>(BTreeMap<String, &'a RawValue>);
+pub struct Fields<'a>(BTreeMap<String, &'a RawValue>);
 
-impl Fields<'_> {
-    fn required<T: DeserializeOwned>(&mut self, name: &str) -> Result<T, String> {
+impl<'a> Fields<'a> {
+    pub fn of(line: &'a [u8]) -> Result<Self, String> {
+        if line.len() > MAX_LINE_BYTES {
+            return Err("the line is over the limit of 9 MiB".into());
+        }
+        serde_json::from_slice(line).map(Self).map_err(|error| {
+            format!("the line is not a JSON object: {}", short(&error.to_string(), 200))
+        })
+    }
+
+    /// A field that was ignored could be a misspelt key or delay.
+    pub fn expect_no_more(self) -> Result<(), String> {
+        self.0
+            .keys()
+            .next()
+            .map_or(Ok(()), |name| Err(format!("this op has no field \"{}\"", short(name, 40))))
+    }
+
+    pub fn required<T: DeserializeOwned>(&mut self, name: &str) -> Result<T, String> {
         let value = self.0.remove(name).ok_or_else(|| format!("field {name} is missing"))?;
         serde_json::from_str(value.get()).map_err(|error| {
             let text = error.to_string();
@@ -107,7 +133,7 @@ impl Fields<'_> {
         })
     }
 
-    fn optional<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>, String> {
+    pub fn optional<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>, String> {
         if self.0.contains_key(name) { self.required(name) } else { Ok(None) }
     }
 
@@ -141,9 +167,9 @@ impl Fields<'_> {
         Ok(self.optional::<String>("key")?.into_iter().fold(options, PublishOptions::with_key))
     }
 
-    fn publish(&mut self) -> Result<Op, String> {
+    fn publish(&mut self) -> Result<JobOp, String> {
         let options = self.delayed_destination()?;
-        Ok(Op::Publish { options: self.keyed(options)?, payload: self.required("payload")? })
+        Ok(JobOp::Publish { options: self.keyed(options)?, payload: self.required("payload")? })
     }
 
     fn join(&mut self) -> Result<Join, String> {
@@ -194,7 +220,51 @@ impl Fields<'_> {
         )
     }
 
-    fn verdict(&mut self) -> Result<JobResult, String> {
+    pub fn job_op(&mut self, op: &str) -> Result<JobOp, String> {
+        Ok(match op {
+            "publish" => self.publish()?,
+            "load_checkpoint" => JobOp::LoadCheckpoint,
+            "save_checkpoint" => JobOp::SaveCheckpoint(self.required("checkpoint")?),
+            "progress" => JobOp::Progress {
+                done: self.required("done")?,
+                total: self.required("total")?,
+                note: self.optional("note")?,
+            },
+            "set_result" => JobOp::SetResult(self.required("result")?),
+            "add_cost" => JobOp::AddCost { amount: self.cost()?, step: self.optional("step")? },
+            "add_usage" => JobOp::AddUsage {
+                name: self.required("name")?,
+                amount: self.required("amount")?,
+                step: self.required("step")?,
+            },
+            "set_units" => {
+                JobOp::SetUnits { step: self.required("step")?, units: self.required("units")? }
+            }
+            "retry_after" => JobOp::RetryAfter {
+                step: self.required("step")?,
+                wait: Duration::from_millis(self.required("wait_ms")?),
+            },
+            "step" => JobOp::Step(self.step()?),
+            "finish_step" => JobOp::FinishStep(self.call_result()?),
+            "sleep" => JobOp::Sleep {
+                name: self.required("name")?,
+                duration: Duration::from_millis(self.required("duration_ms")?),
+            },
+            "wait" => {
+                JobOp::Wait { name: self.required("name")?, timeout: self.duration("timeout_ms")? }
+            }
+            "add_children" => JobOp::AddChildren {
+                options: self.delayed_destination()?,
+                children: self.required("children")?,
+            },
+            "join" => JobOp::Join(self.join()?),
+            "children" => JobOp::List { listing: Listing::Children, from: self.required("from")? },
+            "failures" => JobOp::List { listing: Listing::Failures, from: self.required("from")? },
+            other => return Err(format!("there is no op \"{}\"", short(other, 40))),
+        })
+    }
+
+    pub fn verdict(&mut self) -> Result<JobResult, String> {
         let verdict = self.required("verdict")?;
         let cause = self.optional::<String>("cause")?.filter(|cause| !cause.trim().is_empty());
         let cause = cause.unwrap_or_else(|| "the program gave no cause".into());
@@ -207,6 +277,8 @@ impl Fields<'_> {
                 JobError::unavailable_for(hold.unwrap_or_default(), cause)
             }
             (Verdict::DeadLetter, _) => JobError::dead_letter(cause),
+            (Verdict::Throttled, wait) => JobError::throttled_for(wait.unwrap_or_default(), cause),
+            (Verdict::Undecodable, _) => fatal_error(Reason::Undecodable, &cause),
         }))
     }
 }
@@ -214,12 +286,7 @@ impl Fields<'_> {
 impl Request {
     /// The error says what is wrong with the line.
     pub fn parse(line: &[u8]) -> Result<Self, String> {
-        if line.len() > MAX_LINE_BYTES {
-            return Err("the line is over the limit of 9 MiB".into());
-        }
-        let mut fields = serde_json::from_slice(line).map(Fields).map_err(|error| {
-            format!("the line is not a JSON object: {}", short(&error.to_string(), 200))
-        })?;
+        let mut fields = Fields::of(line)?;
         let version: u64 = fields.required("v")?;
         if version != VERSION {
             return Err(format!("protocol version {version} is not supported, only {VERSION}"));
@@ -229,52 +296,10 @@ impl Request {
             "next" => Op::Next,
             "job" => Op::Job,
             "status" => Op::Status { wait: fields.optional("wait")?.unwrap_or(false) },
-            "publish" => fields.publish()?,
-            "load_checkpoint" => Op::LoadCheckpoint,
-            "save_checkpoint" => Op::SaveCheckpoint(fields.required("checkpoint")?),
-            "progress" => Op::Progress {
-                done: fields.required("done")?,
-                total: fields.required("total")?,
-                note: fields.optional("note")?,
-            },
-            "set_result" => Op::SetResult(fields.required("result")?),
-            "add_cost" => Op::AddCost { amount: fields.cost()?, step: fields.optional("step")? },
-            "add_usage" => Op::AddUsage {
-                name: fields.required("name")?,
-                amount: fields.required("amount")?,
-                step: fields.required("step")?,
-            },
-            "set_units" => {
-                Op::SetUnits { step: fields.required("step")?, units: fields.required("units")? }
-            }
-            "retry_after" => Op::RetryAfter {
-                step: fields.required("step")?,
-                wait: Duration::from_millis(fields.required("wait_ms")?),
-            },
-            "step" => Op::Step(fields.step()?),
-            "finish_step" => Op::FinishStep(fields.call_result()?),
-            "sleep" => Op::Sleep {
-                name: fields.required("name")?,
-                duration: Duration::from_millis(fields.required("duration_ms")?),
-            },
-            "wait" => {
-                Op::Wait { name: fields.required("name")?, timeout: fields.duration("timeout_ms")? }
-            }
-            "add_children" => Op::AddChildren {
-                options: fields.delayed_destination()?,
-                children: fields.required("children")?,
-            },
-            "join" => Op::Join(fields.join()?),
-            "children" => Op::List { listing: Listing::Children, from: fields.required("from")? },
-            "failures" => Op::List { listing: Listing::Failures, from: fields.required("from")? },
             "finish" => Op::Finish(fields.verdict()?),
-            other => return Err(format!("there is no op \"{}\"", short(other, 40))),
+            other => Op::OfJob(fields.job_op(other)?),
         };
-        // A field that was ignored could be a misspelt key or delay.
-        match fields.0.keys().next() {
-            Some(name) => Err(format!("this op has no field \"{}\"", short(name, 40))),
-            None => Ok(Self { run, op }),
-        }
+        fields.expect_no_more().map(|()| Self { run, op })
     }
 }
 
@@ -289,7 +314,8 @@ mod tests {
 
     #[test]
     fn a_follow_up_keeps_its_key_its_delay_and_every_digit() {
-        let Op::Publish { payload, options } = Request::parse(PUBLISH.as_bytes()).unwrap().op
+        let Op::OfJob(JobOp::Publish { payload, options }) =
+            Request::parse(PUBLISH.as_bytes()).unwrap().op
         else {
             panic!("another op");
         };

@@ -6,6 +6,7 @@ mod batches;
 mod dead;
 mod jobs;
 mod overview;
+mod producers;
 mod queues;
 mod schedules;
 mod search;
@@ -26,6 +27,7 @@ pub fn routes() -> Router<Arc<App>> {
         .merge(dead::routes())
         .merge(jobs::routes())
         .merge(overview::routes())
+        .merge(producers::routes())
         .merge(queues::routes())
         .merge(workers::routes())
         .merge(search::routes())

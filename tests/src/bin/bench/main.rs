@@ -1,6 +1,7 @@
 //! The benchmark. `scripts/bench` runs it, and `docs/performance.md` explains it.
 #![allow(clippy::unwrap_used)]
 
+mod apps;
 mod consume;
 mod dashboard;
 mod host;
@@ -53,6 +54,8 @@ enum Part {
     Budget,
     /// Batches and tenants that share a queue
     Turns,
+    /// The Python and Node packages, against Celery, Dramatiq and DBOS
+    Apps,
     /// pgbench with an enqueue in each transaction, against a plain insert
     Enqueue,
     /// A batch's pace while an application's transaction stays open
@@ -114,6 +117,7 @@ async fn main() {
             Part::Throttling => limits::throttling().await,
             Part::Budget => limits::budget_and_micro_batches().await,
             Part::Turns => turns::run(rounds).await,
+            Part::Apps => apps::run(rounds).await,
             Part::Enqueue => host::enqueue(rounds).await,
             Part::LongTransaction => host::long_transaction().await,
             Part::Joins => pipelines::joins().await,

@@ -85,7 +85,7 @@ pub async fn run(rounds: u8) {
     small_behind_large(rounds).await;
     tenants().await;
     let mut results = Results::default();
-    for partitions in interleaved(rounds, &[10, 10_000]) {
+    for partitions in interleaved(rounds, &[10, 1000, 10_000]) {
         let (site, database, _server) = servers().await;
         enqueue(&database, 30_000, &format!("(n % {partitions})::text")).await;
         let _worker = site.start("bench-worker 0 16");

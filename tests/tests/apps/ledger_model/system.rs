@@ -187,12 +187,14 @@ impl System {
         sqlx::query(ROWS).map(row).fetch_all(&self.pool).await.unwrap()
     }
 
-    /// Tries again if a worker's statement deadlocks with it.
+    /// Tries again if a worker's statement conflicts with it.
     pub async fn execute(&self, script: &'static str) {
         until(script, async || {
             let ran = sqlx::raw_sql(script).execute(&self.pool).await;
-            let is_deadlock = |error: &sqlx::Error| error.to_string().contains("deadlock");
-            ran.inspect_err(|error| assert!(is_deadlock(error), "{error}")).is_ok()
+            let is_conflict = |error: &sqlx::Error| {
+                ["deadlock", "could not serialize"].iter().any(|it| error.to_string().contains(it))
+            };
+            ran.inspect_err(|error| assert!(is_conflict(error), "{error}")).is_ok()
         })
         .await;
     }

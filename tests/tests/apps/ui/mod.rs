@@ -8,6 +8,7 @@ mod fleet;
 mod guards;
 mod jobs;
 mod outages;
+mod producers;
 mod schedules;
 mod tab;
 
