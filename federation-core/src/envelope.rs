@@ -142,10 +142,10 @@ pub fn ledger_batch(envelope: &Envelope) -> Option<&str> {
     envelope.fields.batch.as_deref()
 }
 
-/// A body as that of a plain job, which names no batch. One that is no envelope is left as it is.
-pub fn without_batch(body: &[u8]) -> Vec<u8> {
+/// The same body in another batch, or in none.
+pub fn with_batch(body: &[u8], batch: Option<&str>) -> Vec<u8> {
     serde_json::from_slice::<Fields<&RawValue>>(body)
-        .and_then(|fields| serde_json::to_vec(&Fields { batch: None, ..fields }))
+        .and_then(|fields| serde_json::to_vec(&Fields { batch: batch.map(Into::into), ..fields }))
         .unwrap_or_else(|_| body.to_vec())
 }
 

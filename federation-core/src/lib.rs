@@ -6,8 +6,10 @@
 mod backoff;
 mod canonical;
 mod cause;
+mod changes;
 mod envelope;
 mod error_shape;
+mod estimate;
 mod headline;
 mod job;
 mod job_error;
@@ -38,11 +40,13 @@ pub mod internal {
     pub use crate::backoff::Backoff;
     pub use crate::canonical::{canonical, canonical_without_nulls, same_payload, step_digest};
     pub use crate::cause::{bounded, describe, ending};
+    pub use crate::changes::{FieldChange, field_changes};
     pub use crate::envelope::{
         Draft, EncodeError, MAX_BODY_BYTES, TRACKED_BATCH, decode_result, envelope_schema,
-        is_too_deep, ledger_batch, without_batch,
+        is_too_deep, ledger_batch, with_batch,
     };
     pub use crate::error_shape::{error_shape, group_id};
+    pub use crate::estimate::{Estimate, estimate};
     pub use crate::headline::headline;
     pub use crate::job::{fresh_id, id_from_uuid, uuid_of};
     pub use crate::job_error::{cancelled_error, fatal_error};

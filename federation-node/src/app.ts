@@ -113,9 +113,11 @@ export class App {
 
 /** By default Node would end the process, and all its jobs with it. */
 function failItsJob(error: unknown): void {
-  const run = scope.getStore()?.run;
-  if (!run) throw error;
-  if (!run.hasEnded) run.fail(error);
+  const own = scope.getStore();
+  const run = own?.run;
+  if (!own) throw error;
+  if (!run) console.error("a micro-batch left work that failed:", error);
+  else if (!run.hasEnded) run.fail(error);
   else if (!(error instanceof Interrupted)) {
     console.error("job %s has ended, and left work that failed:", run.id, error);
   }

@@ -3,17 +3,27 @@
 import { FederationError, JobFailed } from "./errors.js";
 import { refuseOthers, toJson } from "./json.js";
 import type { Producer, WaitOptions } from "./producer.js";
-import type { BatchStatus, JobState, JobStatus, Result, StepSpend, Untyped } from "./records.js";
+import type {
+  BatchStatus,
+  Difference,
+  JobState,
+  JobStatus,
+  Result,
+  StepSpend,
+  Untyped,
+} from "./records.js";
 
 export interface BatchLimits {
   budget?: number;
   maxDead?: number;
   weight?: number;
+  /** How many records run before the batch pauses with a quote. */
+  pilot?: number;
 }
 
-export function limitsOf({ budget, maxDead, weight, ...others }: BatchLimits) {
+export function limitsOf({ budget, maxDead, weight, pilot, ...others }: BatchLimits) {
   refuseOthers(others);
-  return { budget, max_dead: maxDead, weight };
+  return { budget, max_dead: maxDead, weight, pilot };
 }
 
 /** A job of the ledger. */
@@ -83,7 +93,7 @@ export class Batch {
     return this.#status("status");
   }
 
-  /** Waits until no job is left to run. `is_done` then says whether all succeeded. */
+  /** Waits until no job is left to run, or its pilot has run. `is_done` then says whether all succeeded. */
   wait(options?: WaitOptions): Promise<BatchStatus> {
     return this.#status("wait", options);
   }
@@ -93,7 +103,7 @@ export class Batch {
     return this.#status("pause");
   }
 
-  /** Lifts a pause, and sets the limits that are given. */
+  /** Lifts a pause or ends a pilot, and sets the limits that are given. */
   async resume(limits: BatchLimits = {}): Promise<BatchStatus> {
     return this.#status({ resume: limitsOf(limits) });
   }
@@ -106,6 +116,19 @@ export class Batch {
   /** What each step of each stage has cost. */
   spend(): Promise<StepSpend[]> {
     return this.#producer.ask("batch", { name: this.name, action: "spend" });
+  }
+
+  /** Makes a new batch of its records, which pays only for the steps that have changed. */
+  async rerun(name: string, options: BatchLimits & { from?: string } = {}): Promise<Batch> {
+    const { from, ...others } = options;
+    await this.#status({ rerun: { new: name, from, limits: limitsOf(others) } });
+    return new Batch(this.#producer, name);
+  }
+
+  /** The jobs whose outcome differs from that in the batch `old`. */
+  diff(old: Batch | string, queue?: string): AsyncGenerator<Difference> {
+    const diff = { old: typeof old === "string" ? old : old.name, queue };
+    return this.#producer.listing("batch", { name: this.name, action: { diff } });
   }
 
   /** The jobs that are done and have a result, in the order they were added. */

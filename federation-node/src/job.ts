@@ -105,6 +105,7 @@ export class Job<Payload = Untyped> {
   ): Promise<string> {
     const { then, payload, key, despiteFailures, ...others } = options;
     refuseOthers(others);
+    if (!then) throw new TypeError("fanOut needs `then`, the queue of its last step");
     if (typeof payloads === "string") throw new TypeError("payloads is one value: give a list");
     const own = payload === undefined ? undefined : toJson(payload, "the last step's payload");
     return this.#run.perform("fanOut", async (channel) => {
@@ -168,7 +169,11 @@ export class Job<Payload = Untyped> {
 
   /** Says how far the job has come. */
   progress(done: number, total: number, note?: string): void {
-    this.#run.tell("progress", { done, total, note: note && sendable(note) });
+    this.#run.tell("progress", {
+      done: Math.trunc(done),
+      total: Math.trunc(total),
+      note: note && sendable(note),
+    });
   }
 
   /** Adds to the cost of the step that it is in, or else of the job. Failed runs count too. */

@@ -35,6 +35,9 @@ function checked(_: string, value: unknown): unknown {
   // A Map, a Set or a Promise would be written as {}, so two different inputs would be one.
   const kind = Object.prototype.toString.call(value).slice(8, -1);
   if (kind !== "Object") throw new Error(`it has a ${kind}`);
+  const name = (value.constructor as { name: string } | undefined)?.name ?? "Object";
+  if (name !== "Object" && Object.keys(value).length === 0)
+    throw new Error(`it has a ${name} with no public field`);
   return value;
 }
 

@@ -27,6 +27,7 @@ export interface JobFacts {
 
 export interface CallNotice {
   is: "call";
+  call: string;
   key: string;
   items: number[];
 }

@@ -1,10 +1,17 @@
 // Micro-batches. The worker gathers the items of many jobs, and asks for each call.
 
-import { deciding, type Failure, Interrupted, JobError, Throttled, verdictOf } from "./errors.js";
+import {
+  DeadLetter,
+  deciding,
+  type Failure,
+  Interrupted,
+  JobError,
+  Throttled,
+  verdictOf,
+} from "./errors.js";
 import { type Fields, milliseconds, refuseOthers } from "./json.js";
 import type { CallNotice, Link } from "./link.js";
 import { scope } from "./run.js";
-import { runStep } from "./step.js";
 
 export interface MicroBatchOptions<In> {
   maxSize: number;
@@ -21,6 +28,7 @@ interface Item {
   input: unknown;
   callAll: (inputs: unknown[]) => Promise<Outcome[]>;
   outcome?: Outcome;
+  isCalled?: boolean;
 }
 
 /** The items that wait for their call, by their link and their request. */
@@ -53,6 +61,11 @@ export function microBatch<In, Out>(
   const settings = { gatherer: ++lastNumber, max_size: maxSize, limit };
   const callAll = async (inputs: unknown[]): Promise<Outcome[]> => {
     const values = await call(inputs as In[]);
+    if (!Array.isArray(values)) {
+      return inputs.map(() => ({
+        error: new DeadLetter("the micro-batch gave no list of values"),
+      }));
+    }
     if (values.length === inputs.length) {
       return values.map((value) => (value instanceof Error ? { error: value } : { value }));
     }
@@ -60,10 +73,10 @@ export function microBatch<In, Out>(
     return inputs.map(() => ({ error: new JobError(fault) }));
   };
 
-  return async function callOne(input: In): Promise<Out> {
+  return async (input: In): Promise<Out> => {
     const { run, stepKey: step } = scope.getStore() ?? {};
     if (!run) return valueOf((await callAll([input]))[0]) as Out;
-    if (!step) return runStep(run, { name: call.name || "micro-batch" }, callOne, [input]);
+    if (!step) throw new DeadLetter("a micro-batch is called in a step: give it to `job.step`");
     const [id, items, item] = [
       run.link.nextNumber(),
       itemsOf(run.link),
@@ -71,22 +84,34 @@ export function microBatch<In, Out>(
     ];
     const linger = run.isTrial ? 0 : (milliseconds(lingerMs) ?? 0);
     const request = { ...settings, step, linger_ms: linger, units: Math.ceil(units?.(input) ?? 0) };
+    // An item whose call has begun is paid for, so its value is worth the wait.
+    const left = new AbortController();
+    const leave = () => item.isCalled || left.abort();
+    run.signal.throwIfAborted();
+    run.signal.addEventListener("abort", leave);
     items.set(id, item);
     try {
-      await run.perform("a micro-batch", (it) => it.ask("gather", { item: request }, id));
+      await run.perform("a micro-batch", (it) =>
+        it.ask("gather", { item: request }, id, left.signal),
+      );
     } catch (error) {
       // The function's own error has its stack.
       if (error instanceof Interrupted || !(item.outcome && "error" in item.outcome)) throw error;
     } finally {
       items.delete(id);
+      run.signal.removeEventListener("abort", leave);
     }
     return valueOf(item.outcome) as Out;
   };
 }
 
 /** Calls a micro-batch's function with the items that the worker has gathered. */
-export async function makeCall(link: Link, { key, items: numbers }: CallNotice): Promise<void> {
+export async function makeCall(
+  link: Link,
+  { call, key, items: numbers }: CallNotice,
+): Promise<void> {
   const items = numbers.flatMap((number) => itemsOf(link).get(number) ?? []);
+  for (const item of items) item.isCalled = true;
   const [costs, usage] = [[] as unknown[], new Map<string, number>()];
   let units, outcomes, failure;
   const count = (it: unknown) => Math.max(0, Math.ceil(Number(it)));
@@ -105,5 +130,5 @@ export async function makeCall(link: Link, { key, items: numbers }: CallNotice):
   }
   for (const [at, item] of items.entries()) item.outcome = outcomes?.[at];
   const spent = { costs, usage: Object.fromEntries(usage), units };
-  link.send({ op: "called", key, spent, ...verdictOf(failure) });
+  link.send({ op: "called", call, spent, ...verdictOf(failure) });
 }

@@ -111,6 +111,7 @@ export class Producer {
   }
 
   async ask<T>(kind: string, fields: Fields, options: WaitOptions = {}): Promise<T> {
+    if (typeof options !== "object") throw new TypeError("a wait takes { timeoutMs, signal }");
     const { timeoutMs, signal, ...others } = options;
     refuseOthers(others);
     signal?.throwIfAborted();

@@ -61,6 +61,7 @@ export interface BatchStatus {
   budget: number | null;
   seconds_left: number | null;
   paused: string | null;
+  quote: Quote | null;
   is_cancelled: boolean;
   causes: { queue: string; reason: string; count: number; sample: { id: string; error: string } }[];
   queues: { queue: string; total: number; done: number; dead: number; pending: number }[];
@@ -86,4 +87,30 @@ export interface StepSpend {
   cost: number;
   wasted: number;
   usage: Record<string, number>;
+}
+
+/** What a pilot says of its whole batch. The 90% interval is null if the sample is too small. */
+export interface Quote {
+  cost: number;
+  cost_low: number | null;
+  cost_high: number | null;
+  seconds: number;
+  limit: string | null;
+  dead: number;
+  sampled: number;
+  records: number;
+}
+
+/** A job whose outcome differs between two batches. `old` and `new` are its results. */
+export interface Difference {
+  id: string;
+  queue: string;
+  change: "changed" | "new" | "missing";
+  payload: Untyped;
+  old: Untyped;
+  new: Untyped;
+  old_state: JobState | null;
+  new_state: JobState | null;
+  error: string | null;
+  fields: { path: string; old?: Untyped; new?: Untyped }[];
 }

@@ -19,7 +19,7 @@ export interface Scope {
 export const scope = new AsyncLocalStorage<Scope>();
 
 export interface Channel {
-  ask<T>(op: string, fields?: Fields, id?: number): Promise<T>;
+  ask<T>(op: string, fields?: Fields, id?: number, until?: AbortSignal): Promise<T>;
   /** As `ask`, for what was paid for. The end of the run does not cut it off. */
   insist<T>(op: string, fields: Fields): Promise<T>;
 }
@@ -83,7 +83,7 @@ export class Run {
       }
     };
     const performing = work({
-      ask: (op, fields = {}, id) => ask(op, fields, id, signal),
+      ask: (op, fields = {}, id, until = signal) => ask(op, fields, id, until),
       insist: (op, fields) => ask(op, fields),
     });
     this.#open.add(performing);

@@ -48,8 +48,8 @@ export function currentStep(): Step {
     idempotencyKey: stepKey,
     signal: run?.signal ?? new AbortController().signal,
     addCost: (amount) => tell("add_cost", { amount: number(amount) }),
-    addUsage: (name, amount) => tell("add_usage", { name, amount: number(amount) }),
-    setUnits: (units) => tell("set_units", { units: number(units) }),
+    addUsage: (name, amount) => tell("add_usage", { name, amount: Math.ceil(number(amount)) }),
+    setUnits: (units) => tell("set_units", { units: Math.ceil(number(units)) }),
   };
 }
 
@@ -75,7 +75,15 @@ export function runStep<A extends unknown[], T>(
     throw new TypeError(`step "${name}" takes a function and its arguments, and not a call`);
   }
   const [input, cacheMs] = [inputOf(name, args), milliseconds(cacheForMs)];
-  const request = { name, input, limit, limit_key: limitKey, units, estimate, cache_ms: cacheMs };
+  const request = {
+    name,
+    input,
+    limit,
+    limit_key: limitKey,
+    units: Math.ceil(units ?? 0),
+    estimate,
+    cache_ms: cacheMs,
+  };
   return run.perform(`step "${name}"`, async (channel) => {
     if (!input && run.stepsWithoutInput.has(name)) {
       const advice = "pass what differs as arguments";
@@ -87,7 +95,12 @@ export function runStep<A extends unknown[], T>(
     try {
       let state = await channel.ask<StepState>("step", request);
       while (!("value" in state)) {
-        state = await tryCall(run, channel, name, state.idempotency_key, () => call(...args));
+        state = await tryCall(run, channel, name, state.idempotency_key, () => {
+          if (inputOf(name, args)?.text === input?.text) return call(...args);
+          throw new DeadLetter(
+            `the arguments of step "${name}" changed before its call: pass a copy`,
+          );
+        });
       }
       return state.value as T;
     } catch (error) {

@@ -93,6 +93,17 @@ test("a fault that no retry can mend parks the job at once", async () => {
   }
 });
 
+test("a micro-batch that outlasts its attempt is paid for once", async () => {
+  const shout = microBatch({ maxSize: 1, lingerMs: 0 }, async (texts) => {
+    await new Promise((resolve) => setTimeout(resolve, 1500));
+    currentStep().addCost(1);
+    return texts.map((it) => it.toUpperCase());
+  });
+  const app = new App().handler("a.b", { timeoutMs: 1000 }, (job) => job.step("a", shout, "q"));
+  const { jobs, cost } = await new Harness(app).run("a.b", null);
+  assert.deepEqual([jobs[0].result, jobs[0].runs, cost], ["Q", 2, 1]);
+});
+
 test("wrong use gets a clear error", async () => {
   assert.throws(() => new App().handler("a.b", { slot: 2 }, () => 1), /no option slot/);
   await assert.rejects(new Harness(new App()).run("a.b", 1), /no handler for a.b/);

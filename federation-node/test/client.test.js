@@ -37,6 +37,19 @@ test("the example reads a batch", async () => {
   assert.equal((await batch.spend()).find((it) => it.step === "extract").cost, 10);
 });
 
+test("a pilot gives a quote, and a rerun pays for nothing that is unchanged", async () => {
+  const old = await client.submit("pilot", "docs.split", Array(30).fill({ text: "A" }), {
+    pilot: 10,
+  });
+  const { sampled, records } = (await old.wait(soon)).quote;
+  assert.deepEqual([sampled, records], [10, 30]);
+  await old.resume();
+  await old.wait(soon);
+  const again = await old.rerun("again", { from: "docs.read" });
+  const { is_done, cost } = await again.wait(soon);
+  assert.deepEqual([is_done, cost, (await again.diff(old).next()).done], [true, 0, true]);
+});
+
 test("a tracked job gives its result or its cause, and keeps the stack", async () => {
   const job = await client.enqueue("tests.echo", { n: 2n ** 70n }, { key: "a" });
   assert.deepEqual(await job.result(soon), { n: 2n ** 70n });

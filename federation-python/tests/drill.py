@@ -8,6 +8,7 @@ import sys
 import time
 from collections import Counter
 from functools import partial
+from types import SimpleNamespace
 
 from federation import (
     App,
@@ -40,8 +41,8 @@ async def shout(texts):
     return [f"{text.upper()}/{len(texts)}" for text in texts]
 
 
-async def ask(job, call, _input):
-    step = current_step()
+async def ask(job, given, _input):
+    step, call = current_step(), vars(given)
     request = {"job": job.id, "step": call["name"], "units": call["units"]}
     reader, writer = await asyncio.open_connection("127.0.0.1", call["port"])
     writer.write(json.dumps({**request, "idempotency_key": step.idempotency_key}).encode() + b"\n")
@@ -112,7 +113,9 @@ async def perform(job, act):
         case "step":
             options = {name: it[name] for name in ("limit", "limit_key", "units", "estimate")}
             options["cache_for"] = it["cache_ms"] and it["cache_ms"] / 1000
-            value = await job.step(it["name"], partial(ask, job, it), it["input"], **options)
+            value = await job.step(
+                it["name"], partial(ask, job, SimpleNamespace(**it)), it["input"], **options
+            )
             note("Stepped", job, step={"name": it["name"], "receipt": value.strip()})
         case "shout":
             job.set_result(await job.step("shout", shout, it))

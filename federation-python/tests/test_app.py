@@ -2,10 +2,21 @@ import asyncio
 import sys
 import threading
 from dataclasses import dataclass
+from functools import partial
 
+import pydantic
 import pytest
 
-from federation import App, ConfigError, DeadLetter, InvalidInput, Job, Unavailable, micro_batch
+from federation import (
+    App,
+    ConfigError,
+    DeadLetter,
+    InvalidInput,
+    Job,
+    Unavailable,
+    current_step,
+    micro_batch,
+)
 from federation.testing import Harness
 
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
@@ -130,20 +141,79 @@ def test_a_fault_that_no_retry_can_mend_parks_the_job_at_once(handler, cause):
     assert cause in dead.error
 
 
-def test_a_step_that_is_tried_again_after_its_own_deadline_does_not_wait_for_the_first_try():
-    delays = [0, 600]
+def test_a_step_that_is_asked_again_after_a_cancel_joins_the_call_in_flight():
+    begun, go = asyncio.Event(), asyncio.Event()
 
     async def call(_):
-        await asyncio.sleep(delays.pop())
-        return "second"
+        begun.set()
+        await go.wait()
+        return "paid"
 
     async def handler(job):
-        try:
-            await asyncio.wait_for(job.step("a", call, 1), 1)
-        except TimeoutError:
-            return await job.step("a", call, 1)
+        asking = asyncio.create_task(job.step("a", call, 1))
+        await begun.wait()
+        asking.cancel()
+        asyncio.get_running_loop().call_later(0.1, go.set)
+        return await job.step("a", call, 1)
 
-    assert first(handler).result == "second"
+    done = first(handler)
+    assert (done.result, done.calls) == ("paid", ["a"])
+
+
+def test_what_a_partial_has_bound_is_part_of_the_input():
+    def handler(job):
+        return [job.step("a", partial(lambda *it: it[1], job, model), 0) for model in "xy"]
+
+    assert first(handler).result == ["x", "y"]
+
+
+def test_a_steps_value_never_comes_back_as_another():
+    @dataclass
+    class Refused(Page):
+        reason: str
+
+    class Aliased(pydantic.BaseModel):
+        cents: int = pydantic.Field(0, serialization_alias="totalCents")
+
+    class Login(pydantic.BaseModel):
+        token: pydantic.SecretStr
+
+    def either() -> Page | Refused:
+        return Refused(1, "no")
+
+    def aliased() -> Aliased:
+        return Aliased(cents=500)
+
+    assert first(lambda job: job.step("a", either).reason).result == "no"
+    assert "as another value" in first(lambda job: job.step("a", aliased)).error
+    assert "has a secret" in first(lambda job: job.step("a", print, Login(token="x"))).error
+
+
+def test_arguments_that_change_before_the_call_are_refused():
+    async def handler(job):
+        messages = ["a"]
+        asking = job.step("a", "".join, messages)
+        messages.append("b")
+        await asking
+
+    assert "changed before its call" in first(handler).error
+
+
+def test_a_micro_batch_that_outlasts_its_attempt_is_paid_for_once():
+    app = App()
+
+    @micro_batch(max_size=1, linger=0)
+    async def shout(texts):
+        await asyncio.sleep(1.5)
+        current_step().add_cost(1)
+        return [it.upper() for it in texts]
+
+    @app.handler("a.b", timeout=1)
+    async def handler(job):
+        return await job.step("shout", shout, "q")
+
+    report = Harness(app).run("a.b", None)
+    assert (report.jobs[0].result, report.jobs[0].runs, report.cost) == ("Q", 2, 1)
 
 
 def test_a_wait_passes_through_except_exception():
@@ -166,7 +236,7 @@ def test_a_micro_batch_gives_each_item_its_own_exception_and_works_outside_a_job
         return [Page(it) if it else KeyError("zero") for it in numbers]
 
     async def handler(job):
-        return (await pages(job.payload)).number
+        return (await job.step("a", pages, job.payload)).number
 
     assert (first(handler, 7).result, first(handler, 0).error) == (7, "KeyError: 'zero'")
     assert asyncio.run(pages(3)) == Page(3)
@@ -189,6 +259,8 @@ def test_wrong_use_gets_a_clear_error(monkeypatch):
         run(handler)
     with pytest.raises(InvalidInput, match="no handler for a.b"):
         Harness(App()).run("a.b", 1)
+    with pytest.raises(InvalidInput, match="no job called it"):
+        run(lambda job: 1, fail_after=["typo"])
     with pytest.raises(ConfigError, match="fedctl work --app"):
         App().serve()
     monkeypatch.setenv("FEDERATION_FEDCTL", sys.executable)

@@ -61,6 +61,20 @@ def test_the_example_reads_a_batch():
     assert client.enqueue("docs.split", {"text": "A"}).result(60) == {"titles": ["A"], "unread": 0}
 
 
+def test_a_pilot_gives_a_quote_and_a_rerun_pays_for_nothing_that_is_unchanged():
+    old = client.submit("pilot", "docs.split", [{"text": "A"}] * 30, pilot=10)
+    quote = old.wait(120).quote
+    assert (quote.sampled, quote.records) == (10, 30)
+    assert 7.5 <= quote.cost_low <= quote.cost <= quote.cost_high < 8
+    old.resume()
+    assert old.wait(120).is_done
+    new = old.rerun("again", from_queue="docs.read")
+    assert (new.wait(120).is_done, new.status().cost, list(new.diff(old))) == (True, 0, [])
+    other = client.submit("other", "tests.echo", [1])
+    other.wait(120)
+    assert [it.new for it in other.diff(old, "tests.echo")] == [1]
+
+
 def test_a_plain_jobs_cause_has_its_own_line_and_the_traceback():
     id = client.publish_confirmed("tests.plain", 0)
     deadline, dead = time.monotonic() + 120, ""
@@ -98,6 +112,13 @@ def test_a_thread_that_will_not_stop_gets_its_process_replaced():
     before = client.enqueue("tests.echo", "pid").result(60)
     assert client.enqueue("tests.echo", "hang").wait(60).error == "timed out after 3s"
     assert client.enqueue("tests.echo", "pid").result(60) != before
+
+
+def test_a_tasks_exit_fails_only_its_job_and_a_threads_cost_counts():
+    before = client.enqueue("tests.echo", "pid").result(60)
+    assert client.enqueue("tests.echo", "exit").wait(60).error == "SystemExit: 2"
+    assert client.enqueue("tests.echo", "pay").wait(60).cost == 1
+    assert client.enqueue("tests.echo", "pid").result(60) == before
 
 
 def in_psycopg(enqueue):

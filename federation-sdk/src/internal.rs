@@ -4,7 +4,7 @@
 pub use federation_core::internal::{
     Binding, CONSUMER_TIMEOUT_MS, DLQ_DELIVERY_LIMIT, Definitions, Draft, Exchange, ExchangeRole,
     MAX_BODY_BYTES, Policy, Queue, Role, ScheduleName, Table, VHOST, WORK_POLICIES, error_shape,
-    fatal_error, fresh_id, headline, ledger_batch,
+    fatal_error, fresh_id, headline, ledger_batch, same_payload,
 };
 
 #[cfg(feature = "postgres")]

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use federation_sdk::{JobError, JobId};
+use federation_sdk::{Context, JobError, JobId, Step};
 use serde::{Deserialize, Serialize};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
@@ -168,6 +168,17 @@ impl Provider {
             estimate,
             meanwhile,
         }
+    }
+
+    /// Makes a call for a handler that is not the drill.
+    pub async fn charge(&self, ctx: &Context, name: &str, step: &Step) -> Result<String, JobError> {
+        let request = Request {
+            job: ctx.id(),
+            step: name.into(),
+            idempotency_key: step.idempotency_key(),
+            units: 0,
+        };
+        ask(self.port, &request).await
     }
 
     pub fn set(&self, quota: Quota, call_time: Duration) {

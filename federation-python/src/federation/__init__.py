@@ -22,7 +22,7 @@ from ._fedctl import VERSION as __version__
 from ._handles import AsyncBatch, AsyncTrackedJob, Batch, TrackedJob
 from ._job import AsyncJob, Job
 from ._micro_batch import MicroBatch, micro_batch
-from ._records import BatchStatus, Child, JobStatus, Result, StepSpend
+from ._records import BatchStatus, Child, Difference, JobStatus, Quote, Result, StepSpend
 from ._step import Step, current_step
 
 __all__ = [
@@ -38,6 +38,7 @@ __all__ = [
     "ConfigError",
     "Conflict",
     "DeadLetter",
+    "Difference",
     "FederationError",
     "Interrupted",
     "InvalidInput",
@@ -47,6 +48,7 @@ __all__ = [
     "JobStatus",
     "MicroBatch",
     "NotFound",
+    "Quote",
     "Result",
     "ServerUnavailable",
     "Snooze",

@@ -8,14 +8,16 @@ import signal
 import socket
 import sys
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 from ._dispatch import Dispatcher
 from ._errors import ConfigError
 from ._fedctl import expect_version
 from ._handler import Handler
+from ._link import Link
 from ._logs import keeping_job_logs
+from ._threads import ContextPool
 from ._values import Seconds, milliseconds
 from ._watchdog import Watchdog
 
@@ -89,12 +91,20 @@ class App:
         _leave_stopping_to_worker()
         if hasattr(sys.stdout, "reconfigure"):
             sys.stdout.reconfigure(line_buffering=True)
-        asyncio.run(self._serve(path))
+        with asyncio.Runner() as runner:
+            loop = runner.get_loop()
+            loop.set_default_executor(ContextPool())
+            serving = loop.create_task(self._serve(path))
+            while not serving.done():
+                # A task's `sys.exit` leaves the loop, and should fail only that task's job.
+                with suppress(SystemExit):
+                    loop.run_until_complete(serving)
+            serving.result()
 
     async def _serve(self, path: str) -> None:
         async with self._running():
             with keeping_job_logs():
-                watchdog = Watchdog()
+                watchdog, Link.is_in_use = Watchdog(), True
                 dispatcher = Dispatcher(self._handlers, watchdog)
                 await dispatcher.connect(_connected(path))
                 watchdog.start(_connected(path))

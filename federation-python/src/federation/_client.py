@@ -27,6 +27,7 @@ class SubmitOptions(TypedDict, total=False):
     budget: float | None
     max_dead: int | None
     weight: int | None
+    pilot: int | None
     window: int | None
     priority: Priority | None
     then: str | None
@@ -73,7 +74,7 @@ def _submit(
         payload = to_json(record, f"nothing was recorded: record {number}")
         print(json_object(payload=payload, key=key and _key_of(record, key, number)), file=file)
     file.flush()
-    limits = {it: options.pop(it, None) for it in ("budget", "max_dead", "weight")}
+    limits = {it: options.pop(it, None) for it in ("budget", "max_dead", "weight", "pilot")}
     fields = json_object(name=name, queue=queue, file=file.name, limits=limits, **options)
     return Request("submit", fields, lambda _: None)
 

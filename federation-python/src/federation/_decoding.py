@@ -66,6 +66,10 @@ def decoder(annotation: Any, begun: dict[type, Decoder] | None = None) -> Decode
         return _one_of(list(arguments))
     if origin in (Union, types.UnionType):
         return _union([decoder(it, begun) for it in arguments if it is not type(None)], arguments)
+    if isinstance(origin, type) and issubclass(origin, tuple) and hasattr(origin, "_fields"):
+        hints = get_type_hints(origin)
+        items = _tuple([decoder(hints.get(name, Any), begun) for name in origin._fields])
+        return lambda value: origin(*items(value))
     if origin is tuple and arguments and arguments[-1] is not ...:
         return _tuple([decoder(it, begun) for it in arguments])
     if origin in _COLLECTIONS:
@@ -122,12 +126,16 @@ def _union(choices: list[Decoder], annotations: tuple[Any, ...]) -> Decoder:
     def decode(value: Any) -> Any:
         if type(value) in annotations:
             return value
-        misfits = []
+        fits, misfits = [], []
         for choice in choices:
             try:
-                return choice(value)
+                fits.append(choice(value))
             except Misfit as misfit:
                 misfits.append(misfit)
+        if fits:
+            # Of several records, the one that leaves out the fewest fields was meant.
+            names = value if isinstance(value, dict) else ()
+            return max(fits, key=lambda it: sum(hasattr(it, name) for name in names))
         # The choice that got furthest is the one that was probably meant.
         raise max(misfits, key=lambda it: len(it.path))
 
@@ -144,7 +152,9 @@ def _tuple(items: list[Decoder]) -> Decoder:
 
 
 def _mapping(keys: Any, values: Any, *, begun: dict[type, Decoder]) -> Decoder:
-    key = _converting(int, "a whole number") if keys is int else decoder(keys, begun)
+    own, whole = decoder(keys, begun), _converting(int, "a whole number")
+    is_whole = isinstance(keys, type) and issubclass(keys, int)
+    key: Decoder = (lambda text: own(whole(text))) if is_whole else own
     item = decoder(values, begun)
     return lambda it: {_at(k, key, k): _at(k, item, v) for k, v in _expect(it, dict).items()}
 
@@ -162,10 +172,11 @@ def _model(model: Any, value: Any) -> Any:
 def _record(kind: Any, begun: dict[type, Decoder]) -> Decoder:
     """A field that the type does not have is left out, so that a producer can add one first."""
     fields: dict[str, Decoder] = {}
-    hints = get_type_hints(kind)
+    hints, late = get_type_hints(kind), set[str]()
     if dataclasses.is_dataclass(kind):
         given = [it for it in dataclasses.fields(kind) if it.init]
-        hints = {it.name: hints[it.name] for it in given}
+        hints = {it.name: hints[it.name] for it in dataclasses.fields(kind)}
+        late = hints.keys() - {it.name for it in given}
         absent = dataclasses.MISSING
         required = [it.name for it in given if it.default is it.default_factory is absent]
     else:
@@ -179,9 +190,12 @@ def _record(kind: Any, begun: dict[type, Decoder]) -> Decoder:
                 raise Misfit("it is missing", (name,))
         known = {name: _at(name, fields[name], it) for name, it in value.items() if name in fields}
         try:
-            return build(**known)
+            built = build(**{name: it for name, it in known.items() if name not in late})
         except (ValueError, TypeError, AssertionError) as error:
             raise Misfit(str(error)) from None
+        for name in late & known.keys():
+            object.__setattr__(built, name, known[name])
+        return built
 
     # A type may contain itself.
     begun[kind] = decode

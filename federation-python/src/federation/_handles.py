@@ -4,12 +4,12 @@ import asyncio
 import functools
 import itertools
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypedDict, TypeVar, Unpack
 
 from ._decoding import decoder
 from ._errors import JobFailed, NotFound
 from ._producer import Producer, Request
-from ._records import BatchStatus, JobState, JobStatus, Result, StepSpend
+from ._records import BatchStatus, Difference, JobState, JobStatus, Result, StepSpend
 from ._values import Seconds, json_object, to_json
 
 P = ParamSpec("P")
@@ -18,6 +18,13 @@ S = TypeVar("S", bound="Handle")
 
 _job_status: Callable[[Any], JobStatus] = decoder(JobStatus)
 _batch_status: Callable[[Any], BatchStatus] = decoder(BatchStatus)
+
+
+class BatchLimits(TypedDict, total=False):
+    budget: float | None
+    max_dead: int | None
+    weight: int | None
+    pilot: int | None
 
 
 class Handle:
@@ -125,19 +132,24 @@ class _BatchRequests(Handle):
         return self._request("status", _batch_status)
 
     def _wait(self, timeout: Seconds | None = None) -> Request[BatchStatus]:
-        """Waits until no job is left to run. `is_done` then says whether all succeeded."""
+        """Waits until no job is left, or its pilot has run. `is_done` says if all succeeded."""
         return self._request("wait", _batch_status, timeout)
 
     def _pause(self) -> Request[BatchStatus]:
         """Starts no more of its jobs."""
         return self._request("pause", _batch_status)
 
-    def _resume(
-        self, *, budget: float | None = None, max_dead: int | None = None, weight: int | None = None
-    ) -> Request[BatchStatus]:
-        """Lifts a pause, and sets the limits that are given."""
-        limits = {"budget": budget, "max_dead": max_dead, "weight": weight}
+    def _resume(self, **limits: Unpack[BatchLimits]) -> Request[BatchStatus]:
+        """Lifts a pause or ends a pilot, and sets the limits. `pilot` draws more records."""
         return self._request({"resume": limits}, _batch_status)
+
+    def _rerun(self, name: str, from_queue: str | None, limits: BatchLimits) -> Request[Self]:
+        action = {"rerun": {"new": name, "from": from_queue, "limits": limits}}
+        return self._request(action, lambda _: type(self)(self._producer, name))
+
+    def _diff(self, old: "_BatchRequests | str", queue: str | None) -> Iterator[Difference]:
+        action = {"diff": {"old": old if isinstance(old, str) else old.name, "queue": queue}}
+        return self._producer.listing(self._request(action, decoder(Difference)))
 
     def _cancel(self) -> Request[BatchStatus]:
         """Cancels all its pending jobs, for good."""
@@ -171,6 +183,16 @@ class Batch(_BatchRequests):
         """The jobs that are done and have a result, in the order they were added."""
         return self._results(queue)
 
+    def rerun(
+        self, name: str, *, from_queue: str | None = None, **limits: Unpack[BatchLimits]
+    ) -> Self:
+        """Makes a new batch of its records, which pays only for the steps that have changed."""
+        return self._producer.ask(self._rerun(name, from_queue, limits))
+
+    def diff(self, old: "Batch | str", queue: str | None = None) -> Iterator[Difference]:
+        """The jobs whose outcome differs from that in the batch `old`."""
+        return self._diff(old, queue)
+
 
 class AsyncBatch(_BatchRequests):
     """As `Batch`, with methods that are awaited."""
@@ -185,3 +207,13 @@ class AsyncBatch(_BatchRequests):
     def results(self, queue: str | None = None) -> AsyncIterator[Result]:
         """As `Batch.results`, for `async for`."""
         return _from_thread(self._results(queue))
+
+    async def rerun(
+        self, name: str, *, from_queue: str | None = None, **limits: Unpack[BatchLimits]
+    ) -> Self:
+        """As `Batch.rerun`."""
+        return await self._producer.ask_async(self._rerun(name, from_queue, limits))
+
+    def diff(self, old: "AsyncBatch | str", queue: str | None = None) -> AsyncIterator[Difference]:
+        """As `Batch.diff`, for `async for`."""
+        return _from_thread(self._diff(old, queue))

@@ -44,7 +44,7 @@ class _BaseJob(Generic[Payload]):
 
     def progress(self, done: int, total: int, note: str | None = None) -> _Told:
         """Says how far the job has come."""
-        self._run.tell("progress", done=done, total=total, note=note and sendable(note))
+        self._run.tell("progress", done=int(done), total=int(total), note=note and sendable(note))
         return _Told()
 
     def add_cost(self, amount: float) -> _Told:

@@ -23,6 +23,9 @@ _REFUSALS: dict[str, type[BaseException]] = {
 
 
 class Link(asyncio.Protocol):
+    # Set once this process serves a worker.
+    is_in_use = False
+
     def __init__(self, on_notice: Callable[[Message], None]) -> None:
         self.loop = asyncio.get_running_loop()
         self.closed = asyncio.Event()
@@ -68,7 +71,7 @@ class Link(asyncio.Protocol):
     def send(self, **fields: object) -> None:
         """Any thread may call it. The lines of one turn of the loop share a write."""
         if self.is_in_fork():
-            raise RuntimeError("a forked process cannot act for its parent's job")
+            raise DeadLetter("a forked process cannot act for its parent's job: let the parent")
         line = f"{json_object(**fields)}\n".encode()
         if len(line) > _MAX_LINE_BYTES:
             raise DeadLetter(

@@ -3,17 +3,18 @@
 import asyncio
 import functools
 import itertools
+import math
 import typing
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from . import _threads
-from ._errors import JobError, Throttled, deciding, verdict_of
+from ._errors import DeadLetter, JobError, Throttled, deciding, verdict_of
 from ._link import Link, Message
 from ._run import Run, current_run, enclosing_key
-from ._step import Step, StepCall, StepOptions, enclosing_step
+from ._step import Step, enclosing_step
 from ._values import Seconds, milliseconds
 
 In = TypeVar("In")
@@ -29,6 +30,7 @@ class _Item:
     input: object
     # Its value, or its exception.
     output: object = None
+    is_called: bool = False
 
 
 # The items that wait for their call, by their link and their request.
@@ -64,16 +66,12 @@ class MicroBatch(Generic[In, Out]):
         return returned[0] if returned else Any
 
     async def __call__(self, item: In) -> Out:
-        """Outside a step it is one itself, with the function's name. Outside a job it just runs."""
+        """Outside a job it makes a call with this item alone."""
         run, key = current_run.get(), enclosing_key.get()
         if run is None:
             (output,) = await self.outputs([item])
-        elif key is None:
-            options = StepOptions(
-                limit=None, limit_key=None, units=None, estimate=None, cache_for=None
-            )
-            step = StepCall(run, self.function.__name__, self, (item,), {}, options)
-            output = await run.awaitable(step.operation)
+        elif key is None or not run.link.is_on_loop():
+            raise DeadLetter("a micro-batch is called in a step: give it to `job.step`")
         else:
             output = await self._gather(run, key, item)
         if isinstance(output, BaseException):
@@ -87,13 +85,20 @@ class MicroBatch(Generic[In, Out]):
             "max_size": self._max_size,
             "linger_ms": 0 if run.is_trial else self._linger_ms,
             "limit": self._limit,
-            "units": self._units(given) if self._units else 0,
+            "units": math.ceil(self._units(given)) if self._units else 0,
         }
         number = next(run.link.numbers)
         item = _ITEMS[run.link, number] = _Item(self, given)
         try:
             with run.channel() as ask:
-                await ask("gather", number, item=request)
+                asking = asyncio.ensure_future(ask("gather", number, item=request))
+                try:
+                    await asyncio.wait([asking])
+                except asyncio.CancelledError:
+                    # An item whose call has begun is paid for, so its value is worth the wait.
+                    if not item.is_called:
+                        asking.cancel()
+                await _threads.to_its_end(asking)
         except JobError:
             # The function's own exception has its traceback.
             if not isinstance(item.output, BaseException):
@@ -103,7 +108,11 @@ class MicroBatch(Generic[In, Out]):
         return item.output
 
     async def outputs(self, inputs: list[In]) -> list[object]:
-        outputs = list(await _threads.call(self.function, inputs))
+        returned = await _threads.call(self.function, inputs)
+        if isinstance(returned, str | Mapping | set | None):
+            fault = f"the micro-batch gave a {type(returned).__name__}, and not a list of values"
+            return [DeadLetter(fault) for _ in inputs]
+        outputs = list(returned)
         if len(outputs) == len(inputs):
             return outputs
         fault = f"the micro-batch gave {len(outputs)} values for {len(inputs)} items"
@@ -139,6 +148,8 @@ async def make_call(link: Link, notice: Message) -> None:
         else:
             units[:] = [max(0, int(fields["units"]))]
 
+    for item in items:
+        item.is_called = True
     enclosing_step.set(Step(notice["key"], note))
     try:
         outputs = await items[0].batch.outputs([it.input for it in items]) if items else []
@@ -149,8 +160,8 @@ async def make_call(link: Link, notice: Message) -> None:
         item.output = output
     # JSON has no word for a cost that is not finite, and the worker refuses a negative one.
     spent = {
-        "costs": [it if abs(it) < float("inf") else -1 for it in costs],
+        "costs": [it if math.isfinite(it) else -1 for it in costs],
         "usage": usage,
         "units": next(iter(units), None),
     }
-    link.send(op="called", key=notice["key"], spent=spent, **verdict_of(failure))
+    link.send(op="called", call=notice["call"], spent=spent, **verdict_of(failure))

@@ -39,6 +39,36 @@ class JobStatus:
 
 
 @dataclass(frozen=True)
+class Quote:
+    """What a pilot says of its whole batch. The 90% interval is None if the sample is too small."""
+
+    cost: float
+    cost_low: float | None
+    cost_high: float | None
+    seconds: int
+    limit: str | None
+    dead: int
+    sampled: int
+    records: int
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A job whose outcome differs between two batches. `old` and `new` are its results."""
+
+    id: str
+    queue: str
+    change: Literal["changed", "new", "missing"]
+    payload: Any
+    old: Any
+    new: Any
+    old_state: JobState | None
+    new_state: JobState | None
+    error: str | None
+    fields: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
 class BatchStatus:
     """A batch's jobs, counted at one instant, follow-ups included."""
 
@@ -55,6 +85,7 @@ class BatchStatus:
     budget: float | None
     seconds_left: int | None
     paused: str | None
+    quote: Quote | None
     is_cancelled: bool
     causes: list[dict[str, Any]]
     queues: list[dict[str, Any]]

@@ -27,8 +27,6 @@ class Operation(Generic[T]):
 
     name: str
     perform: Callable[[], Coroutine[Any, Any, T]]
-    # A step's name and input.
-    identity: tuple[str, str] | None = None
     # A call that is being paid for goes on when its caller is cancelled, so that it is stored.
     is_paying: bool = False
     is_abandoned: bool = False
@@ -104,10 +102,6 @@ class Run:
             raise Interrupted("the run is over")
         if self._has_ended:
             raise RuntimeError(f"{operation.name} came after the handler of job {self.id} returned")
-        # A step that is tried again after its own deadline must not wait for its first try.
-        for earlier, other in self._open.items() if operation.identity else ():
-            if other.is_abandoned and other.identity == operation.identity:
-                earlier.cancel()
         task = asyncio.create_task(operation.perform())
         self._open[task] = operation
         task.add_done_callback(self._forget)

@@ -1,7 +1,11 @@
 """Steps: calls whose values are stored, so that a job pays for each once."""
 
 import asyncio
+import dataclasses
 import functools
+import json
+import math
+import threading
 import typing
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -10,7 +14,7 @@ from typing import Any, TypedDict
 from . import _threads
 from ._decoding import Decoder, Misfit, decoder
 from ._errors import DeadLetter, Throttled, deciding, own_line
-from ._link import Message
+from ._link import Link, Message
 from ._run import Ask, Operation, Run, current_run, enclosing_key
 from ._values import Json, Seconds, milliseconds, to_json
 
@@ -27,13 +31,13 @@ class Step:
         """Adds to the call's cost, which is stored with its value or its failure."""
         self._tell("add_cost", step=self.idempotency_key, amount=float(amount))
 
-    def add_usage(self, name: str, amount: int) -> None:
+    def add_usage(self, name: str, amount: int | None) -> None:
         """Adds to a count of what the call has used, such as `input_tokens`."""
-        self._tell("add_usage", step=self.idempotency_key, name=name, amount=amount)
+        self._tell("add_usage", step=self.idempotency_key, name=name, amount=math.ceil(amount or 0))
 
     def set_units(self, units: int) -> None:
         """Corrects the units that the call took of its limit."""
-        self._tell("set_units", step=self.idempotency_key, units=units)
+        self._tell("set_units", step=self.idempotency_key, units=math.ceil(units))
 
 
 enclosing_step: ContextVar[Step | None] = ContextVar("enclosing_step", default=None)
@@ -49,6 +53,11 @@ def current_step() -> Step:
         return step
     if run := current_run.get():
         return Step("", run.tell)
+    if Link.is_in_use and threading.current_thread() is not threading.main_thread():
+        raise DeadLetter(
+            "this thread does not know its step, so its cost would be lost: "
+            "call current_step() first, and pass that to the thread"
+        )
     return Step("", lambda *_, **__: None)
 
 
@@ -60,9 +69,22 @@ class StepOptions(TypedDict):
     cache_for: Seconds | None
 
 
-def _input(name: str, args: tuple[object, ...], kwargs: dict[str, object]) -> Json | None:
+def _is_json(value: object) -> bool:
+    try:
+        return bool(to_json(value, "it"))
+    except (TypeError, ValueError):
+        return False
+
+
+def _input(
+    name: str, function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]
+) -> Json | None:
     """One argument is the input itself, as in the other languages, unless that is ambiguous."""
     what = f"the input of step {name!r}"
+    # What a partial has bound counts too, unless it is no data, such as a client.
+    if isinstance(function, functools.partial):
+        args = (*filter(_is_json, function.args), *args)
+        kwargs = {key: it for key, it in function.keywords.items() if _is_json(it)} | kwargs
     if kwargs:
         return to_json({"args": args, "kwargs": kwargs}, what)
     if len(args) == 1 and not (alone := to_json(args[0], what)).startswith(("[", "null")):
@@ -94,9 +116,13 @@ class StepCall:
         if not callable(function):
             raise TypeError(f"step {name!r} takes a function and its arguments, and not a call")
         self._run, self._name, self._options, self._submit = run, name, options, submit
-        self._input, self._decode = _input(name, args, kwargs), _value_decoder(function)
+        if not isinstance(options["limit"], str | None):
+            raise TypeError("limit names a limit: bind the function's own with functools.partial")
+        options["units"] = math.ceil(options["units"] or 0)
+        self._read_input = functools.partial(_input, name, function, args, kwargs)
+        self._input, self._decode = self._read_input(), _value_decoder(function)
         self._function = functools.partial(function, *args, **kwargs)
-        self.operation = Operation(f"step {name!r}", self._perform, (name, self._input or ""))
+        self.operation = Operation(f"step {name!r}", self._perform)
 
     async def _perform(self) -> Any:
         names = self._run.steps_without_input
@@ -148,17 +174,30 @@ class StepCall:
     async def _call(self, key: str) -> Json:
         keyed, stepped = enclosing_key.set(key), enclosing_step.set(Step(key, self._run.tell))
         try:
-            value = await _threads.call(self._function, submit=self._submit)
-            try:
-                return to_json(value, f"the value of step {self._name!r}")
-            except (TypeError, ValueError) as error:
-                # A retry would pay for it again.
-                raise DeadLetter(error) from None
+            if self._read_input() != self._input:
+                fault = f"the arguments of step {self._name!r} changed before its call: pass a copy"
+                raise DeadLetter(fault)
+            return self._storable(await _threads.call(self._function, submit=self._submit))
         except BaseException as error:
             raise _CallFailed(error) from None
         finally:
             enclosing_key.reset(keyed)
             enclosing_step.reset(stepped)
+
+    def _storable(self, value: object) -> Json:
+        """A fault parks the job, since a retry would only pay again."""
+        what = f"the value of step {self._name!r}"
+        try:
+            text = to_json(value, what)
+            if dataclasses.is_dataclass(value) or hasattr(value, "model_dump"):
+                plain = json.loads(text)
+                if json.loads(to_json(self._decode(plain), what)) != plain:
+                    raise Misfit("its annotation would read it back as another value")
+        except Misfit as misfit:
+            raise DeadLetter(f"{what} cannot be stored: {misfit}") from None
+        except (TypeError, ValueError) as error:
+            raise DeadLetter(error) from None
+        return text
 
 
 class _CallFailed(Exception):

@@ -18,6 +18,13 @@ Submit = Callable[[Callable[[], None]], object]
 _POOL = ThreadPoolExecutor(100_000, thread_name_prefix="federation")
 
 
+class ContextPool(ThreadPoolExecutor):
+    """Lets the work of `run_in_executor` know its job and its step, as that of `to_thread` does."""
+
+    def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        return super().submit(contextvars.copy_context().run, lambda: function(*args, **kwargs))
+
+
 def unwrapped(function: Callable[..., object]) -> Callable[..., object]:
     return unwrapped(function.func) if isinstance(function, functools.partial) else function
 

@@ -15,6 +15,7 @@ Seconds = float | timedelta
 Priority = Literal["normal", "high"]
 
 _MAX_TEXT_LENGTH = 60_000
+_MASK = "*" * 10
 _LONGEST_MS = 2**53
 
 
@@ -24,7 +25,10 @@ class Json(str):
 
 def _plain(value: Any) -> object:
     if hasattr(value, "model_dump") and not isinstance(value, type):
-        return value.model_dump(mode="json", by_alias=True)
+        dumped = value.model_dump(mode="json", by_alias=True)
+        if _MASK in str(dumped) and f"'{_MASK}')" in repr(value):
+            raise TypeError("it has a secret, which pydantic would write as stars")
+        return dumped
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Enum):

@@ -27,6 +27,8 @@
 //! | submit a batch | [`Batch::submit`], or [`Batch::manifest`] for keys and a last step |
 //! | read its status, or wait for it | [`Batch::status`], [`Batch::wait`] |
 //! | read its results or its dead jobs | [`Batch::results`], [`Batch::dead_jobs`] |
+//! | know its price first | [`Batch::with_pilot`], and then [`BatchStatus::quote`] |
+//! | run it again, and see what changed | [`Batch::rerun`], [`Batch::diff`] |
 //! | see where its money went | [`Batch::spend`] |
 //! | pause, resume or cancel it | [`Batch::pause`], [`Batch::resume`], [`Batch::cancel`] |
 //! | retry its dead jobs | [`Batch::finish`] |
@@ -53,14 +55,16 @@ use crate::{
     postgres,
     process::identity,
 };
-pub use federation_core::internal::{LimitUse, Rate, Rule, Waiters};
+pub use federation_core::internal::{FieldChange, LimitUse, Rate, Rule, Waiters};
 
 pub use crate::{
     dlq::{DeadJob, DeadLetters},
     ledger::{
         Batch, BatchStatus, Cancellation, Cause, EnqueueOptions, Finished, HeldBack, JobStatus,
         Jobs, Manifest, PauseReason, QueueCounts, Submitted,
-        read::{DeadBatchJob, JobOutput, Results, StepSpend},
+        read::{
+            Change, DeadBatchJob, DiffCounts, Difference, JobOutput, Quote, Results, StepSpend,
+        },
     },
     limits::settings::{LimitStatus, QueueLimit},
 };

@@ -63,6 +63,7 @@ impl<'a> Calling<'a> {
             elapsed: spent.elapsed().unwrap_or_default(),
             cost: spent.cost,
             usage: spent.usage,
+            taken: spent.taken,
             ..call
         };
         if call.was_made {

@@ -91,7 +91,7 @@ impl Context {
     /// What tells this job from another with its id, which a key can give to several.
     pub(super) fn origin(&self) -> String {
         let made = self.envelope().created_at().duration_since(std::time::UNIX_EPOCH);
-        match self.joined_batch() {
+        match self.0.services.origin.as_deref().or(self.joined_batch()) {
             Some(batch) if batch != TRACKED_BATCH => format!("batch/{batch}"),
             _ => made.unwrap_or_default().as_millis().to_string(),
         }

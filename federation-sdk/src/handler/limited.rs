@@ -42,9 +42,16 @@ impl Context {
         mut call: impl FnMut() -> F,
     ) -> Result<T, JobError> {
         let (limiter, is_named) = (self.0.services.limiter.as_ref(), limited.is_some());
-        let own = || Limited {
-            limit: Limit::new(format!("step:{}", &name[..name.floor_char_boundary(195)])),
-            units: 0,
+        let own = || {
+            // A call inside a step of its name, as a micro-batch's is, must not wait for that step's permit.
+            let within = ">".repeat(step.holdings.depth.clamp(1, 5) - 1);
+            Limited {
+                limit: Limit::new(format!(
+                    "step:{within}{}",
+                    &name[..name.floor_char_boundary(190)]
+                )),
+                units: 0,
+            }
         };
         let Limited { limit, units } = limited.unwrap_or_else(own);
         limit.check().map_err(JobError::dead_letter)?;
@@ -66,7 +73,11 @@ impl Context {
                 call().await
             };
             let throttled = result.as_ref().err().filter(|it| it.kind() == JobErrorKind::Throttled);
-            let used = step.end_try(result.as_ref().err());
+            let used = step.end_try(
+                result.as_ref().err(),
+                permit.as_ref().map(|_| &*request.limit.name),
+                units,
+            );
             let had_permit = permit.map(|permit| permit.end(result.as_ref().err(), used)).is_some();
             let Some(error) = throttled else { return result };
             tracing::info!(limit = request.limit.name, %error, "the call was throttled");

@@ -12,6 +12,7 @@ use super::{
     Context,
     report::exact_cost,
     run_steps::{Holdings, holding},
+    services::Taken,
 };
 
 const MAX_USAGE_KINDS: usize = 32;
@@ -32,6 +33,7 @@ pub struct Step {
 pub(super) struct Spent {
     pub cost: Decimal,
     pub usage: BTreeMap<String, u64>,
+    pub taken: Option<Taken>,
     units: Option<u64>,
     /// When the latest try began, unless that was refused.
     began: Option<Instant>,
@@ -57,12 +59,14 @@ impl Step {
 
     /// One call that stands for all of `steps`.
     pub(super) fn of_all<'a>(first: &Self, steps: impl Iterator<Item = &'a Self>) -> Self {
+        let mut holdings = Holdings::clone(&first.holdings);
+        holdings.depth += 1;
         let keys: Vec<_> = steps.flat_map(|step| step.key.into_bytes()).collect();
         Self::new(
             Uuid::new_v5(&Uuid::NAMESPACE_OID, &keys),
             &first.name,
             &first.ctx,
-            first.holdings.clone(),
+            holdings.into(),
         )
     }
 
@@ -132,7 +136,12 @@ impl Step {
     }
 
     /// Returns the units that it says it has used.
-    pub(super) fn end_try(&self, error: Option<&JobError>) -> Option<u64> {
+    pub(super) fn end_try(
+        &self,
+        error: Option<&JobError>,
+        limit: Option<&str>,
+        estimate: u64,
+    ) -> Option<u64> {
         let mut spent = self.spent.lock();
         let spent = spent.as_mut()?;
         spent.began.take_if(|_| {
@@ -140,6 +149,8 @@ impl Step {
                 matches!(it.kind(), JobErrorKind::Throttled | JobErrorKind::Snooze)
             })
         });
+        spent.taken = limit
+            .map(|limit| Taken { limit: limit.into(), units: spent.units.unwrap_or(estimate) });
         spent.units.take()
     }
 

@@ -78,6 +78,8 @@ impl Drop for Busy<'_> {
 pub(super) struct Holdings {
     limits: Vec<String>,
     has_reservation: bool,
+    /// How many steps they are.
+    pub depth: usize,
 }
 
 impl Holdings {
@@ -95,6 +97,7 @@ impl Holdings {
                 return Ok(Self {
                     limits: self.limits.iter().chain(limit).cloned().collect(),
                     has_reservation: self.has_reservation || reserves,
+                    depth: self.depth + 1,
                 });
             }
         };

@@ -33,6 +33,8 @@ pub(crate) struct Services {
     pub observer: Observer,
     /// Whether the run has claimed a row of the ledger.
     pub has_row: bool,
+    /// In a rerun, the batch from whose name its jobs take their ids.
+    pub origin: Option<String>,
     pub report: Arc<RunReport>,
     /// Cancelled once the worker has been asked to stop.
     pub stopping: CancellationToken,
@@ -130,6 +132,13 @@ pub(crate) enum Cached {
     Turn(Turn),
 }
 
+/// What a call took of which limit.
+#[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+pub(crate) struct Taken {
+    pub limit: String,
+    pub units: u64,
+}
+
 /// One call of a step that has ended.
 #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
 pub(crate) struct Call {
@@ -145,6 +154,7 @@ pub(crate) struct Call {
     pub cost: Decimal,
     pub usage: BTreeMap<String, u64>,
     pub elapsed: Duration,
+    pub taken: Option<Taken>,
     pub caching: Option<Caching>,
     pub _turn: Option<Turn>,
 }
@@ -152,7 +162,7 @@ pub(crate) struct Call {
 impl Call {
     /// A value that has cost nothing.
     pub(super) fn copy(name: &str, digest: Uuid, value: Vec<u8>) -> Self {
-        let (id, attempt, cost, usage, elapsed, caching, _turn) = <_>::default();
+        let (id, attempt, cost, usage, elapsed, taken, caching, _turn) = <_>::default();
         Self {
             id,
             was_made: false,
@@ -163,6 +173,7 @@ impl Call {
             cost,
             usage,
             elapsed,
+            taken,
             caching,
             _turn,
         }

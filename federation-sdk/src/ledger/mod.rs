@@ -33,6 +33,10 @@ mod batch;
 #[cfg(feature = "postgres")]
 mod jobs;
 #[cfg(feature = "postgres")]
+mod pages;
+#[cfg(feature = "postgres")]
+mod pilot;
+#[cfg(feature = "postgres")]
 pub(crate) mod read;
 #[cfg(feature = "postgres")]
 pub(crate) mod run;

@@ -24,6 +24,8 @@ row! {
         pub cost: f64,
         pub budget: Option<f64>,
         pub max_dead: Option<u64>,
+        /// During a pilot, how many records wait for its end.
+        pub pilot_rest: Option<u64>,
         pub refused_estimate: Option<f64>,
     }
 }
@@ -48,6 +50,8 @@ named! {
         Budget = "budget",
         /// As many of its jobs are dead as it allows.
         MaxDead = "max_dead",
+        /// Its pilot has run, and its status has a quote.
+        Pilot = "pilot",
     }
 }
 
@@ -57,6 +61,7 @@ impl fmt::Display for PauseReason {
             Self::Requested => "it was paused on request",
             Self::Budget => "its cost has reached its budget",
             Self::MaxDead => "it has reached its limit of dead jobs",
+            Self::Pilot => "its pilot has run",
         })
     }
 }
@@ -66,6 +71,7 @@ impl fmt::Display for PauseReason {
 pub(super) struct Limits {
     pub window: Option<NonZeroU16>,
     pub weight: Option<NonZeroU16>,
+    pub pilot: Option<NonZeroU16>,
     pub budget: Option<f64>,
     pub max_dead: Option<NonZeroU64>,
 }

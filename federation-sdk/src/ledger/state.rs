@@ -44,6 +44,12 @@ impl State {
 pub(super) enum Transition {
     /// Nothing → ready, scheduled or waiting. A submit, a follow-up or a join adds rows.
     Add,
+    /// Nothing → ready, scheduled, waiting or done. A rerun copies rows.
+    Copy,
+    /// Scheduled → ready, for the records that a pilot draws.
+    DrawPilot,
+    /// Scheduled → ready, for the other records when the pilot ends.
+    EndPilot,
     /// Scheduled → ready, when its time has come.
     ComeDue,
     /// Waiting → ready, scheduled or cancelled, when the jobs that it waits for have ended.
@@ -85,6 +91,9 @@ impl Transition {
     pub(super) fn statement(self) -> Query {
         match self {
             Self::Add => sql!("state/add"),
+            Self::Copy => sql!("state/copy"),
+            Self::DrawPilot => sql!("state/draw_pilot"),
+            Self::EndPilot => sql!("state/end_pilot"),
             Self::ComeDue => sql!("state/come_due"),
             Self::EndJoin => sql!("state/end_join"),
             Self::ReopenJoin => sql!("state/reopen_join"),

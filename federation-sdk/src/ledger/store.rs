@@ -122,6 +122,9 @@ pub(crate) trait JobStore: Send + Sync {
 pub(crate) trait RunStore: Checkpoints + Joins {
     fn has_row(&self) -> bool;
 
+    /// In a rerun, the batch from whose name its jobs take their ids.
+    fn origin(&self) -> Option<String>;
+
     fn report(&self) -> &Arc<RunReport>;
 
     fn steps(&self) -> Arc<dyn Steps>;

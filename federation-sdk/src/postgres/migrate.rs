@@ -23,6 +23,7 @@ const MIGRATIONS: &[&str] = &[
         include_str!("migrations/6/runnable.sql"),
         include_str!("migrations/6/steps.sql"),
         include_str!("migrations/6/limits.sql"),
+        include_str!("migrations/6/reruns.sql"),
     ),
 ];
 /// Before this version, only a lease shows that a worker is there.

@@ -40,6 +40,11 @@ impl Transaction {
         checkout.connection.plan_freely().await.map(|()| *state = Ok(checkout))
     }
 
+    /// Undoes [`plan_freely`](Self::plan_freely), for statements that each touch a few rows.
+    pub(crate) async fn plan_by_index(&self) -> Result<(), Error> {
+        self.script("SET LOCAL enable_seqscan = off; SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off").await
+    }
+
     pub(super) async fn migration(&self, sql: &'static str) -> Result<(), Error> {
         let mut state = self.state.lock().await;
         let mut checkout = take(&mut state)?;

@@ -312,6 +312,7 @@ impl<J: Job> Harness<J> {
             checkpoints: Some(self.checkpoints.clone()),
             joins: Some(own.clone()),
             has_row: true,
+            origin: None,
             report: report.clone(),
             stopping: self.stopping.clone(),
         };

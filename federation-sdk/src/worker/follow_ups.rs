@@ -26,6 +26,7 @@ pub(super) fn services(
         job: job.clone(),
         observer: observer.clone(),
         has_row: with_row.is_some(),
+        origin: ledger.and_then(|ledger| ledger.origin()),
         follow_ups: Arc::new(RunFollowUps {
             queue: queue.clone(),
             publishing: group.publishing.clone(),

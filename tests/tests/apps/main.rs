@@ -39,6 +39,7 @@ mod pipelines;
 mod program_batches;
 mod program_pipelines;
 mod program_reports;
+mod reruns;
 mod roles;
 mod safe_defaults;
 mod shared_statements;

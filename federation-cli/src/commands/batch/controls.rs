@@ -27,9 +27,9 @@ pub struct LimitArgs {
     weight: Option<NonZeroU16>,
 }
 
-impl From<LimitArgs> for Limits {
-    fn from(LimitArgs { budget, max_dead, weight }: LimitArgs) -> Self {
-        Self { budget, max_dead, weight }
+impl LimitArgs {
+    pub fn with_pilot(self, pilot: Option<NonZeroU16>) -> Limits {
+        Limits { budget: self.budget, max_dead: self.max_dead, weight: self.weight, pilot }
     }
 }
 

@@ -4,6 +4,7 @@ mod controls;
 mod finish;
 mod list;
 mod report;
+mod rerun;
 mod results;
 mod submit;
 mod wait;
@@ -36,14 +37,16 @@ enum Action {
     },
     /// Show progress until nothing is left that can run. Exits 1 unless every job is done
     ///
-    /// It outlasts a pause or an outage, and says so. It ends when the batch is cancelled,
-    /// or when only joins remain that dead jobs block.
+    /// It outlasts a pause or an outage, and says so. It ends when the batch is cancelled, when its
+    /// pilot has run, or when only joins remain that dead jobs block.
     #[command(after_help = "Example:\n  fedctl batch wait december")]
     Wait {
         /// The batch
         name: String,
     },
     Results(results::Results),
+    Rerun(rerun::Rerun),
+    Diff(rerun::Diff),
     /// Show where the money went: calls, reuse, cost and usage, by stage and step
     ///
     /// What is wasted was paid for calls that left no value, or outside steps in runs that failed.
@@ -58,11 +61,14 @@ enum Action {
         /// The batch
         name: String,
     },
-    /// Lift a batch's pause, or change its limits
+    /// Lift a batch's pause, go on after its pilot, or change its limits
     #[command(after_help = "Example:\n  fedctl batch resume december --budget 800")]
     Resume {
         /// The batch
         name: String,
+        /// Stay in the pilot, and draw records until it has N
+        #[arg(long, value_name = "N")]
+        pilot: Option<NonZeroU16>,
         #[command(flatten)]
         limits: controls::LimitArgs,
     },
@@ -109,12 +115,14 @@ impl Batches {
             }
             Action::Wait { name } => return wait::wait(config, &name, form).await,
             Action::Results(command) => command.run(config, form).await,
+            Action::Rerun(command) => command.run(config, form).await,
+            Action::Diff(command) => command.run(config, form).await,
             Action::Spend { name } => {
                 report::print_spend(&name, &Batch::new(config, &name)?.spend().await?, form)
             }
             Action::Pause { name } => controls::pause(config, &name, form).await,
-            Action::Resume { name, limits } => {
-                controls::resume(config, &name, limits.into(), form).await
+            Action::Resume { name, pilot, limits } => {
+                controls::resume(config, &name, limits.with_pilot(pilot), form).await
             }
             Action::Cancel { name, yes } => controls::cancel(config, &name, yes, form).await,
             Action::Finish { name, canary } => {

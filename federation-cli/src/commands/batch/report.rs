@@ -1,7 +1,12 @@
 //! A batch's status, as text.
 
+use std::time::Duration;
+
 use anyhow::Result;
-use federation_sdk::{BatchStatus, Cause, QueueCounts, admin::StepSpend};
+use federation_sdk::{
+    BatchStatus, Cause, QueueCounts,
+    admin::{Quote, StepSpend},
+};
 use rust_decimal::Decimal;
 use serde_json::json;
 
@@ -71,12 +76,36 @@ fn cost_line(status: &BatchStatus) -> Option<String> {
     Some(line + ".")
 }
 
+fn quote_lines(quote: &Quote, name: &str) -> String {
+    let Quote { cost, dead, sampled, records, .. } = *quote;
+    let range = match quote.cost_low.zip(quote.cost_high) {
+        Some((low, high)) => {
+            format!("from {} to {} in nine cases of ten", amount(low), amount(high))
+        }
+        None => format!(
+            "but the sample is too small to say: `fedctl batch resume {} --pilot N` draws more",
+            shell_word(name)
+        ),
+    };
+    let pace = quote
+        .limit
+        .as_ref()
+        .map_or("with the present slots".into(), |it| format!("under limit {}", plain(it)));
+    format!(
+        "Quote for {}, from {sampled} of them:\n  cost  about {}, {range}\n  time  about {} {pace}\n  dead  about {}",
+        counted(records, "record"),
+        amount(cost),
+        span(Duration::from_secs(quote.seconds)),
+        counted(dead, "job"),
+    )
+}
+
 /// Each thing that is in the batch's way, and what to do about it.
 pub(super) fn stall_lines(report: &BatchReport) -> Vec<String> {
     let name = shell_word(&report.name);
     let line = |stall: &Stall| {
         let advice = match stall {
-            Stall::Paused => format!("`fedctl batch resume {name}` goes on"),
+            Stall::Paused | Stall::Pilot => format!("`fedctl batch resume {name}` goes on"),
             Stall::Budget { .. } => format!("`fedctl batch resume {name} --budget AMOUNT` goes on"),
             Stall::MaxDead { .. } => format!(
                 "Mend them and run `fedctl batch finish {name}`, then `fedctl batch resume {name}`, \
@@ -97,7 +126,11 @@ pub(super) fn stall_lines(report: &BatchReport) -> Vec<String> {
                 format!("Mend them, then run `fedctl batch finish {name}`")
             }
         };
-        let word = if stall.only_slows() { "Held back" } else { "Stalled" };
+        let word = match stall {
+            Stall::Pilot => "Paused",
+            _ if stall.only_slows() => "Held back",
+            _ => "Stalled",
+        };
         format!("{word}: {}. {advice}.", plain(&stall.to_string()))
     };
     report.stalls.iter().map(line).collect()
@@ -112,6 +145,7 @@ pub(super) fn print(report: &BatchReport, form: Form) -> Result<()> {
             .push(format!("Records: {done} of {submitted} done, with all that follows from them."));
     }
     lines.extend(cost_line(status));
+    lines.extend(status.quote.as_ref().map(|quote| quote_lines(quote, &report.name)));
     if status.is_cancelled {
         lines.push("The batch is cancelled.".to_owned());
     }

@@ -37,6 +37,9 @@ pub struct Submit {
     /// Run one job in this queue when all the batch's other jobs are done
     #[arg(long, value_name = "QUEUE")]
     then: Option<QueueName>,
+    /// Record all, run only N records, drawn at random, and then pause with a quote for all
+    #[arg(long, value_name = "N")]
+    pilot: Option<NonZeroU16>,
     #[command(flatten)]
     limits: LimitArgs,
     /// With high, the jobs and their follow-ups go ahead of the backlog: high or normal
@@ -61,7 +64,7 @@ impl Submit {
         let submission = Submission {
             batch: self.name,
             window: self.window,
-            limits: self.limits.into(),
+            limits: self.limits.with_pilot(self.pilot),
             priority: self.priority,
             then: self.then,
             updates: self.update,

@@ -26,7 +26,7 @@ pub(super) async fn wait(config: &Config, name: &str, form: Form) -> Result<Exit
         bar.set_position(ended);
         bar.set_message(summary(report));
         // A batch that is blocked ends the wait, and the last report says why.
-        if !report.status.is_blocked {
+        if !report.status.is_blocked && report.status.quote.is_none() {
             let before = std::mem::replace(&mut stalls, stall_lines(report));
             let new = stalls.iter().filter(|line| !before.contains(line));
             new.for_each(|line| bar.suspend(|| tell(line)));

@@ -9,7 +9,9 @@ use serde_json::json;
 use super::{interrupt::Interrupt, selection::SelectionArgs};
 use crate::{
     commands::actor,
-    ops::dlq::{self, Assignment, FieldChanges, ReplayProgress, Replayed, Selection},
+    ops::dlq::{
+        self, Assignment, FieldChanges, Map, MapChanges, ReplayProgress, Replayed, Selection,
+    },
     output::{self, Form, tell},
     text::{counted, plain, short},
 };
@@ -21,7 +23,8 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   fedctl replay-dlq ocr --group 5f1c9a2e --rate 20
-  fedctl replay-dlq ocr --error 'no such language' --set language=eng --dry-run")]
+  fedctl replay-dlq ocr --error 'no such language' --set language=eng --dry-run
+  fedctl replay-dlq ocr --map 'jq \".path |= ascii_downcase\"' --dry-run")]
 pub struct Replay {
     #[command(flatten)]
     selection: SelectionArgs,
@@ -29,6 +32,10 @@ pub struct Replay {
     /// else as text. Dots lead into objects and arrays: options.language=eng
     #[arg(long, value_name = "FIELD=VALUE")]
     set: Vec<Assignment>,
+    /// Pass each payload through this shell command, which reads it as JSON and prints the new one.
+    /// A job stays as it is if the command fails, prints no payload or takes over a minute
+    #[arg(long, value_name = "CMD", conflicts_with = "set")]
+    map: Option<String>,
     /// Show what would be replayed, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -41,10 +48,12 @@ impl Replay {
     pub async fn run(self, form: Form) -> Result<ExitCode> {
         let _telemetry = Telemetry::init()?;
         let (config, selection) = (Config::from_env()?, Selection::from(self.selection));
-        let interrupt = Interrupt::default();
+        let (interrupt, map) = (Interrupt::default(), self.map.as_deref().map(Map::new));
         let summary = match self.dry_run {
-            true => dlq::dry_run(&config, &selection, &self.set).await?,
-            false => replay(&config, &selection, &self.set, self.rate, &interrupt).await?,
+            true => dlq::dry_run(&config, &selection, &self.set, map.as_ref()).await?,
+            false => {
+                replay(&config, &selection, &self.set, map.as_ref(), self.rate, &interrupt).await?
+            }
         };
         let replayed: u64 = summary.by_queue.values().sum();
         let kept: u64 = summary.kept.values().map(|(count, _)| count).sum();
@@ -56,6 +65,18 @@ impl Replay {
         }
         for changes in summary.changes.iter().filter(|_| replayed > 0) {
             text += &format!("\n{}", describe(changes));
+        }
+        let mapped = map.map(|map| map.changes());
+        if let Some(MapChanges { changed, unchanged, samples }) = &mapped {
+            text += &format!(
+                "\nThe command changed {}, and left {unchanged} the same.",
+                counted(changed, "payload")
+            );
+            text.extend(
+                samples
+                    .iter()
+                    .map(|it| format!("\n  {}: {} → {}", it.id, plain(&it.was), plain(&it.is))),
+            );
         }
         for (cause, (count, id)) in &summary.kept {
             text += &format!(
@@ -78,7 +99,7 @@ impl Replay {
             });
         let value = json!({
             "dry_run": self.dry_run, "replayed": replayed, "queues": summary.by_queue,
-            "kept": kept, "kept_causes": causes, "removed": removed, "set": summary.changes,
+            "kept": kept, "kept_causes": causes, "removed": removed, "set": summary.changes, "map": mapped,
             "is_complete": summary.error.is_none() && !interrupt.cut_short(),
         });
         form.print(&value, text)?;
@@ -114,12 +135,13 @@ async fn replay(
     config: &Config,
     selection: &Selection,
     assignments: &[Assignment],
+    map: Option<&Map>,
     rate: Option<NonZeroU32>,
     interrupt: &Interrupt,
 ) -> Result<Replayed> {
     let bar = output::progress("replaying", 0);
     let replaying =
-        dlq::replay(config, selection, assignments, rate, interrupt.stop(), |progress| {
+        dlq::replay(config, selection, assignments, map, rate, interrupt.stop(), |progress| {
             match progress {
                 ReplayProgress::Began(total) => bar.set_length(total as u64),
                 ReplayProgress::Advanced => bar.inc(1),

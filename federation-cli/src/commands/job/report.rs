@@ -37,6 +37,7 @@ pub fn obstacle(job: &JobHistory) -> Option<String> {
             dead => format!("a replay of {} in its join", counted(dead, "dead job")),
         },
         WaitingFor::Parent => "its parent, a plain job, to succeed; it may be in the DLQ".into(),
+        WaitingFor::Pilot => "its batch to go on after its pilot".into(),
         WaitingFor::Resume => "its batch to be resumed".into(),
         WaitingFor::Turn => {
             format!("its turn under the caps of {queue}, which `fedctl limit list` shows")

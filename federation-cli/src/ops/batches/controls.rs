@@ -1,10 +1,10 @@
-//! Pauses, resumes, cancels and forgets a batch.
+//! Pauses, resumes, reruns, cancels and forgets a batch.
 
 use std::num::{NonZeroU16, NonZeroU64};
 
 use anyhow::Result;
 use federation_sdk::{
-    Config,
+    Config, QueueName,
     admin::{Admin, Batch},
 };
 
@@ -13,10 +13,13 @@ use crate::ops::activity::Actor;
 
 /// Where a batch pauses itself, and its share of a queue. `None` leaves one as it is.
 #[derive(Debug, Clone, Copy, Default, serde::Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Limits {
     pub budget: Option<f64>,
     pub max_dead: Option<NonZeroU64>,
     pub weight: Option<NonZeroU16>,
+    /// How many records run before it pauses with a quote.
+    pub pilot: Option<NonZeroU16>,
 }
 
 impl Limits {
@@ -28,6 +31,7 @@ impl Limits {
     pub(super) fn apply(self, batch: Batch) -> Batch {
         let batch = self.budget.into_iter().fold(batch, Batch::with_budget);
         let batch = self.weight.into_iter().fold(batch, Batch::with_weight);
+        let batch = self.pilot.into_iter().fold(batch, Batch::with_pilot);
         self.max_dead.into_iter().fold(batch, Batch::with_max_dead)
     }
 }
@@ -50,6 +54,18 @@ pub async fn resume(
 ) -> Result<BatchReport> {
     limits.apply(open(config, actor, name)?).resume().await?;
     report(config, name).await
+}
+
+pub async fn rerun(
+    config: &Config,
+    actor: &Actor,
+    old: &str,
+    new: &str,
+    from: Option<&QueueName>,
+    limits: Limits,
+) -> Result<BatchReport> {
+    limits.apply(open(config, actor, new)?).rerun(old, from).await?;
+    report(config, new).await
 }
 
 pub async fn cancel(config: &Config, actor: &Actor, name: &str) -> Result<BatchReport> {

@@ -6,7 +6,7 @@ mod report;
 mod results;
 mod submit;
 
-pub use controls::{Limits, cancel, forget, open, pause, resume};
+pub use controls::{Limits, cancel, forget, open, pause, rerun, resume};
 pub use federation_sdk::internal::Tally;
 pub use monitor::Monitor;
 pub use report::{BatchReport, BatchState, BatchSummary, Stall, list, report, timeline, wait};

@@ -65,6 +65,7 @@ impl BatchState {
 #[serde(tag = "reason", rename_all = "snake_case")]
 pub enum Stall {
     Paused,
+    Pilot,
     Budget {
         cost: f64,
         budget: f64,
@@ -98,6 +99,7 @@ pub enum Stall {
 impl fmt::Display for Stall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Pilot => write!(f, "its pilot has run"),
             Self::Paused => write!(f, "the batch is paused"),
             Self::Budget { cost, budget, estimate } => {
                 let (cost, budget) = (amount(*cost), amount(*budget));
@@ -146,6 +148,7 @@ impl Stall {
                 Self::Budget { cost: status.cost, budget, estimate: status.refused_estimate }
             }
             (PauseReason::MaxDead, _, Some(max_dead)) => Self::MaxDead { max_dead },
+            (PauseReason::Pilot, ..) => Self::Pilot,
             _ => Self::Paused,
         })
     }

@@ -6,6 +6,7 @@ mod actions;
 mod details;
 mod edit;
 mod groups;
+mod map;
 mod purge;
 mod replay;
 mod selection;
@@ -22,3 +23,5 @@ pub use replay::{ReplayProgress, Replayed, dry_run, record_replay, replay};
 pub use selection::{Selection, browse};
 pub use snapshot::{Filter, Listed, Snapshot};
 pub use snapshots::{Snapshots, View};
+
+pub use map::{Map, MapChanges};

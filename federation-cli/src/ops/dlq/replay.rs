@@ -8,7 +8,7 @@ use federation_sdk::{
     internal::{Counter, Depth, edit_on_replay, stop_pass_on},
 };
 
-use super::{Assignment, FieldChanges, Selection, browse, edit::edit};
+use super::{Assignment, FieldChanges, Map, Selection, browse, edit::edit};
 use crate::{
     ops::activity::{self, Actor, NewActivity},
     text::{counted, known},
@@ -60,12 +60,13 @@ pub enum ReplayProgress {
     Advanced,
 }
 
-/// Replays the selected jobs, at most `rate` a second, with `assignments` made in their
+/// Replays the selected jobs, at most `rate` a second, with `assignments` or `map` applied to their
 /// payloads. It ends early once `stop` resolves.
 pub async fn replay(
     config: &Config,
     selection: &Selection,
     assignments: &[Assignment],
+    map: Option<&Map>,
     rate: Option<NonZeroU32>,
     stop: impl Future<Output = ()> + Send,
     progress: impl Fn(ReplayProgress) + Sync,
@@ -80,8 +81,9 @@ pub async fn replay(
         }
         is_selected
     });
-    let pass = match assignments {
-        [] => pass,
+    let pass = match (assignments, map) {
+        (_, Some(map)) => edit_on_replay(pass, |job| map.apply(job)),
+        ([], None) => pass,
         _ => edit_on_replay(pass, |job| Ok(edit(job, assignments)?.envelope)),
     };
     let mut replayed = Replayed::new(assignments);
@@ -130,12 +132,17 @@ pub async fn dry_run(
     config: &Config,
     selection: &Selection,
     assignments: &[Assignment],
+    map: Option<&Map>,
 ) -> Result<Replayed> {
     // Each queue has a count of its own, since only later is it known which queues exist.
     let mut found = BTreeMap::new();
     let browsing = browse(config, selection, |job| {
         let queue = job.queue().and_then(|name| name.parse::<QueueName>().ok());
-        let edited = if assignments.is_empty() { Ok(()) } else { edit(job, assignments).map(drop) };
+        let edited = match (assignments, map) {
+            (_, Some(map)) => map.apply(job).map(drop),
+            ([], None) => Ok(()),
+            _ => edit(job, assignments).map(drop),
+        };
         let (_, counts) = found.entry(queue).or_insert((job.id(), Replayed::new(assignments)));
         counts.count(job, assignments, edited);
         Ok(ControlFlow::Continue(()))

@@ -3,7 +3,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use federation_sdk::{JobResult, MicroBatch, Step};
+use federation_sdk::{JobId, JobResult, MicroBatch, Step, internal::fresh_id};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -16,8 +16,8 @@ struct Item {
     units: u64,
 }
 
-/// The calls in flight, by their idempotency keys.
-type Calls = Mutex<HashMap<String, (Step, oneshot::Sender<JobResult>)>>;
+/// The calls in flight. A key is no name for one, since a call may outlast its job's next attempt.
+type Calls = Mutex<HashMap<JobId, (Step, oneshot::Sender<JobResult>)>>;
 
 pub(super) struct Gatherers {
     outbox: Outbox,
@@ -44,12 +44,14 @@ impl Gatherers {
     fn make(&self, gather: &Gather) -> MicroBatch<Item, ()> {
         let (outbox, calls) = (self.outbox.clone(), self.calls.clone());
         let call = move |items: Vec<Item>, step: Step| {
-            let (key, (ending, ended)) = (step.idempotency_key(), oneshot::channel());
+            let (call, key, (ending, ended)) =
+                (fresh_id(), step.idempotency_key(), oneshot::channel());
             outbox.send(&Notice::Call {
+                call,
                 key: &key,
                 items: items.iter().map(|it| it.request).collect(),
             });
-            calls.lock().insert(key, (step, ending));
+            calls.lock().insert(call, (step, ending));
             async move { ended.await?.map(|()| vec![Ok(()); items.len()]) }
         };
         let batch = MicroBatch::new(gather.max_size, Duration::from_millis(gather.linger_ms), call);
@@ -61,9 +63,9 @@ impl Gatherers {
 
     /// Reads what came of a call.
     pub(super) fn end_call(&self, mut fields: Fields<'_>) -> Result<(), String> {
-        let (key, spent): (String, Spent) = (fields.required("key")?, fields.required("spent")?);
+        let (call, spent): (JobId, Spent) = (fields.required("call")?, fields.required("spent")?);
         let verdict = fields.verdict()?;
-        let Some((step, ending)) = self.calls.lock().remove(&key) else { return Ok(()) };
+        let Some((step, ending)) = self.calls.lock().remove(&call) else { return Ok(()) };
         spent.costs.into_iter().for_each(|amount| step.add_cost(amount));
         spent.usage.iter().for_each(|(name, amount)| step.add_usage(name, *amount));
         spent.units.into_iter().for_each(|units| step.set_units(units));

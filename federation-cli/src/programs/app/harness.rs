@@ -83,6 +83,10 @@ pub async fn run_harness() -> Result<()> {
     let harness = trial.fail_after.iter().fold(harness, Harness::with_failure_after);
     let running = async {
         let report = harness.run_pipeline(&trial.payload).await;
+        let was_called = |name: &String| report.jobs().iter().any(|job| job.calls().contains(name));
+        if let Some(name) = trial.fail_after.iter().find(|name| !was_called(name)) {
+            anyhow::bail!("no run could fail after step {name:?}, since no job called it");
+        }
         let jobs = report.jobs().iter().map(reported).collect::<Result<_>>()?;
         link.outbox.send(&Ending::Report { jobs, cost: report.cost() });
         std::future::pending().await

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use federation_sdk::{JobResult, RetryPolicy};
+use federation_sdk::{JobId, JobResult, RetryPolicy};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
@@ -114,6 +114,7 @@ pub(super) enum Notice<'a> {
     },
     /// Asks for one call of a micro-batch, with the items of these requests.
     Call {
+        call: JobId,
         key: &'a str,
         items: Vec<RequestId>,
     },

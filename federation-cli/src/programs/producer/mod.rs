@@ -51,7 +51,9 @@ pub async fn serve_producer(actor: Actor) -> Result<()> {
     send(&Answer::Version { version: env!("CARGO_PKG_VERSION") })?;
     let servers = OnceLock::new();
     let answer = async |id, request: Box<RawValue>| {
-        let request: Request = serde_json::from_str(request.get())?;
+        let request: Request = serde_path_to_error::deserialize(
+            &mut serde_json::Deserializer::from_str(request.get()),
+        )?;
         let connect = || {
             Config::from_env().map(|config| Servers::new(with_shared_pool(config), actor.clone()))
         };

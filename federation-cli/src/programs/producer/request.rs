@@ -122,6 +122,8 @@ pub(super) enum BatchAction {
     Cancel,
     Spend,
     Results { queue: Option<String> },
+    Rerun { new: String, from: Option<String>, limits: Limits },
+    Diff { old: String, queue: Option<String> },
 }
 
 fn json(value: impl Serialize) -> Result<Box<RawValue>> {
@@ -231,6 +233,20 @@ impl BatchAction {
             Self::Resume(limits) => json(batches::resume(config, actor, name, limits).await?),
             Self::Cancel => json(batches::cancel(config, actor, name).await?),
             Self::Spend => json(batches::open(config, actor, name)?.spend().await?),
+            Self::Rerun { new, from, limits } => json(
+                batches::rerun(config, actor, name, &new, queue_name(from)?.as_ref(), limits)
+                    .await?,
+            ),
+            Self::Diff { old, queue } => {
+                let visit = |it: &_| {
+                    json(it).and_then(&send).map_or(ControlFlow::Break(()), ControlFlow::Continue)
+                };
+                json(
+                    batches::open(config, actor, name)?
+                        .diff(&old, queue_name(queue)?.as_ref(), visit)
+                        .await?,
+                )
+            }
             Self::Results { queue } => {
                 let queue = queue_name(queue)?;
                 let listing = batches::results(config, name, queue.as_slice(), |line| {

@@ -44,6 +44,14 @@ pub fn of_batch(report: &BatchReport) -> Vec<Concern> {
             )
             .error(Some(held.cause.as_ref()?))
             .advice("It goes on by itself once the service takes calls again."),
+            Stall::Pilot => {
+                concern(Severity::Warning, format!("has run its pilot, with {pending} pending"))
+                    .advice(format!(
+                        "The whole batch will cost about {}.",
+                        amount(report.status.projected_cost.unwrap_or_default())
+                    ))
+                    .step(Way::Act, "Go on", format!("{page}/resume"))
+            }
             Stall::Paused => {
                 concern(Severity::Warning, format!("is paused, with {pending} pending"))
                     .advice("None of them starts until you resume it.")

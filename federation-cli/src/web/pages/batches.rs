@@ -190,11 +190,16 @@ async fn pause(view: View, Path(name): Path<String>, _: NoFields) -> Response {
 async fn resume(view: View, Path(name): Path<String>, fields: Fields) -> Response {
     let name = name_in(&name);
     view.act(&path(&["batches", name]), async {
-        fields.only(&["budget", "max_dead"])?;
+        fields.only(&["budget", "max_dead", "pilot"])?;
         let budget = fields.text("budget").map(Limits::parse_budget).transpose();
         let budget =
             budget.map_err(|it| Failure::bad_request(format!("`budget` is not valid: {it}")))?;
-        let limits = Limits { weight: None, budget, max_dead: fields.parse("max_dead")? };
+        let limits = Limits {
+            weight: None,
+            pilot: fields.parse("pilot")?,
+            budget,
+            max_dead: fields.parse("max_dead")?,
+        };
         let report = batches::resume(view.config(), view.actor(), name, limits).await?;
         let pending = counted(report.status.pending, "job");
         let budget = limits.budget.map(|amount| format!(" and budget {amount}"));

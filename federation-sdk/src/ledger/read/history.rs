@@ -71,6 +71,8 @@ named! {
         /// The end of a sleep.
         Sleep = "sleep",
         Signal = "signal",
+        /// The end of its batch's pilot.
+        Pilot = "pilot",
         /// The jobs of its join.
         Join = "join",
         /// The success of the plain job that made its join.

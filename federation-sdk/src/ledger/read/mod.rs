@@ -3,6 +3,7 @@
 mod backlog;
 pub(super) mod children;
 mod dead;
+mod diff;
 mod history;
 pub(super) mod job_status;
 mod outlines;
@@ -17,6 +18,7 @@ mod wait;
 pub use self::{
     backlog::{LedgerBacklog, OpenTransaction, ledger_backlogs, open_transactions, runnable},
     dead::DeadBatchJob,
+    diff::{Change, DiffCounts, Difference},
     history::{
         JobEvent, JobHistory, OpenWait, RunLog, WaitingFor, job_histories, job_logs, jobs_with_key,
     },
@@ -25,7 +27,7 @@ pub use self::{
     results::{JobOutput, Results},
     spend::StepSpend,
     standings::job_standings,
-    status::{BatchStatus, Cause, HeldBack, QueueCounts},
+    status::{BatchStatus, Cause, HeldBack, QueueCounts, Quote},
     timeline::{Tally, batch_timeline},
     tree::{Children, Join, cancellable_jobs},
 };

@@ -9,7 +9,7 @@ use crate::{
 };
 
 impl Batch {
-    /// Returns once no job is pending, the batch is cancelled, or only
+    /// Returns once no job is pending, the batch is cancelled, its pilot has run, or only
     /// [blocked](BatchStatus::is_blocked) joins remain. It shows `progress` each count on the
     /// way. It outlasts a pause and, once it has a first count, outages of the database.
     pub async fn wait(&self, mut progress: impl FnMut(&BatchStatus)) -> Result<BatchStatus, Error> {
@@ -17,7 +17,11 @@ impl Batch {
         let mut pause = Duration::ZERO;
         loop {
             progress(&status);
-            if status.pending == 0 || status.is_cancelled || status.is_blocked {
+            if status.pending == 0
+                || status.is_cancelled
+                || status.is_blocked
+                || status.quote.is_some()
+            {
                 return Ok(status);
             }
             // Counting a large batch is work: leave the database most of its time.

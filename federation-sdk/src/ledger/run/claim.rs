@@ -73,6 +73,7 @@ row! {
         root: Option<Uuid>,
         join_id: Option<Uuid>,
         last_step: Option<Uuid>,
+        origin: Option<String>,
     }
 }
 
@@ -187,6 +188,7 @@ async fn claim_row(
                 root: found.root.unwrap_or(uuid_of(job)),
                 join: found.join_id,
                 last_of_batch: found.last_step,
+                origin: found.origin.clone(),
                 began: Instant::now(),
                 report: <_>::default(),
                 witness: <_>::default(),

@@ -42,6 +42,8 @@ pub(in crate::ledger) struct Lease {
     pub join: Option<Uuid>,
     /// The last step that waits for the whole batch.
     pub last_of_batch: Option<Uuid>,
+    /// Set in a rerun: the first batch of its line.
+    pub origin: Option<String>,
     pub began: Instant,
     pub report: Arc<RunReport>,
     pub witness: Mutex<Option<Witness>>,

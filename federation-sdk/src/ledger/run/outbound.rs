@@ -1,7 +1,7 @@
 //! The message that the ledger sends for a row: its ticket, or its copy for the DLQ.
 
 use chrono::{DateTime, Utc};
-use federation_core::{JobId, Priority, QueueName, Reason, internal::without_batch};
+use federation_core::{JobId, Priority, QueueName, Reason, internal::with_batch};
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
@@ -68,7 +68,7 @@ impl Outbound {
             failure,
             ..DeliveryState::default()
         };
-        let (id, plain) = (self.id, self.is_plain.then(|| without_batch(&self.body)));
+        let (id, plain) = (self.id, self.is_plain.then(|| with_batch(&self.body, None)));
         let (body, properties) =
             (plain.as_deref().unwrap_or(&self.body), Properties::fresh(id, &state));
         publishing.send(&Message { id, route, body, properties, origin: Origin::Producer }).await

@@ -156,6 +156,10 @@ impl RunStore for Run {
         self.lease.is_some()
     }
 
+    fn origin(&self) -> Option<String> {
+        self.lease.as_ref()?.origin.clone()
+    }
+
     fn report(&self) -> &Arc<RunReport> {
         &self.report
     }

@@ -92,6 +92,8 @@ impl RunSteps {
                 .bind(call.caching.map(|it| it.digest))
                 .bind(call.caching.map(|it| it.duration.as_secs_f64()))
                 .bind(call.was_made)
+                .bind(call.taken.as_ref().map(|it| text(&it.limit)))
+                .bind(call.taken.as_ref().map(|it| it.units as f64))
         };
         let recorded = self.database.all_with_text::<Recorded>(record).await?.pop();
         self.is_at_budget.fetch_or(recorded.as_ref().is_some_and(|it| it.is_at_budget), Relaxed);
@@ -106,7 +108,14 @@ impl RunSteps {
 
 impl Steps for RunSteps {
     fn find(&self, digest: Uuid) -> Reply<'_, Option<Vec<u8>>> {
-        self.value(digest, 1).boxed()
+        Box::pin(async move {
+            let own = self.value(digest, 1).await?;
+            if own.is_some() || self.lease.as_ref().is_none_or(|lease| lease.origin.is_none()) {
+                return Ok(own);
+            }
+            let inherit = sql!("steps/inherit").bind(self.batch()).bind(self.job).bind(digest);
+            Ok(self.database.values(inherit.bind(self.queue.as_str())).await?.pop())
+        })
     }
 
     fn ask_cache(&self, caching: Caching, call: Uuid) -> Reply<'_, Cached> {

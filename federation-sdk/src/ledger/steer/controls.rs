@@ -1,13 +1,13 @@
 //! Pauses, resumes and cancels one batch, and sets its limits.
 
 use std::{
-    num::NonZeroU64,
+    num::{NonZeroU16, NonZeroU64},
     time::{Duration, Instant},
 };
 
 use crate::{
     error::Error,
-    ledger::{Batch, PauseReason, state::Transition},
+    ledger::{Batch, PauseReason, pilot, state::Transition},
     postgres::Statements,
 };
 
@@ -30,6 +30,14 @@ impl Batch {
         self
     }
 
+    /// Makes the next submit or rerun run only so many records, drawn at random, through every stage.
+    /// The batch then pauses with a [quote](crate::BatchStatus::quote). At a resume, it makes the pilot larger.
+    #[must_use]
+    pub fn with_pilot(mut self, records: NonZeroU16) -> Self {
+        self.limits.pilot = Some(records);
+        self
+    }
+
     /// Starts no more of its jobs until [`resume`](Self::resume), while its queues go on.
     /// The running ones finish, and those in the broker go back to the ledger unrun.
     pub async fn pause(&self) -> Result<(), Error> {
@@ -40,9 +48,23 @@ impl Batch {
 
     /// Lifts a pause, and sets any new limits. While the batch is still at a limit this
     /// fails as [`ErrorKind::Conflict`](crate::ErrorKind::Conflict), and changes nothing.
+    ///
+    /// It ends a pilot, unless the batch was paused for another reason.
     pub async fn resume(&self) -> Result<(), Error> {
         let transaction = self.database.begin().await?;
-        let id = self.open_settings(&transaction).await?.id;
+        let mut settings = self.open_settings(&transaction).await?;
+        if settings.pilot_rest.is_some() {
+            // A submit that is under way would leave its records held.
+            transaction.execute(sql!("take_submit_turn").bind(&self.name)).await?;
+            settings = self.open_settings(&transaction).await?;
+        }
+        let id = settings.id;
+        match (settings.pilot_rest, self.limits.pilot) {
+            (None, Some(_)) => return Err(pilot::has_started(&self.name)),
+            (Some(_), size @ Some(_)) => pilot::draw(&transaction, id, size).await?,
+            (Some(_), None) if settings.paused.is_none() => pilot::end(&transaction, id).await?,
+            _ => {}
+        }
         if let Some(reason) = self.limits.store(&transaction, id, true).await? {
             let advice = match reason {
                 PauseReason::Budget => "resume it with a higher budget",

@@ -1,10 +1,12 @@
 //! Deletes a batch from the ledger.
 
-use uuid::Uuid;
-
 use crate::{
     error::{Error, ErrorKind},
-    ledger::{Batch, state::State},
+    ledger::{
+        Batch,
+        pages::{Page, Pages},
+        state::State,
+    },
     postgres::{Statements, row},
 };
 
@@ -47,11 +49,9 @@ impl Batch {
         let (id, transaction) = (self.id().await?, self.database.begin().await?);
         let batch: DeletedBatch = transaction.one(sql!("delete_batch").bind(id.0)).await?;
         check_pending(batch.pending as usize)?;
-        // Each step is small, so that it ends within its deadline however large the batch is.
-        let mut from = Uuid::nil();
-        while let ids @ [.., last] =
-            &transaction.values::<Uuid>(sql!("next_ids").bind(id.0).bind(from)).await?[..]
-        {
+        let mut pages = Pages::of(id);
+        while let Some(Page { ids, after, up_to }) = pages.next(&transaction).await? {
+            transaction.execute(sql!("reruns/forget").bind(id.0).bind(after).bind(up_to)).await?;
             let jobs: Vec<DeletedJob> =
                 transaction.all(sql!("delete_jobs").bind(id.0).bind(ids)).await?;
             // A replay may have made a dead job pending since the count.
@@ -59,7 +59,6 @@ impl Batch {
                 job.state.is_pending() && (job.is_running || !batch.is_cancelled)
             };
             check_pending(jobs.iter().filter(is_pending).count())?;
-            from = *last;
         }
         transaction.commit().await?;
         self.record("batch forget", None).await

@@ -22,8 +22,8 @@ use crate::{
 
 /// About 3,000 years, which a timestamp can still hold.
 const LONGEST_DELAY_MS: u128 = 100_000_000_000_000;
-/// Bounds the stored bodies that are read at once, to compare them.
-const COMPARED_BYTES: i64 = 8 * 1024 * 1024;
+/// Bounds the stored bodies that are read at once.
+const READ_BYTES: i64 = 8 * 1024 * 1024;
 
 /// A delay, rounded up so that a job is never early.
 pub(in crate::ledger) fn milliseconds(delay: Duration) -> i64 {
@@ -208,10 +208,20 @@ pub(super) fn is_same_payload(body: &[u8], other: &[u8]) -> bool {
 }
 
 row! {
-    struct Stored {
-        n: i64,
-        body: Vec<u8>,
+    pub(super) struct Stored {
+        /// Its place among the ids that were asked for, from 1.
+        pub n: i64,
+        pub body: Vec<u8>,
     }
+}
+
+/// The bodies of the first of `ids`, as many as fit a limit in bytes.
+pub(super) async fn bodies_page(
+    database: &impl Statements,
+    batch: BatchId,
+    ids: &[Uuid],
+) -> Result<Vec<Stored>, Error> {
+    database.all(sql!("bodies").bind(batch.0).bind(ids).bind(READ_BYTES)).await
 }
 
 /// Shows `visit` the stored body of each job that has one, with its index in `ids`.
@@ -224,8 +234,7 @@ pub(super) async fn read_bodies(
     let mut from = 0;
     while from < ids.len() {
         let page = &ids[from..ids.len().min(from + NewJobs::MAX_ROWS)];
-        let stored: Vec<Stored> =
-            database.all(sql!("bodies").bind(batch.0).bind(page).bind(COMPARED_BYTES)).await?;
+        let stored = bodies_page(database, batch, page).await?;
         stored.iter().for_each(|it| visit(from + it.n as usize - 1, &it.body));
         from += stored.last().map_or(page.len(), |it| it.n as usize);
     }

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     error::{Error, ErrorKind, Refusal},
-    ledger::{Batch, run::end_joins, state::BatchId, steer::remove_old_copies},
+    ledger::{Batch, pilot, run::end_joins, state::BatchId, steer::remove_old_copies},
     postgres::{Statements, Transaction},
     publish::{Lineage, Outgoing, PublishError, PublishOptions},
 };
@@ -39,6 +39,7 @@ pub struct Manifest<'a> {
     /// The digest of the payload under each key.
     keyed: HashMap<JobId, Uuid>,
     last_step: Option<Outgoing>,
+    is_in_pilot: bool,
 }
 
 impl Batch {
@@ -69,28 +70,11 @@ impl Batch {
 
 impl<'a> Manifest<'a> {
     async fn begin(batch: &'a Batch, known_jobs: KnownJobs) -> Result<Self, Error> {
-        let deadline = Instant::now() + TURN_TIMEOUT;
-        let (transaction, id) = loop {
-            let transaction = batch.database.begin().await?;
-            match open_batch(&transaction, batch).await {
-                Ok(opened) => break (transaction, opened),
-                Err(error) if error.refusal() != Some(Refusal::Locked) => return Err(error),
-                Err(_) if Instant::now() < deadline => {
-                    tracing::warn!(batch = batch.name, "waiting for another submit to this batch");
-                }
-                Err(_) => {
-                    let text = format!(
-                        "another submit to batch {:?} is still running after {TURN_TIMEOUT:?}: try again when it has ended",
-                        batch.name
-                    );
-                    return Err(Error::new(ErrorKind::Busy, text));
-                }
-            }
-        };
-        batch.open_settings(&transaction).await?;
+        let (transaction, id) = take_turn(batch).await?;
+        let is_in_pilot = pilot::begin(&transaction, id, batch.limits.pilot).await?;
         let (rows, queues, occurrences, keyed, last_step) = <_>::default();
         let writer = ChunkWriter::new(transaction, id, known_jobs);
-        Ok(Self { batch, id, writer, rows, queues, occurrences, keyed, last_step })
+        Ok(Self { batch, id, writer, rows, queues, occurrences, keyed, last_step, is_in_pilot })
     }
 
     /// Makes `job` the batch's last step, which runs once all its other jobs are done.
@@ -185,7 +169,7 @@ impl<'a> Manifest<'a> {
         if let Some(job) = &last_step {
             self.expect_queue(&job.queue).await?;
         }
-        let Self { batch, id, writer, .. } = self;
+        let Self { batch, id, writer, is_in_pilot, .. } = self;
         let written = writer.finish().await?;
         let Written { transaction, counts, .. } = &written;
         if counts.added > NewJobs::MAX_ROWS as u64 {
@@ -195,6 +179,11 @@ impl<'a> Manifest<'a> {
             transaction.execute(sql!("note_batch_change").bind(id.0)).await?;
         }
         let waiting = last_step::arrange(transaction, id, &batch.name, last_step).await?;
+        if is_in_pilot {
+            pilot::draw(transaction, id, batch.limits.pilot).await?;
+        } else if batch.limits.pilot.is_some() && counts.added > 0 {
+            return Err(pilot::has_started(&batch.name));
+        }
         batch.limits.store(transaction, id, false).await?;
         batch.open_settings(transaction).await.map(|_| (written, waiting))
     }
@@ -227,6 +216,29 @@ impl<'a> Manifest<'a> {
 }
 
 /// Makes the batch if it is new. Two submits to one batch take turns.
+pub(super) async fn take_turn(batch: &Batch) -> Result<(Transaction, BatchId), Error> {
+    let deadline = Instant::now() + TURN_TIMEOUT;
+    let (transaction, id) = loop {
+        let transaction = batch.database.begin().await?;
+        match open_batch(&transaction, batch).await {
+            Ok(opened) => break (transaction, opened),
+            Err(error) if error.refusal() != Some(Refusal::Locked) => return Err(error),
+            Err(_) if Instant::now() < deadline => {
+                tracing::warn!(batch = batch.name, "waiting for another submit to this batch");
+            }
+            Err(_) => {
+                let text = format!(
+                    "another submit to batch {:?} is still running after {TURN_TIMEOUT:?}: try again when it has ended",
+                    batch.name
+                );
+                return Err(Error::new(ErrorKind::Busy, text));
+            }
+        }
+    };
+    batch.open_settings(&transaction).await?;
+    Ok((transaction, id))
+}
+
 async fn open_batch(transaction: &Transaction, batch: &Batch) -> Result<BatchId, Error> {
     transaction.execute(sql!("take_submit_turn").bind(&batch.name)).await?;
     transaction.value(sql!("open_batch").bind(&batch.name)).await

@@ -1,4 +1,4 @@
-//! What adds jobs to the ledger: a batch's submit, an enqueue, a follow-up and a join.
+//! What adds jobs to the ledger: a batch's submit, a rerun, an enqueue, a follow-up and a join.
 
 mod chunks;
 mod enqueue;
@@ -8,6 +8,7 @@ mod join;
 pub(super) mod last_step;
 mod manifest;
 mod options;
+mod rerun;
 
 pub use self::{chunks::Submitted, enqueue::Enqueued, manifest::Manifest, options::EnqueueOptions};
 pub(super) use self::{

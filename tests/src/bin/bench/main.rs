@@ -12,6 +12,7 @@ mod measure;
 mod pipelines;
 mod publish;
 mod reports;
+mod reruns;
 mod steering;
 mod steps;
 mod tracked;
@@ -56,6 +57,8 @@ enum Part {
     Turns,
     /// The Python and Node packages, against Celery, Dramatiq and DBOS
     Apps,
+    /// The bill of a rerun, and the time to start and compare one of 100,000 and 1,000,000
+    Reruns,
     /// pgbench with an enqueue in each transaction, against a plain insert
     Enqueue,
     /// A batch's pace while an application's transaction stays open
@@ -118,6 +121,7 @@ async fn main() {
             Part::Budget => limits::budget_and_micro_batches().await,
             Part::Turns => turns::run(rounds).await,
             Part::Apps => apps::run(rounds).await,
+            Part::Reruns => reruns::run().await,
             Part::Enqueue => host::enqueue(rounds).await,
             Part::LongTransaction => host::long_transaction().await,
             Part::Joins => pipelines::joins().await,

@@ -24,8 +24,10 @@ async fn passes(program: &Path, arguments: &[&str]) {
 #[tokio::test]
 async fn the_python_packages_tests_pass() {
     let python = std::env::var("FEDERATION_PYTHON").expect("scripts/test installs pytest");
-    let folder = project_file("federation-python").display().to_string();
-    passes(python.as_ref(), &["-m", "pytest", "-q", "-p", "no:cacheprovider", &folder]).await;
+    for folder in ["federation-python", "examples/filings-llm"] {
+        let folder = project_file(folder).display().to_string();
+        passes(python.as_ref(), &["-m", "pytest", "-q", "-p", "no:cacheprovider", &folder]).await;
+    }
 }
 
 #[tokio::test]

@@ -4,6 +4,7 @@
 
 mod play;
 mod promise;
+mod reruns;
 mod system;
 
 use futures_util::{StreamExt, stream};
@@ -113,11 +114,15 @@ async fn play(seed: u64) -> Result<(), String> {
     })
 }
 
-#[tokio::test]
-async fn random_operations_and_faults_keep_the_ledgers_promise() {
+fn seeds() -> std::ops::Range<u64> {
     let seeds = std::env::var("MODEL_SEEDS").unwrap_or("6".into());
     let (first, end) = seeds.split_once("..").unwrap_or(("0", &seeds));
-    let seeds = stream::iter(first.parse::<u64>().unwrap()..end.parse().unwrap());
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+#[tokio::test]
+async fn random_operations_and_faults_keep_the_ledgers_promise() {
+    let seeds = stream::iter(seeds());
     let ends: Vec<_> = seeds.map(play).buffer_unordered(AT_ONCE).collect().await;
     let failures: Vec<_> = ends.into_iter().filter_map(Result::err).collect();
     assert!(failures.is_empty(), "{} failed:\n{}", failures.len(), failures.join("\n"));

@@ -90,3 +90,24 @@ async fn a_cancelled_job_leaves_its_batch_and_a_stop_sends_what_is_gathered() {
     assert_eq!(*calls.lock().unwrap(), [[2]]);
     assert_eq!(jobs.wait(ids[1]).await.unwrap().result_json(), Some("4"));
 }
+
+#[tokio::test]
+async fn a_micro_batch_that_was_throttled_does_not_wait_for_its_own_steps_permit() {
+    struct Echo(federation_sdk::MicroBatch<String, String>);
+    impl federation_sdk::Handler for Echo {
+        type Job = Act;
+        async fn handle(&self, _: Act, ctx: &federation_sdk::Context) -> federation_sdk::JobResult {
+            ctx.step("echo", &()).run(|step| self.0.call(step, String::new())).await.map(drop)
+        }
+    }
+    let (it, calls) = (BatchSite::new().await, std::sync::atomic::AtomicU32::new(0));
+    let echo = federation_sdk::MicroBatch::new(1, Duration::ZERO, move |items: Vec<String>, _| {
+        std::future::ready(match calls.fetch_add(1, std::sync::atomic::Ordering::Relaxed) {
+            ..3 => Err(JobError::throttled("HTTP 429")),
+            _ => Ok(items.into_iter().map(Ok).collect()),
+        })
+    });
+    it.submit([Act::Succeed, Act::Sleep(0), Act::Sleep(1)], "").await;
+    let _worker = it.site.work(Echo(echo));
+    it.wait(0).await;
+}

@@ -4,6 +4,7 @@ mod counts;
 mod forecast;
 mod held_back;
 mod pipeline;
+mod quote;
 
 use std::time::Duration;
 
@@ -13,11 +14,11 @@ use serde::{Serialize, Serializer};
 use serde_json::json;
 use std::{cmp::Reverse, collections::BTreeMap};
 
-pub use self::held_back::HeldBack;
 use self::{
     counts::{Counts, Role},
     forecast::Forecast,
 };
+pub use self::{held_back::HeldBack, quote::Quote};
 use crate::{
     error::Error,
     ledger::{
@@ -75,6 +76,8 @@ pub struct BatchStatus {
     /// An estimate of the cost at its end. `None` until a job of each stage has ended, except
     /// that last steps count as free until one has.
     pub projected_cost: Option<f64>,
+    /// What its pilot says of the whole batch, while it is paused as [`PauseReason::Pilot`].
+    pub quote: Option<Quote>,
     /// The cost at which it pauses itself.
     pub budget: Option<f64>,
     /// The estimate of a step that has paused it, because the rest of its budget is too small.
@@ -177,20 +180,33 @@ async fn read(database: &Database, name: &str) -> Result<BatchStatus, Error> {
     let snapshot = scanning_snapshot(database).await?;
     // The id is read in the snapshot too, so that a batch that was just forgotten does not count as empty.
     let Settings {
-        id: batch, paused, is_cancelled, cost, budget, max_dead, refused_estimate, ..
+        id: batch,
+        paused,
+        is_cancelled,
+        cost,
+        budget,
+        max_dead,
+        refused_estimate,
+        pilot_rest,
+        ..
     } = settings(&snapshot, name).await?;
     let counts = Counts::read(&snapshot, batch, is_cancelled).await?;
     let causes = causes(&snapshot, batch).await?;
     let records = pipeline::records_done(&snapshot, batch, &counts).await?;
     let (blocked, is_blocked) = pipeline::blocked_joins(&snapshot, batch, &counts).await?;
     let stages = pipeline::stages(&snapshot, batch, &counts).await?;
+    let quote = match pilot_rest.filter(|_| paused.is_none() && !is_cancelled) {
+        Some(rest) => quote::quote(&snapshot, batch, rest, cost).await?,
+        None => None,
+    };
+    let paused = paused.or(quote.as_ref().map(|_| PauseReason::Pilot));
     snapshot.commit().await?;
 
     let forecast = Forecast::new(&stages);
     let pending = counts.jobs(|it| it.state.is_pending());
     let time_left = match pending {
         0 => Some(Duration::ZERO),
-        _ if paused.is_some() || is_cancelled || is_blocked => None,
+        _ if paused.is_some() || pilot_rest.is_some() || is_cancelled || is_blocked => None,
         _ => forecast.as_ref().and_then(|forecast| forecast.time_left(&counts)),
     };
     let queues = counts.by_queue();
@@ -220,7 +236,8 @@ async fn read(database: &Database, name: &str) -> Result<BatchStatus, Error> {
         is_cancelled,
         is_blocked,
         cost,
-        projected_cost: forecast.map(|forecast| forecast.total_cost(cost)),
+        projected_cost: quote.as_ref().map(|it| it.cost).or(forecast.map(|it| it.total_cost(cost))),
+        quote,
         budget,
         refused_estimate,
         max_dead,

@@ -2,7 +2,7 @@
 -- is passed over, so that it delays no other job. The commit does not wait for the disk, because
 -- the run's next renewal or its outcome makes good a claim that a crash loses.
 WITH found AS MATERIALIZED (
-    SELECT given.run, given.id, b.last_step, j.batch_id, j.queue, j.attempt, j.payload_epoch, j.runs,
+    SELECT given.run, given.id, b.last_step, b.origin, j.batch_id, j.queue, j.attempt, j.payload_epoch, j.runs,
            coalesce(j.root, j.id) AS root, j.join_id, CASE
         WHEN given.ledger <> (SELECT id FROM federation.ledger) THEN 'foreign'
         WHEN j.id IS NULL OR j.state IN ('dead', 'sent') THEN 'unknown'
@@ -27,7 +27,7 @@ WITH found AS MATERIALIZED (
         runs = j.runs + 1, losses = 0, progress = NULL, waits_for = NULL, is_signalled = false
     FROM found WHERE (j.batch_id, j.id) = (found.batch_id, found.id) AND answer = 'granted' RETURNING j.run
 )
-SELECT run, batch_id, queue, attempt, payload_epoch, runs = 0 IS TRUE AS is_first_run, root, join_id, last_step,
+SELECT run, batch_id, queue, attempt, payload_epoch, runs = 0 IS TRUE AS is_first_run, root, join_id, last_step, origin,
        -- Of two copies of one ticket, only one has the row.
        CASE WHEN answer = 'granted' AND run <> ALL(ARRAY(SELECT run FROM claimed)) THEN 'busy' ELSE answer END AS answer
 FROM found

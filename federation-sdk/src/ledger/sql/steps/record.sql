@@ -10,9 +10,9 @@ WITH job AS MATERIALIZED (
     SELECT $1, $2, $3, $5, $6, $7, ($4::uuid IS NULL)::int FROM job WHERE $7::bytea IS NOT NULL
     ON CONFLICT DO NOTHING RETURNING true
 ), paid AS (
-    INSERT INTO federation.job_costs (batch_id, id, entry, amount, increase, queue, step, digest, attempt, usage, started_at, ended_at, is_wasted, error)
+    INSERT INTO federation.job_costs (batch_id, id, entry, amount, increase, queue, step, digest, attempt, usage, started_at, ended_at, is_wasted, error, limit_name, units)
     SELECT $1, $2, $4, $8::text::numeric, 0, $5, $6, $3, $10::bigint, $9::text::jsonb, now() - make_interval(secs => $11), now(),
-           NOT EXISTS (SELECT FROM stored), $12
+           NOT EXISTS (SELECT FROM stored), $12, $16, $17
     FROM job WHERE $15 AND $1 >= 0 ON CONFLICT DO NOTHING RETURNING amount
 ), freed AS (
     DELETE FROM federation.reservations WHERE call = $4 AND EXISTS (SELECT FROM job) RETURNING amount

@@ -85,8 +85,12 @@ BEGIN
         RAISE program_limit_exceeded USING MESSAGE = format('the signal is %s bytes, over the limit of 1 MiB', length(sent));
     END IF;
     batches := ARRAY(SELECT b.id FROM federation.batches b, LATERAL (
-        SELECT FROM federation.jobs WHERE (batch_id, id) = (b.id, wanted_id) LIMIT 1
-    ) AS j WHERE in_batch IS NULL OR b.name = in_batch);
+        SELECT state FROM federation.jobs WHERE (batch_id, id) = (b.id, wanted_id) LIMIT 1
+    ) AS j WHERE b.name = in_batch OR in_batch IS NULL
+    -- A rerun's jobs have the ids of the old batch's, which have ended.
+    AND (j.state NOT IN ('done', 'cancelled') OR NOT EXISTS (
+        SELECT FROM federation.batches later WHERE later.id > b.id AND later.origin = coalesce(b.origin, b.name)
+        AND EXISTS (SELECT FROM federation.jobs WHERE (batch_id, id) = (later.id, wanted_id)))));
     IF cardinality(batches) > 1 THEN
         RAISE cardinality_violation USING MESSAGE = format('job %s is in several batches, so name one', wanted_id);
     END IF;
