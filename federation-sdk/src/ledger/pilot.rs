@@ -41,7 +41,5 @@ pub(super) async fn end(transaction: &Transaction, batch: BatchId) -> Result<(),
 }
 
 pub(super) fn has_started(name: &str) -> Error {
-    Error::conflict(format!(
-        "batch {name:?} has started without a pilot, or has ended it: use another name for one"
-    ))
+    Error::conflict(format!("batch {name:?} is in no pilot, and has started already"))
 }

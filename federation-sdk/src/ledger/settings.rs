@@ -26,6 +26,7 @@ row! {
         pub max_dead: Option<u64>,
         /// During a pilot, how many records wait for its end.
         pub pilot_rest: Option<u64>,
+        pub origin: Option<String>,
         pub refused_estimate: Option<f64>,
     }
 }

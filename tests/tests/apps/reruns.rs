@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::{
     batch_site::{BatchSite, NEXT, assert_fields},
-    shell_site::{LAST, ShellSite},
+    shell_site::{LAST, PAGES, ShellSite},
 };
 
 #[tokio::test]
@@ -132,4 +132,48 @@ async fn a_map_mends_the_payloads_that_it_can_and_leaves_the_others_dead_and_unc
     let mut left = it.site.dead(|job| job.envelope().unwrap().payload_json().to_owned()).await;
     left.sort();
     assert_eq!(left, ["2", "3", "4"]);
+}
+
+#[tokio::test]
+async fn a_rerun_from_a_later_stage_keeps_nothing_that_was_built_on_what_runs_again() {
+    let it = ShellSite::new().await;
+    it.submit([r#""split""#], &format!("--then {LAST}")).await;
+    let script = r#"case $job in
+        '"split"') printf '"ok"\n"bad"\n' | fedctl emit publish drill.jobs --then drill.pages --despite-failures;;
+        '"bad"') [ -e mended ] || exit 65;;
+        esac"#;
+    let join = "fedctl emit result $(fedctl emit failures | wc -l)";
+    let _workers = [it.work(QUEUE, script), it.work(PAGES, join), it.work(LAST, "true")];
+    it.wait(1).await;
+    it.raise("mended");
+    it.site.fedctl("batch rerun b c --from drill.last").await.exits(0);
+    it.site.fedctl("batch wait c").await.exits(0);
+    assert_eq!(it.site.fedctl("batch results c").await.json()["result"], 0);
+    assert_eq!(it.ran(QUEUE).len(), 4);
+    assert_eq!(
+        it.site.fedctl("batch submit c drill.jobs jobs.jsonl --json").await.json()["added"],
+        0
+    );
+}
+
+#[tokio::test]
+async fn a_rerun_does_not_keep_the_follow_ups_of_the_old_last_step() {
+    let it = ShellSite::new().await;
+    it.submit([1], &format!("--then {LAST}")).await;
+    let mail = r#"echo "$job" | fedctl emit publish drill.pages"#;
+    let _workers = [it.work(QUEUE, "true"), it.work(PAGES, "true"), it.work(LAST, mail)];
+    it.wait(0).await;
+    it.site.fedctl("batch rerun b c --from drill.jobs").await.exits(0);
+    assert_eq!(it.site.fedctl("batch wait c --json").await.exits(0).json()["total"], 3);
+}
+
+#[tokio::test]
+async fn a_pilot_that_waits_for_a_signal_says_so() {
+    let it = BatchSite::new().await;
+    it.submit(vec![Act::wait_for("go"); 3], "--pilot 1").await;
+    let _worker = it.work(1);
+    until("it is stalled", async || {
+        it.status().await["stalled"] == json!([{"reason": "signal", "jobs": 1}])
+    })
+    .await;
 }

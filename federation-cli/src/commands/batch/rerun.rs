@@ -4,7 +4,7 @@ use std::num::NonZeroU16;
 
 use anyhow::Result;
 use federation_sdk::{
-    Config, QueueName,
+    Config, JobState, QueueName,
     admin::{Change, DiffCounts, Difference},
 };
 use serde_json::value::RawValue;
@@ -109,6 +109,8 @@ fn describe(it: &Difference) -> String {
     if let Some((old, new)) = it.old_state.zip(it.new_state).filter(|(old, new)| old != new) {
         lines.push(format!("{old} → {new}"));
     }
+    let only = it.old_state.xor(it.new_state).filter(|state| *state != JobState::Done);
+    lines.extend(only.map(|state| state.to_string()));
     lines.extend(it.error.as_deref().map(|error| plain(&short(headline(error), 200))));
     for field in it.fields.iter().take(SHOWN_FIELDS) {
         let path =

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Result;
 use federation_sdk::{
-    Batch, BatchStatus, Config, HeldBack, PauseReason, QueueCounts, QueueName,
+    Batch, BatchStatus, Config, ErrorKind, HeldBack, PauseReason, QueueCounts, QueueName,
     internal::{BatchOutline, Tally, batch_outlines, batch_timeline},
 };
 use parking_lot::Mutex;
@@ -162,8 +162,10 @@ impl BatchReport {
             stalls
                 .extend(status.is_blocked.then_some(Stall::BlockedJoins { joins: status.blocked }));
             let jobs = status.queues.iter().map(|it| it.awaiting_signal).sum();
-            let only_waits =
-                status.queues.iter().all(|it| it.pending == it.awaiting_signal + it.joining);
+            let only_waits = status
+                .queues
+                .iter()
+                .all(|it| it.pending == it.awaiting_signal + it.awaiting_pilot + it.joining);
             stalls.extend((jobs > 0 && only_waits).then_some(Stall::Signal { jobs }));
             stalls.extend(status.held_back.iter().cloned().map(Stall::Limit));
         }
@@ -280,8 +282,11 @@ fn as_rfc_3339<S: Serializer>(at: &SystemTime, serializer: S) -> Result<S::Ok, S
 pub async fn list(config: &Config) -> Result<Vec<BatchSummary>> {
     let mut batches = Vec::new();
     for BatchOutline { name, created_at, .. } in batch_outlines(config).await? {
-        let status = Batch::new(config, &name)?.status().await?;
-        batches.push((created_at.into(), BatchReport::new(&name, status)));
+        match Batch::new(config, &name)?.status().await {
+            // It was forgotten meanwhile.
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            status => batches.push((created_at.into(), BatchReport::new(&name, status?))),
+        }
     }
     let needed: Vec<_> = batches.iter().flat_map(|(_, report)| report.needed_queues()).collect();
     let known = review(config, &needed).await;

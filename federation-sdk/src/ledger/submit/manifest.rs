@@ -17,7 +17,9 @@ use super::{
 };
 use crate::{
     error::{Error, ErrorKind, Refusal},
-    ledger::{Batch, pilot, run::end_joins, state::BatchId, steer::remove_old_copies},
+    ledger::{
+        Batch, pilot, run::end_joins, settings::Settings, state::BatchId, steer::remove_old_copies,
+    },
     postgres::{Statements, Transaction},
     publish::{Lineage, Outgoing, PublishError, PublishOptions},
 };
@@ -40,6 +42,8 @@ pub struct Manifest<'a> {
     keyed: HashMap<JobId, Uuid>,
     last_step: Option<Outgoing>,
     is_in_pilot: bool,
+    /// The name from which its records take their ids, if it is a rerun.
+    origin: Option<String>,
 }
 
 impl Batch {
@@ -70,11 +74,22 @@ impl Batch {
 
 impl<'a> Manifest<'a> {
     async fn begin(batch: &'a Batch, known_jobs: KnownJobs) -> Result<Self, Error> {
-        let (transaction, id) = take_turn(batch).await?;
+        let (transaction, Settings { id, origin, .. }) = take_turn(batch).await?;
         let is_in_pilot = pilot::begin(&transaction, id, batch.limits.pilot).await?;
         let (rows, queues, occurrences, keyed, last_step) = <_>::default();
         let writer = ChunkWriter::new(transaction, id, known_jobs);
-        Ok(Self { batch, id, writer, rows, queues, occurrences, keyed, last_step, is_in_pilot })
+        Ok(Self {
+            batch,
+            id,
+            writer,
+            rows,
+            queues,
+            occurrences,
+            keyed,
+            last_step,
+            is_in_pilot,
+            origin,
+        })
     }
 
     /// Makes `job` the batch's last step, which runs once all its other jobs are done.
@@ -125,7 +140,7 @@ impl<'a> Manifest<'a> {
             let digest = digest_of(canonical_without_nulls(payload.get()));
             let occurrence =
                 self.occurrences.entry(digest).and_modify(|count| *count += 1).or_insert(1);
-            format!("{}/{digest}/{occurrence}", self.batch.name)
+            format!("{}/{digest}/{occurrence}", self.origin.as_ref().unwrap_or(&self.batch.name))
         });
         let lineage = Lineage { parent_id: None, batch: Some(&self.batch.name) };
         let job = Outgoing::within(lineage, J::QUEUE, &payload, &options, fresh_id)
@@ -216,12 +231,12 @@ impl<'a> Manifest<'a> {
 }
 
 /// Makes the batch if it is new. Two submits to one batch take turns.
-pub(super) async fn take_turn(batch: &Batch) -> Result<(Transaction, BatchId), Error> {
+pub(super) async fn take_turn(batch: &Batch) -> Result<(Transaction, Settings), Error> {
     let deadline = Instant::now() + TURN_TIMEOUT;
-    let (transaction, id) = loop {
+    let transaction = loop {
         let transaction = batch.database.begin().await?;
         match open_batch(&transaction, batch).await {
-            Ok(opened) => break (transaction, opened),
+            Ok(()) => break transaction,
             Err(error) if error.refusal() != Some(Refusal::Locked) => return Err(error),
             Err(_) if Instant::now() < deadline => {
                 tracing::warn!(batch = batch.name, "waiting for another submit to this batch");
@@ -235,13 +250,12 @@ pub(super) async fn take_turn(batch: &Batch) -> Result<(Transaction, BatchId), E
             }
         }
     };
-    batch.open_settings(&transaction).await?;
-    Ok((transaction, id))
+    batch.open_settings(&transaction).await.map(|settings| (transaction, settings))
 }
 
-async fn open_batch(transaction: &Transaction, batch: &Batch) -> Result<BatchId, Error> {
+async fn open_batch(transaction: &Transaction, batch: &Batch) -> Result<(), Error> {
     transaction.execute(sql!("take_submit_turn").bind(&batch.name)).await?;
-    transaction.value(sql!("open_batch").bind(&batch.name)).await
+    transaction.execute(sql!("open_batch").bind(&batch.name)).await
 }
 
 impl fmt::Debug for Manifest<'_> {

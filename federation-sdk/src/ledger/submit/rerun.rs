@@ -21,6 +21,7 @@ use crate::{
         Batch, BatchStatus,
         pages::Pages,
         pilot,
+        settings::Settings,
         state::{BatchId, Transition},
     },
     postgres::{Statements, Transaction, column, row},
@@ -39,7 +40,7 @@ row! {
 
 row! {
     struct Edge {
-        earlier: String,
+        earlier: Option<String>,
         later: String,
     }
 }
@@ -57,7 +58,7 @@ impl Batch {
         let old = Batch::new(&self.config, old)?;
         let (old_id, status) = (old.id().await?, old.status().await?);
         let stages = stages(&old, &status, from)?;
-        let (transaction, id) = take_turn(self).await?;
+        let (transaction, Settings { id, .. }) = take_turn(self).await?;
         let begin =
             sql!("reruns/begin").bind(id.0).bind(old_id.0).bind(from.map(QueueName::as_str));
         let begun: Option<Begun> = transaction.optional(begin).await?;
@@ -101,9 +102,10 @@ impl Batch {
         transaction.plan_freely().await?;
         if from.is_some() {
             let edges: Vec<Edge> = transaction.all(sql!("reruns/edges").bind(old.0)).await?;
-            while let Some(edge) =
-                edges.iter().find(|it| again.contains(&it.earlier) && !again.contains(&it.later))
-            {
+            while let Some(edge) = edges.iter().find(|it| {
+                it.earlier.as_ref().is_none_or(|queue| again.contains(queue))
+                    && !again.contains(&it.later)
+            }) {
                 again.push(edge.later.clone());
             }
         }
@@ -166,8 +168,11 @@ fn stages(
 ) -> Result<Vec<String>, Error> {
     let (name, used) = (&old.name, Vec::from_iter(status.queues.iter().map(|it| it.queue.clone())));
     if status.pending > 0 && !status.is_blocked {
-        let advice =
-            if status.is_cancelled { "wait for them to stop" } else { "wait for it, or cancel it" };
+        let advice = match status.paused {
+            _ if status.is_cancelled => "wait for them to stop",
+            Some(_) => "it is paused, so resume it or cancel it",
+            None => "wait for it, or cancel it",
+        };
         return Err(Error::conflict(format!(
             "batch {name:?} is still running, with {} jobs pending: {advice}",
             status.pending

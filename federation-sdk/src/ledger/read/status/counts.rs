@@ -49,6 +49,7 @@ pub(super) struct Group {
     /// 3 if they ended in the last minute, 2 in the last hour and 1 in the last day.
     recency: i64,
     pub awaits_signal: bool,
+    awaits_pilot: bool,
     /// The seconds since the first of them ended.
     age: f64,
     first_seq: i64,
@@ -74,6 +75,7 @@ const AWAITS_SIGNAL: i64 = 7;
 const HAS_PARENT: i64 = 8;
 const IS_LAST_STEP: i64 = 16;
 const IS_WITHDRAWN: i64 = 32;
+const AWAITS_PILOT: i64 = 64;
 
 pub(super) struct Counts(pub Vec<Group>);
 
@@ -101,6 +103,7 @@ impl Counts {
                 jobs,
                 due_in: due_in.filter(|_| timing >= DELAYED && state.is_pending()),
                 awaits_signal: timing == AWAITS_SIGNAL && state.is_pending(),
+                awaits_pilot: facts & AWAITS_PILOT != 0 && state == State::Scheduled,
                 recency: if state.has_run() { timing } else { 0 },
                 age: age.unwrap_or_default(),
                 first_seq,
@@ -156,6 +159,7 @@ impl Counts {
                 running: count(|it| it.state == State::Running),
                 joining: count(|it| it.state == State::Waiting),
                 awaiting_signal: count(|it| it.awaits_signal),
+                awaiting_pilot: count(|it| it.awaits_pilot),
                 delayed: count(|it| it.due_in.is_some() && it.state != State::Waiting),
             });
         }

@@ -126,6 +126,9 @@ pub struct QueueCounts {
     pub delayed: u64,
     /// Those of the delayed jobs that wait for a signal.
     pub awaiting_signal: u64,
+    /// Those that wait for the end of a pilot.
+    #[serde(skip)]
+    pub awaiting_pilot: u64,
 }
 
 row! {

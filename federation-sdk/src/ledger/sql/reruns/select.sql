@@ -1,14 +1,11 @@
 -- The jobs of batch $1 that a rerun of the queues $2 starts with, in their order: the records, and
--- what the jobs of other queues have asked for.
+-- what the jobs that keep their results have asked for.
 DECLARE rerun NO SCROLL CURSOR FOR
-WITH kept AS MATERIALIZED (
-    SELECT id FROM federation.jobs WHERE batch_id = $1 AND queue <> ALL($2::text[]) AND NOT is_withdrawn
-)
-SELECT id FROM (
-    SELECT id, seq FROM federation.jobs WHERE batch_id = $1 AND NOT is_withdrawn AND parent IS NULL AND join_rule IS NULL
+WITH RECURSIVE selected AS (
+    SELECT id, seq, state, queue FROM federation.jobs WHERE batch_id = $1 AND NOT is_withdrawn AND parent IS NULL AND join_rule IS NULL
     UNION ALL
-    SELECT j.id, j.seq FROM federation.jobs j JOIN kept ON kept.id = j.parent WHERE j.batch_id = $1 AND NOT j.is_withdrawn
-    UNION
-    SELECT j.id, j.seq FROM federation.shared_follow_ups s JOIN kept ON kept.id = s.asker JOIN federation.jobs j USING (batch_id)
-    WHERE s.batch_id = $1 AND j.id = s.id
-) AS selected ORDER BY seq
+    SELECT j.* FROM selected, LATERAL (
+        SELECT id, seq, state, queue FROM federation.jobs WHERE (batch_id, parent) = ($1, selected.id) AND seq > selected.seq AND NOT is_withdrawn OFFSET 0
+    ) AS j WHERE selected.state = 'done' AND selected.queue <> ALL($2::text[])
+)
+SELECT id FROM selected ORDER BY seq

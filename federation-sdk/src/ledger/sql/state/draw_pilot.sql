@@ -12,6 +12,12 @@ WITH held AS MATERIALIZED (
     UPDATE federation.jobs
     SET state = CASE WHEN state = 'scheduled' AND not_before - interval '100 years' <= now() THEN 'ready' ELSE state END,
         waits_for = NULL, not_before = CASE WHEN not_before - interval '100 years' > now() THEN not_before - interval '100 years' END
-    WHERE batch_id = $1 AND id = ANY(ARRAY(SELECT id FROM held WHERE record IN (TABLE drawn)))
+    WHERE batch_id = $1 AND id = ANY(ARRAY(
+        SELECT id FROM held WHERE record IN (TABLE drawn)
+        UNION
+        -- A record that is drawn may wait for a follow-up that it shares with one that is not.
+        SELECT s.id FROM federation.shared_follow_ups s JOIN held USING (id) JOIN federation.jobs j ON (j.batch_id, j.id) = ($1, s.asker)
+        WHERE s.batch_id = $1 AND coalesce(j.root, j.id) IN (TABLE drawn)
+    ))
 )
 UPDATE federation.batches SET pilot_rest = nullif((SELECT count(*) FROM records) - (SELECT count(*) FROM drawn), 0) WHERE id = $1
