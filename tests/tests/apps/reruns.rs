@@ -137,10 +137,10 @@ async fn a_map_mends_the_payloads_that_it_can_and_leaves_the_others_dead_and_unc
 #[tokio::test]
 async fn a_rerun_from_a_later_stage_keeps_nothing_that_was_built_on_what_runs_again() {
     let it = ShellSite::new().await;
-    it.submit([r#""split""#], &format!("--then {LAST}")).await;
+    it.submit([0], &format!("--then {LAST}")).await;
     let script = r#"case $job in
-        '"split"') printf '"ok"\n"bad"\n' | fedctl emit publish drill.jobs --then drill.pages --despite-failures;;
-        '"bad"') [ -e mended ] || exit 65;;
+        0) echo '[1, 2]' | fedctl emit publish drill.jobs --then drill.pages --despite-failures;;
+        2) [ -e mended ] || exit 65;;
         esac"#;
     let join = "fedctl emit result $(fedctl emit failures | wc -l)";
     let _workers = [it.work(QUEUE, script), it.work(PAGES, join), it.work(LAST, "true")];

@@ -75,7 +75,7 @@ impl Handler for Stage {
             step.add_cost(1.0);
             Ok::<_, JobError>(answer(&input))
         };
-        let value: String = ctx.step("ask", &input).run(|step| call(step)).await?;
+        let value: String = ctx.step("ask", &input).run(call).await?;
         if stage == SPLIT {
             let children = pages(&value).into_iter().map(|page| (Text(page), on(READ)));
             ctx.fan_out_with(children).then_with(&Text(payload), on(JOIN)).await?;
