@@ -131,3 +131,20 @@ async fn a_job_behind_another_of_its_partition_says_so_and_is_not_runnable() {
         "cannot have both caps",
     );
 }
+
+#[tokio::test]
+async fn finding_a_queues_lanes_reads_few_rows_however_many_partitions_wait() {
+    let it = BatchSite::new().await;
+    it.site.fedctl("migrate").await.exits(0);
+    let script = format!(
+        "SET enable_seqscan = off; SET enable_bitmapscan = off;
+         SELECT count(federation.enqueue('{QUEUE}', '1', partition => n::text)) FROM generate_series(1, 5000) n;
+         SELECT * FROM federation.lanes('{QUEUE}');
+         SELECT pg_stat_get_xact_tuples_returned('federation.jobs_of_partition'::regclass)"
+    );
+    let rows = sqlx::raw_sql(sqlx::AssertSqlSafe(script))
+        .fetch_all(&mut it.database.connect().await)
+        .await
+        .unwrap();
+    assert_eq!(sqlx::Row::get::<i64, _>(rows.last().unwrap(), 0), 0);
+}

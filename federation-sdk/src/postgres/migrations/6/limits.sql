@@ -51,15 +51,15 @@ BEGIN
         to_seq := NULL;
         IF most IS NOT NULL AND name <> '' THEN
             SELECT most - count(*) INTO room FROM federation.jobs
-            WHERE (queue, partition) = (in_queue, name) AND partition <> '' AND state IN ('queued', 'running');
+            WHERE (queue, partition) = (in_queue, name) AND length(partition) > 0 AND state IN ('queued', 'running');
             CONTINUE WHEN room <= 0;
             IF most = 1 THEN
                 -- The partition's first job may be in another lane, or may wait for its retry.
                 SELECT batch_id, is_urgent, seq INTO head FROM federation.jobs
-                WHERE (queue, partition, state) = (in_queue, name, 'ready') AND partition <> '' ORDER BY seq LIMIT 1;
+                WHERE (queue, partition, state) = (in_queue, name, 'ready') AND length(partition) > 0 ORDER BY seq LIMIT 1;
                 CONTINUE WHEN (head.batch_id, head.is_urgent) <> (batch, urgent) OR EXISTS (
                     SELECT FROM federation.jobs
-                    WHERE (queue, partition, state) = (in_queue, name, 'scheduled') AND partition <> '' AND seq < head.seq AND runs > 0);
+                    WHERE (queue, partition, state) = (in_queue, name, 'scheduled') AND length(partition) > 0 AND seq < head.seq AND runs > 0);
                 to_seq := head.seq;
             END IF;
         END IF;

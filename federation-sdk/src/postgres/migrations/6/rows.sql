@@ -54,8 +54,9 @@ ALTER TABLE federation.jobs ADD CONSTRAINT jobs_state_check CHECK (state IN (
 
 -- A record that succeeds at once passes through the first two, and a tracked one ends in the third.
 CREATE INDEX jobs_ready ON federation.jobs (batch_id, queue, is_urgent, partition, seq) WHERE state = 'ready';
+-- Only a query that repeats its condition can use it. A lane's own queries would read other lanes' jobs here.
 CREATE INDEX jobs_of_partition ON federation.jobs (queue, partition, state, seq)
-    WHERE partition <> '' AND state IN ('scheduled', 'ready', 'queued', 'running');
+    WHERE length(partition) > 0 AND state IN ('scheduled', 'ready', 'queued', 'running');
 CREATE INDEX jobs_in_window ON federation.jobs (batch_id, queue, is_urgent, epoch) WHERE state IN ('queued', 'running');
 CREATE INDEX jobs_prunable ON federation.jobs (queue, coalesce(retained_at, finished_at))
     WHERE batch_id = 0 AND state IN ('done', 'cancelled', 'sent');
