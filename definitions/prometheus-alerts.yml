@@ -4,6 +4,19 @@
 groups:
   - name: federation
     rules:
+      # These two repeat the dashboard's front page. Scrape /metrics of `fedctl ui`, with its token.
+      - alert: FederationNeedsAttention
+        expr: max by (kind, subject) (federation_concern{severity="problem"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.subject }} has a problem of kind {{ $labels.kind }}. The dashboard's front page has the remedy."
+      - alert: FederationNotChecked
+        expr: federation_checked == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The dashboard cannot check the fleet, so a stall would raise no alert."
       - alert: FederationJobsDeadLettered
         expr: sum by (queue, reason) (increase(federation_dead_jobs_total[15m])) > 0
         labels: {severity: warning}

@@ -10,13 +10,15 @@ tests:
       - {series: 'federation_jobs_total{queue="q",outcome="done"}', values: 0+1x20 20x40}
       - {series: 'federation_jobs_total{queue="q",outcome="unavailable"}', values: 0x30 0+1x30}
       - {series: 'federation_jobs_total{queue="r",outcome="retry"}', values: 0x30 0+1x30}
+      - {series: 'federation_concern{severity="problem",kind="failing",subject="b"}', values: _x30 1x30}
+      - {series: 'federation_checked', values: 1x30 0x30}
       - {series: 'up{job="federation"}', values: 1x30 0x30}
       - {series: 'rabbitmq_detailed_queue_messages{vhost="v",queue="q.dlq"}', values: 0x30 1x5}
     promql_expr_test:
       - {expr: 'count(ALERTS)', eval_time: 29m, exp_samples: []}
       - expr: 'count(count_over_time(ALERTS{alertstate="firing"}[1h]))'
         eval_time: 60m
-        exp_samples: [{labels: '{}', value: 9}]
+        exp_samples: [{labels: '{}', value: 11}]
 
   - name: a job that the broker dead-letters fires an alert with no worker involved
     interval: 1m

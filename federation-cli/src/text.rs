@@ -5,8 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-/// The words before a handler's error, in every sentence about a hold. The dashboard finds the
-/// error by them, to hide it.
+/// The words before a handler's error, in every sentence about a hold.
 pub const DEPENDENCY: &str = "a dependency: ";
 
 /// An error and its sources. A source that the text already quotes is left out.
@@ -84,6 +83,25 @@ pub fn shell_word(name: &str) -> String {
 pub fn counted(count: impl Display, noun: &str) -> String {
     let count = count.to_string();
     format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
+}
+
+/// `1,234,567`.
+pub fn number(count: u64) -> String {
+    match count {
+        ..1000 => count.to_string(),
+        _ => format!("{},{:03}", number(count / 1000), count % 1000),
+    }
+}
+
+/// `1 job`, `1,200 jobs`.
+pub fn many(count: u64, noun: &str) -> String {
+    counted(number(count), noun)
+}
+
+/// A command about a batch, which the reader may copy.
+pub fn batch_command(verb: &str, name: &str) -> String {
+    let end_of_flags = if name.starts_with('-') { "-- " } else { "" };
+    format!("fedctl batch {verb} {end_of_flags}{}", shell_word(name))
 }
 
 #[cfg(test)]

@@ -3,23 +3,24 @@
 
 pub use federation_core::internal::{
     Binding, CONSUMER_TIMEOUT_MS, DLQ_DELIVERY_LIMIT, Definitions, Draft, Exchange, ExchangeRole,
-    MAX_BODY_BYTES, Policy, Queue, Role, ScheduleName, Table, VHOST, WORK_POLICIES, error_shape,
-    fatal_error, fresh_id, headline, ledger_batch, same_payload,
+    MAX_BODY_BYTES, Policy, Queue, Role, ScheduleName, TRACKED_BATCH, Table, VHOST, WORK_POLICIES,
+    error_shape, fatal_error, fresh_id, headline, ledger_batch, same_payload,
 };
 
 #[cfg(feature = "postgres")]
 pub use crate::fleet::{
-    Activity, FleetRecords, FleetSnapshot, NewActivity, Pause, QueueReport, QueueSummary,
+    Activity, FleetRecords, FleetSnapshot, LastRun, NewActivity, Pause, QueueReport, QueueSummary,
     ReportedWorker, Resume, Scope,
 };
 #[cfg(feature = "postgres")]
 pub use crate::ledger::{
     Restarted,
     read::{
-        BatchOutline, Children, JobEvent, JobHistory, Join, LedgerBacklog, OpenTransaction,
-        OpenWait, RunLog, Tally, WaitingFor, batch_outlines, batch_timeline, cancellable_jobs,
+        BatchOutline, Bounds, Children, JobEvent, JobHistory, Join, LedgerBacklog, OpenTransaction,
+        OpenWait, RunLog, Spending, StepCall, Tally, TrackedRetries, WaitingFor, batch_outlines,
+        batch_spending, batch_timeline, cancellable_jobs, diff_some, is_ledger_large, job_calls,
         job_histories, job_logs, job_standings, jobs_with_key, ledger_backlogs, open_transactions,
-        runnable,
+        runnable, select_some, tracked_retries,
     },
     run::{Relaying, relay},
     schedules::{
@@ -36,7 +37,7 @@ pub use crate::management::{Client, Management};
 pub use crate::observe::serve_http;
 pub use crate::{
     amqp::{Counter, Depth},
-    config::{HEARTBEAT_SEC, database_url_hint, variable, with_shared_pool},
+    config::{HEARTBEAT_SEC, database_url_hint, variable, with_actor, with_shared_pool},
     dlq::{edit_on_replay, stop_pass_on},
     error::http_status,
     handler::{append_log, force_verdict, inside_step, run_time, traceparent},

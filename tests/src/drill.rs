@@ -56,6 +56,7 @@ pub enum Act {
     UnavailableUntilFlag(String),
     Reject(String),
     RejectUntilFlag(String),
+    FailUntilFlag(String),
     Panic,
     Abort,
     FollowUp {
@@ -324,6 +325,9 @@ impl Drill {
                 Err(JobError::unavailable(flag))?
             }
             Act::Reject(text) => Err(JobError::dead_letter(text))?,
+            Act::FailUntilFlag(flag) if !self.journal.is_raised(&flag) => {
+                Err(std::io::Error::other(format!("{flag} is wrong")))?;
+            }
             Act::RejectUntilFlag(flag) if !self.journal.is_raised(&flag) => {
                 Err(JobError::dead_letter(format!("no {flag} for job {}", ctx.id())))?;
             }
@@ -381,6 +385,7 @@ impl Drill {
             Act::Succeed
             | Act::FailOnce
             | Act::UnavailableUntilFlag(_)
+            | Act::FailUntilFlag(_)
             | Act::RejectUntilFlag(_) => {}
         }
         Ok(())

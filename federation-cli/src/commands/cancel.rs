@@ -3,9 +3,10 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use federation_sdk::{Config, JobId, JobState};
+use federation_sdk::{Config, JobId, JobState, admin::JobFilter};
+use serde_json::json;
 
-use super::actor;
+use super::{actor, jobs::Filter};
 use crate::{
     ops::{self, jobs::Cancelled},
     output::{self, Form},
@@ -16,22 +17,41 @@ use crate::{
 ///
 /// A job that has not started never runs, and one that is running is told to
 /// stop. Exits 1 if a job is unknown, or had ended with nothing left to cancel.
+///
+/// With no ID, it counts the jobs that match the filters and have not ended,
+/// asks, and cancels those. An ID that several batches have needs --batch.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  fedctl cancel 019b5635-6a00-7c1e-9f3a-2b8d4c6e0a11")]
+#[command(
+    after_help = "Examples:\n  fedctl cancel 019b5635-6a00-7c1e-9f3a-2b8d4c6e0a11\n  fedctl cancel --batch december --state retrying"
+)]
 pub struct Cancel {
     /// The jobs' ids
-    #[arg(required = true, value_name = "ID")]
+    #[arg(value_name = "ID", required_unless_present_any = ["batch", "queue", "state", "search"], conflicts_with_all = ["queue", "state", "search"])]
     ids: Vec<JobId>,
-    /// Their batch, which is needed if several batches were given their keys
-    #[arg(long, value_name = "NAME")]
-    batch: Option<String>,
+    #[command(flatten)]
+    filter: Filter,
+    /// Do not ask
+    #[arg(long)]
+    yes: bool,
 }
 
 impl Cancel {
     pub async fn run(self, form: Form) -> Result<ExitCode> {
         let (config, actor, mut is_fine) = (Config::from_env()?, actor::current(), true);
+        let filter = JobFilter::from(self.filter);
+        if self.ids.is_empty() {
+            let selection = ops::jobs::select_to_cancel(&config, &actor, &filter).await?;
+            if !self.yes && selection.count() > 0 {
+                output::confirm_action("cancel", &counted(selection.count(), "job"))?;
+            }
+            let jobs = selection.cancel().await?;
+            form.print(
+                &json!({"cancelled": jobs}),
+                format!("Cancelled {}.", counted(jobs, "job")),
+            )?;
+        }
         for id in self.ids {
-            let cancelled = ops::jobs::cancel(&config, &actor, id, self.batch.as_deref()).await?;
+            let cancelled = ops::jobs::cancel(&config, &actor, id, filter.batch.as_deref()).await?;
             let is_stopped =
                 matches!(cancelled.state, Some(JobState::Cancelled | JobState::Running));
             is_fine &= is_stopped || cancelled.jobs > 0;

@@ -10,7 +10,7 @@ use crate::{
     doctor::{Finding, grouped},
     ops::{self, doctor::Report},
     output::{self, Form},
-    text::{counted, plain},
+    text::{counted, plain, short},
 };
 
 /// Compare the live broker with the definitions and the fleet's rules
@@ -39,8 +39,13 @@ impl Doctor {
 pub fn describe(findings: &[Finding]) -> Vec<String> {
     let paragraph = |(finding, objects): (&Finding, Vec<&str>)| {
         let label = if finding.is_problem() { "PROBLEM" } else { "note" };
+        let error = finding
+            .error
+            .as_deref()
+            .map(|it| format!("\n  error:  {}", short(ops::headline(it), 200)))
+            .unwrap_or_default();
         format!(
-            "{label}: {}\n  where:  {}\n  remedy: {}\n",
+            "{label}: {}\n  where:  {}{error}\n  remedy: {}\n",
             plain(&finding.fault),
             plain(&objects.join(", ")),
             plain(&finding.remedy)

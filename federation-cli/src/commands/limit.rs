@@ -8,14 +8,17 @@ use std::{
 
 use anyhow::{Result, ensure};
 use federation_sdk::{
-    Config, Limit, QueueName,
+    Config, QueueName,
     admin::{Admin, LimitStatus, QueueLimit, Waiters},
 };
 use serde_json::json;
 
 use super::actor;
 use crate::{
-    ops::{self, limits::Limits},
+    ops::{
+        self,
+        limits::{Limits, parse_rate},
+    },
     output::{self, Form},
     text::{plain, short},
 };
@@ -78,32 +81,13 @@ struct Figures {
     per_key: bool,
 }
 
-fn parse_rate(text: &str) -> Result<(NonZeroU64, Duration), &'static str> {
-    let parsed = text.split_once('/').and_then(|(count, period)| {
-        let period = humantime::parse_duration(period)
-            .or_else(|_| humantime::parse_duration(&format!("1{period}")));
-        count.parse().ok().zip(period.ok().filter(|it| !it.is_zero()))
-    });
-    parsed.ok_or("give a whole number above 0 and a period, such as 500/1m or 10/s")
-}
-
-impl Figures {
-    fn of(self, name: &str) -> Limit {
-        let limit = self.concurrency.into_iter().fold(Limit::new(name), Limit::with_concurrency);
-        let limit =
-            self.calls.into_iter().fold(limit, |limit, (count, per)| limit.with_calls(count, per));
-        let limit =
-            self.units.into_iter().fold(limit, |limit, (count, per)| limit.with_units(count, per));
-        if self.per_key { limit.per_key() } else { limit }
-    }
-}
-
 impl LimitCommand {
     pub async fn run(self, form: Form) -> Result<ExitCode> {
         let config = Config::from_env()?;
         let admin = Admin::new(&config)?.with_actor(actor::current().as_str());
         match self.action {
-            Action::Set { name, figures } => {
+            Action::Set { name, figures: Figures { concurrency, calls, units, per_key } } => {
+                let figures = ops::limits::Figures { concurrency, calls, units, per_key };
                 let rule = admin.set_limit(&figures.of(&name)).await?;
                 let mut value = json!(rule);
                 value["name"] = json!(name);
@@ -201,28 +185,4 @@ fn queues_table(caps: &[QueueLimit]) -> String {
         ]
     };
     output::table(["QUEUE", "AT ONCE", "PER PARTITION", "WAITING"], caps.iter().map(row))
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    #[test]
-    fn a_rate_needs_a_count_and_a_period() {
-        for text in ["5", "0/s", "5/0s", "5/", "5/60", "-1/s", "1.5/s", "5/fortnight"] {
-            assert!(parse_rate(text).is_err(), "{text}");
-        }
-        assert_eq!(parse_rate("5/min"), parse_rate("5/60s"));
-    }
-
-    proptest! {
-        #![proptest_config(crate::seeded())]
-        #[test]
-        fn a_rate_is_read_as_it_is_shown(count in 1u64.., seconds in 1u64..200_000) {
-            let (count, period) = (count.try_into().unwrap(), Duration::from_secs(seconds));
-            prop_assert_eq!(parse_rate(&federation_sdk::admin::Rate::new(count, period).to_string()), Ok((count, period)));
-        }
-    }
 }

@@ -14,6 +14,7 @@ mod dlq;
 mod doctor;
 mod emit;
 mod job;
+mod jobs;
 mod limit;
 mod migrate;
 mod packages;
@@ -54,6 +55,8 @@ pub enum Command {
     Batch(batch::Batches),
     Limit(limit::LimitCommand),
     Job(job::Job),
+    Jobs(jobs::Jobs),
+    Retry(jobs::Retry),
     Signal(signal::Signal),
     Cancel(cancel::Cancel),
     Migrate(migrate::Migrate),
@@ -84,6 +87,8 @@ impl Command {
             Self::Batch(command) => command.run(form).await,
             Self::Limit(command) => command.run(form).await,
             Self::Job(command) => command.run(form).await,
+            Self::Jobs(command) => command.run(form).await,
+            Self::Retry(command) => command.run(form).await,
             Self::Signal(command) => command.run(form).await,
             Self::Cancel(command) => command.run(form).await,
             Self::Migrate(command) => command.run(form).await,

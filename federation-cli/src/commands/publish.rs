@@ -162,8 +162,9 @@ impl Publish {
         };
         let mut signals = StopSignals::listen()?;
         let sending = Sending { delay: self.delay.unwrap_or_default(), priority: self.priority };
+        let config = super::actor::current().sign(config);
         let publishing = ops::publish::publish(
-            config,
+            &config,
             spool,
             &skip,
             sending,

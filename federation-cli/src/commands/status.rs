@@ -1,6 +1,10 @@
 //! `fedctl status`: prints each queue's counts and rate.
 
-use std::{io::IsTerminal, process::ExitCode, time::Duration};
+use std::{
+    io::IsTerminal,
+    process::ExitCode,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use federation_sdk::{Config, QueueName};
@@ -8,7 +12,10 @@ use federation_sdk::{Config, QueueName};
 use super::definitions::DefinitionsFile;
 use crate::{
     ops::{
+        batches,
+        concerns::{Concern, Kind, Overview},
         conditions::Condition,
+        headline,
         status::{Fleet, Monitor, QueueRow},
     },
     output::{self, Form, tell},
@@ -19,7 +26,8 @@ const REFRESH: Duration = Duration::from_secs(2);
 
 /// Show the fleet at a glance
 ///
-/// Ready jobs and workers are counted live. Running jobs and rates come from
+/// It ends with what keeps pending work from moving. Ready jobs and workers
+/// are counted live. Running jobs and rates come from
 /// the management API, which lags by up to 10 s. Without that API they are
 /// unknown, and the queues are those of the definitions. Held jobs, pauses and
 /// outages come from the database, if there is one.
@@ -37,15 +45,22 @@ pub struct Status {
 
 impl Status {
     pub async fn run(self, form: Form) -> Result<ExitCode> {
-        let mut monitor = Monitor::connect(&Config::from_env()?).await?;
+        let config = Config::from_env()?;
+        let mut monitor = Monitor::connect(&config).await?;
         loop {
-            let fleet = monitor.read(&self.queues, self.definitions.file.as_deref()).await;
+            let began = Instant::now();
+            let reading = async {
+                let fleet = monitor.read(&self.queues, self.definitions.file.as_deref()).await?;
+                anyhow::Ok((batches::of_concern(&config, &fleet).await?, fleet))
+            };
+            let fleet = reading.await;
             if self.watch && form == Form::Text && std::io::stdout().is_terminal() {
                 print!("\x1b[H\x1b[2J");
             }
             match fleet {
-                Ok(fleet) => {
-                    form.print(&fleet, tables(&fleet))?;
+                Ok((batches, fleet)) => {
+                    let overview = Overview::new(&fleet, &batches, &self.queues);
+                    form.print(&overview, tables(&overview))?;
                     gaps(&fleet).for_each(tell);
                 }
                 Err(error) if self.watch => {
@@ -57,7 +72,8 @@ impl Status {
             if !self.watch || output::is_closed() {
                 return Ok(ExitCode::SUCCESS);
             }
-            tokio::time::sleep(REFRESH).await;
+            // Counting a large batch is work, so the database keeps most of its time.
+            tokio::time::sleep(REFRESH.max(4 * began.elapsed())).await;
         }
     }
 }
@@ -72,7 +88,7 @@ fn gaps(fleet: &Fleet) -> impl Iterator<Item = String> {
         .chain(database.map(|error| format!("Held jobs, pauses and outages are unknown: {error}")))
 }
 
-fn tables(fleet: &Fleet) -> String {
+fn tables(Overview { fleet, concerns }: &Overview) -> String {
     let queues = fleet.queues.iter().map(|row| {
         let drain = match (row.drain_seconds, &row.condition) {
             (Some(0), _) => "-".to_owned(),
@@ -101,6 +117,12 @@ fn tables(fleet: &Fleet) -> String {
         output::table(["DOMAIN", "WAITING", "DEAD"], domains),
         super::limit::tables(&fleet.limits),
         fleet.queues.iter().flat_map(remarks).collect::<Vec<_>>().join("\n"),
+        concerns
+            .iter()
+            .filter(|it| it.kind != Kind::Pause)
+            .map(describe)
+            .collect::<Vec<_>>()
+            .join("\n"),
     ];
     parts.retain(|part| !part.is_empty());
     parts.join("\n\n")
@@ -114,4 +136,12 @@ fn remarks(row: &QueueRow) -> impl Iterator<Item = String> {
     let silent =
         silent.map(|it| format!("has {}: see `fedctl workers`", counted(it, "silent worker")));
     obstacle.into_iter().chain(silent).map(|remark| plain(&format!("{} {remark}", row.queue)))
+}
+
+fn describe(Concern { title, error, advice, .. }: &Concern) -> String {
+    let error = error
+        .as_deref()
+        .map(|it| format!("\n  {}", text::short(headline(it), 200)))
+        .unwrap_or_default();
+    format!("{}.{error}\n  {}", plain(title), plain(advice))
 }

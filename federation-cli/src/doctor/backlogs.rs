@@ -1,14 +1,15 @@
-//! Backlogs that are paused or on hold, that have no worker or no sender, or that will
-//! expire before they drain.
+//! Pauses that endanger jobs or are not obeyed, and backlogs that will expire before they drain.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
-use federation_sdk::internal::{Counter, Depth, FleetSnapshot, LedgerBacklog, Management, Pause};
+use federation_sdk::internal::{
+    Counter, Depth, FleetSnapshot, LedgerBacklog, Management, Pause, TrackedRetries,
+};
 
-use super::{Check, Condition, Finding, wrong_workers, wrong_workers_obstacle};
+use super::{Check, Condition, Finding};
 use crate::{
-    management::{Client, LiveTopology, Load, depth, time_to_drain},
+    management::{LiveTopology, Load, depth, time_to_drain},
     text::{counted, span},
 };
 
@@ -20,6 +21,7 @@ const OBEYED_AFTER: Duration = Duration::from_secs(5);
 pub struct Recorded {
     pub fleet: FleetSnapshot,
     pub backlogs: BTreeMap<String, LedgerBacklog>,
+    pub retries: Vec<TrackedRetries>,
 }
 
 impl Recorded {
@@ -34,7 +36,6 @@ struct Backlog<'a> {
     queue: &'a str,
     ready: u32,
     consumers: u32,
-    ledger: LedgerBacklog,
     rate: Option<f64>,
     ttl: Option<Duration>,
 }
@@ -44,7 +45,6 @@ pub async fn backlogs(
     api: &Management,
     counter: &Counter,
     recorded: &Recorded,
-    clients: &[Client],
 ) -> Result<Vec<Finding>> {
     let loads = Load::fetch(api).await?;
     let mut findings = Vec::new();
@@ -66,7 +66,6 @@ pub async fn backlogs(
             queue: name,
             ready,
             consumers,
-            ledger: recorded.backlogs.get(name).cloned().unwrap_or_default(),
             rate: load.and_then(Load::rate),
             ttl: ttl.map(|(ms, _)| Duration::from_millis(ms.unsigned_abs())),
         };
@@ -74,27 +73,9 @@ pub async fn backlogs(
         if let Some(pause) = &summary.pause {
             findings.push(backlog.paused(pause));
             findings.extend(backlog.ignored(pause, summary.running));
-        } else {
-            findings.extend(
-                backlog.stalled(&Condition::of(&summary, depth).with_clients(name, clients)),
-            );
-            match wrong_workers(&recorded.fleet, clients, name, consumers) {
-                Some(names) if backlog.ledger.queued > 0 => {
-                    findings.push(backlog.given_back(&names))
-                }
-                _ => findings.extend(backlog.unsent()),
-            }
+        } else if consumers > 0 {
+            findings.extend(backlog.expiring());
         }
-    }
-    let is_stranded = |(queue, _): &(&String, _)| !live.is_work_queue(queue);
-    for (queue, backlog) in recorded.backlogs.iter().filter(is_stranded) {
-        let fault = format!(
-            "the ledger holds {} for a queue that does not exist",
-            counted(backlog.held + backlog.queued, "due job")
-        );
-        let remedy =
-            "add the queue with `fedctl topology add-queue` and `apply`, or cancel the jobs";
-        findings.push(Finding::new(Check::Unsent, queue, fault, remedy));
     }
     Ok(findings)
 }
@@ -135,26 +116,6 @@ impl Backlog<'_> {
         })
     }
 
-    fn stalled(&self, condition: &Condition) -> Option<Finding> {
-        let jobs = u64::from(self.ready) + self.ledger.held;
-        let backlog = format!("a backlog of {}", counted(jobs, "job"));
-        let obstacle = condition.obstacle().unwrap_or_default();
-        let (check, remedy) = match condition {
-            _ if jobs == 0 => return None,
-            Condition::Holding { .. } => {
-                (Check::Holding, "mend the dependency; the workers resume by themselves")
-            }
-            Condition::PausedOrHolding => (
-                Check::Holding,
-                "read their logs; with FEDERATION_DATABASE_URL, `fedctl workers` would say why",
-            ),
-            Condition::Paused { .. } => (Check::Paused, "resume them in their own application"),
-            Condition::NoWorker => (Check::NoWorker, "start a worker"),
-            Condition::Working | Condition::Missing | Condition::Unknown => return self.expiring(),
-        };
-        Some(self.finding(check, format!("{backlog} {obstacle}"), remedy))
-    }
-
     /// Only the jobs in the broker expire.
     fn expiring(&self) -> Option<Finding> {
         let drain = time_to_drain(self.ready.into(), self.rate);
@@ -170,29 +131,5 @@ impl Backlog<'_> {
             "run {needed} workers, or load such jobs with `fedctl batch submit`; expired jobs go to the DLQ"
         );
         Some(self.finding(Check::Backlog, fault, remedy))
-    }
-
-    fn given_back(&self, workers: &[String]) -> Finding {
-        let jobs = counted(self.ledger.held + self.ledger.queued, "job");
-        let fault =
-            format!("the ledger has {jobs} for a queue that {}", wrong_workers_obstacle(workers));
-        self.finding(
-            Check::Unsent,
-            fault,
-            "give them FEDERATION_DATABASE_URL, or run `fedctl relay --hand-off`",
-        )
-    }
-
-    /// While the queue has jobs, the held ones may only be waiting for room in their window.
-    fn unsent(&self) -> Option<Finding> {
-        (self.ledger.held > 0 && !self.ledger.has_sender && self.ready == 0).then(|| {
-            let fault = format!(
-                "the ledger holds {} that nobody sends",
-                counted(self.ledger.held, "due job")
-            );
-            let remedy =
-                "give a worker of this queue FEDERATION_DATABASE_URL, or run `fedctl relay --hand-off`";
-            self.finding(Check::Unsent, fault, remedy)
-        })
     }
 }

@@ -19,6 +19,9 @@ pub enum Condition {
         until: Option<DateTime<Utc>>,
         /// Whether it is the pause of all queues.
         of_all: bool,
+        /// It changes whenever the pause is ordered anew.
+        #[serde(skip)]
+        id: Option<i64>,
     },
     /// All its workers wait for a dependency.
     Holding {
@@ -26,6 +29,8 @@ pub enum Condition {
     },
     /// Its workers are connected and take no jobs. They do not report, so the reason is unknown.
     PausedOrHolding,
+    /// All its workers have stopped reporting, and the broker still gives them jobs.
+    Silent,
     NoWorker,
     /// The broker has no such queue.
     Missing,
@@ -43,10 +48,20 @@ impl Condition {
             (QueueSummary { hold_cause: Some(cause), .. }, _) => {
                 Self::Holding { cause: cause.clone() }
             }
-            (_, Depth::Counted { consumers: 1.., .. }) => Self::Working,
-            (QueueSummary { self_paused: 1.., .. }, _) => {
-                Self::Paused { by: None, reason: None, since: None, until: None, of_all: false }
+            (_, Depth::Counted { consumers: consumers @ 1.., .. }) => {
+                match consumers <= summary.silent_slots {
+                    true => Self::Silent,
+                    false => Self::Working,
+                }
             }
+            (QueueSummary { self_paused: 1.., .. }, _) => Self::Paused {
+                by: None,
+                reason: None,
+                since: None,
+                until: None,
+                of_all: false,
+                id: None,
+            },
             (_, Depth::Counted { .. }) => Self::NoWorker,
             (_, Depth::Unknown) => Self::Unknown,
         }
@@ -54,7 +69,14 @@ impl Condition {
 
     pub fn paused(pause: &Pause) -> Self {
         let Pause { by, reason, since, until, .. } = pause.clone();
-        Self::Paused { by: Some(by), reason, since: Some(since), until, of_all: pause.queue == "*" }
+        Self::Paused {
+            by: Some(by),
+            reason,
+            since: Some(since),
+            until,
+            of_all: pause.is_for_all(),
+            id: Some(pause.id),
+        }
     }
 
     /// Corrects `NoWorker` if one of `clients` works on `queue` without a consumer.
@@ -74,6 +96,7 @@ impl Condition {
             Self::Paused { .. } => "paused",
             Self::Holding { .. } => "holding",
             Self::PausedOrHolding => "paused or holding",
+            Self::Silent => "silent",
             Self::NoWorker => "no worker",
             Self::Missing => "missing",
             Self::Unknown => "unknown",
@@ -94,6 +117,7 @@ impl Condition {
             }
             Self::Holding { cause } => format!("is holding for {}{cause}", text::DEPENDENCY),
             Self::PausedOrHolding => "has only workers that are paused or holding".into(),
+            Self::Silent => "has only workers that have stopped reporting".into(),
             Self::NoWorker => "has no worker".into(),
             Self::Missing => "does not exist".into(),
         })
@@ -108,13 +132,16 @@ pub fn wrong_workers(
     queue: &str,
     consumers: u32,
 ) -> Option<Vec<String>> {
-    let reports = |client: &Client| fleet.workers.iter().any(|it| client.is_of(&it.report.process));
+    let reports = |client: &Client| {
+        fleet.workers.iter().chain(&fleet.evicted).any(|it| client.is_of(&it.report.process))
+    };
     let strangers =
         clients.iter().filter(|client| client.queues.contains_key(queue) && !reports(client));
     let names: Vec<_> = strangers.map(|client| client.name.clone()).collect();
     // A worker that is silent or finishing its last job still has a consumer.
     let summary = fleet.summary(queue);
-    let has_strangers = consumers > summary.running && (summary.silent == 0 || !names.is_empty());
+    let has_strangers = consumers > summary.running
+        && (summary.silent == 0 && fleet.evicted.is_empty() || !names.is_empty());
     (summary.active == 0 && summary.pause.is_none() && has_strangers).then_some(names)
 }
 

@@ -40,7 +40,7 @@ pub enum Severity {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Check {
+pub enum Check {
     Missing,
     Drift,
     ClassicQueue,
@@ -60,6 +60,10 @@ enum Check {
     PauseIgnored,
     Holding,
     Unsent,
+    Batch,
+    Failing,
+    Limit,
+    DeadJobs,
     Schedule,
     SilentWorker,
     LostWorker,
@@ -70,13 +74,16 @@ enum Check {
     Unchecked,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Finding {
     pub severity: Severity,
-    check: Check,
+    pub check: Check,
     pub object: String,
     pub fault: String,
     pub remedy: String,
+    /// What a handler said.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
 }
 
 impl Finding {
@@ -94,7 +101,14 @@ impl Finding {
             | Check::LostWorker => Severity::Note,
             _ => Severity::Problem,
         };
-        Self { severity, check, object: object.into(), fault: fault.into(), remedy: remedy.into() }
+        Self {
+            severity,
+            check,
+            object: object.into(),
+            fault: fault.into(),
+            remedy: remedy.into(),
+            error: None,
+        }
     }
 
     /// A check of `what` that could not be made.
@@ -106,12 +120,9 @@ impl Finding {
         self.severity == Severity::Problem
     }
 
-    /// Whether the state of a queue, a worker or a schedule says the same.
+    /// Whether the state of a worker or a schedule says the same.
     pub fn shows_in_status(&self) -> bool {
-        matches!(
-            self.check,
-            Check::NoWorker | Check::Holding | Check::SilentWorker | Check::Schedule
-        )
+        matches!(self.check, Check::SilentWorker | Check::Schedule)
     }
 }
 

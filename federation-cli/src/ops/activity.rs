@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 pub use federation_sdk::internal::{Activity, NewActivity};
 use federation_sdk::{
     Config,
-    internal::{FleetRecords, host_name},
+    internal::{FleetRecords, host_name, with_actor},
 };
 
 /// How many actions are listed at a time, unless a limit is given.
@@ -29,6 +29,11 @@ impl Actor {
     pub fn remote(name: Option<&str>, door: &str, address: IpAddr) -> Self {
         let way = format!("{door}@{}", address.to_canonical());
         Self(name.map_or_else(|| way.clone(), |name| format!("{name} ({way})")))
+    }
+
+    /// Puts its name on the changes that are made to jobs with the result.
+    pub fn sign(&self, config: &Config) -> Config {
+        with_actor(config, &self.0)
     }
 
     pub fn as_str(&self) -> &str {

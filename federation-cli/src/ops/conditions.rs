@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::{Context, Result};
 use federation_sdk::{
     Config, QueueName,
-    internal::{Counter, Depth, FleetRecords, Management, ledger_backlogs},
+    internal::{Counter, Depth, FleetRecords, Management, ledger_backlogs, tracked_retries},
 };
 use tokio::time::timeout;
 
@@ -72,7 +72,11 @@ pub async fn wrong_workers(
 pub(super) async fn recorded(records: &FleetRecords, patience: Duration) -> Result<Recorded> {
     let reading = async {
         let fleet = records.snapshot(&[]).await?;
-        Ok(Recorded { fleet, backlogs: ledger_backlogs(records).await? })
+        Ok(Recorded {
+            fleet,
+            backlogs: ledger_backlogs(records).await?,
+            retries: tracked_retries(records).await?,
+        })
     };
     let answer = timeout(patience, reading).await.ok();
     answer.with_context(|| format!("Postgres did not answer within {patience:?}"))?
@@ -89,10 +93,17 @@ impl<'a> Clients<'a> {
         Self { api, fetched: None }
     }
 
-    pub(super) async fn correct(&mut self, queue: &QueueName, condition: Condition) -> Condition {
-        if condition == Condition::NoWorker && self.fetched.is_none() {
+    pub(super) async fn all(&mut self) -> &[Client] {
+        if self.fetched.is_none() {
             self.fetched = Some(Client::fetch_all(self.api).await.unwrap_or_default());
         }
-        condition.with_clients(queue.as_str(), self.fetched.as_deref().unwrap_or_default())
+        self.fetched.as_deref().unwrap_or_default()
+    }
+
+    pub(super) async fn correct(&mut self, queue: &QueueName, condition: Condition) -> Condition {
+        match condition {
+            Condition::NoWorker => condition.with_clients(queue.as_str(), self.all().await),
+            _ => condition,
+        }
     }
 }

@@ -5,11 +5,15 @@ use std::{path::Path, time::Duration};
 use anyhow::Result;
 use federation_sdk::{
     Config,
-    internal::{Counter, FleetRecords, Management, open_transactions},
+    internal::{Counter, Definitions, FleetRecords, Management, open_transactions},
 };
 use serde::Serialize;
 
-use super::{conditions, definitions, schedules};
+use super::{
+    batches,
+    concerns::{self, Concern},
+    conditions, definitions, schedules, status,
+};
 use crate::{
     doctor::{self, Change, ConsumerTimeouts, Finding},
     management::{Client, LiveTopology},
@@ -30,10 +34,26 @@ impl<'a> Report<'a> {
     }
 }
 
-/// Compares the live broker with the definitions in `file` and the fleet's rules. Changes nothing.
+/// What keeps pending work from moving, and all that [`examine_servers`] finds. Changes nothing.
 pub async fn examine(config: &Config, file: Option<&Path>) -> Result<Vec<Finding>> {
+    let mut findings = examine_servers(config, file).await?;
+    let fleet = status::Monitor::connect(config).await?.read(&[], file).await?;
+    let batches = batches::of_concern(config, &fleet).await.unwrap_or_else(|error| {
+        findings.push(Finding::unchecked("batches", &error));
+        Vec::new()
+    });
+    findings.extend(concerns::of_work(Some(&fleet), &batches).iter().filter_map(Concern::finding));
+    Ok(findings)
+}
+
+/// Compares the live broker with the definitions in `file` and the fleet's rules.
+pub async fn examine_servers(config: &Config, file: Option<&Path>) -> Result<Vec<Finding>> {
     let api = Management::new(config)?;
-    let defined = definitions::load(file, api.vhost())?;
+    // The built-in definitions have the examples' queues, which a user's own broker need not.
+    let defined = match file {
+        Some(_) => definitions::load(file, api.vhost())?,
+        None => Definitions::without_queues(),
+    };
     let live = LiveTopology::fetch(&api).await?;
     let mut wanted = live.complete(defined);
     if file.is_none() {
@@ -73,8 +93,7 @@ pub async fn examine(config: &Config, file: Option<&Path>) -> Result<Vec<Finding
     });
     // `alarms_and_clients` reports it if the clients cannot be listed.
     let (counter, clients) = (Counter::connect(config).await?, Client::fetch_all(&api).await.ok());
-    let known = clients.as_deref().unwrap_or_default();
-    findings.extend(doctor::backlogs(&live, &api, &counter, &recorded, known).await?);
+    findings.extend(doctor::backlogs(&live, &api, &counter, &recorded).await?);
     findings.extend(doctor::silent_workers(&recorded.fleet, clients.as_deref()));
     findings.extend(ConsumerTimeouts::fetch(&api).await?.findings(&live));
     findings.extend(doctor::alarms_and_clients(&api).await);

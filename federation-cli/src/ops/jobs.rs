@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 pub use federation_sdk::internal::{
-    Children, JobEvent, JobHistory, Join, OpenWait, RunLog, WaitingFor, cancellable_jobs,
-    job_histories, job_logs,
+    Bounds, Children, JobEvent, JobHistory, Join, OpenWait, RunLog, StepCall, WaitingFor,
+    cancellable_jobs, job_calls, job_histories, job_logs, select_some,
 };
 use federation_sdk::{
-    Config, ErrorKind, JobId, JobState, JobStatus, Jobs, QueueName, internal::jobs_with_key,
+    Config, ErrorKind, JobId, JobState, JobStatus, Jobs, QueueName,
+    admin::{Admin, JobFilter, JobOrder, ListedState, Selection},
+    internal::jobs_with_key,
 };
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -51,7 +53,7 @@ pub fn possible_ids(text: &str, queues: &[QueueName]) -> Vec<JobId> {
 }
 
 /// The ledger's jobs that have one of `ids`, or were the latest to be enqueued with `key`.
-pub async fn search(config: &Config, ids: &[JobId], key: Option<&str>) -> Result<Vec<JobStatus>> {
+pub async fn search(config: &Config, ids: &[JobId], key: Option<&str>) -> Result<Vec<JobHistory>> {
     let mut ids = ids.to_vec();
     // Postgres takes no NUL in a text, so no key has one.
     if let Some(key) = key.filter(|key| !key.contains('\0')) {
@@ -59,11 +61,49 @@ pub async fn search(config: &Config, ids: &[JobId], key: Option<&str>) -> Result
     }
     ids.sort_unstable();
     ids.dedup();
-    let (jobs, mut found) = (Jobs::new(config)?, Vec::new());
+    let mut found = Vec::new();
     for id in ids {
-        found.extend(jobs.get(id).await?);
+        found.extend(job_histories(config, id).await?);
     }
     Ok(found)
+}
+
+/// The jobs that match now. What is then done to them is recorded under `actor`.
+pub async fn select(
+    config: &Config,
+    actor: &Actor,
+    filter: &JobFilter,
+    order: JobOrder,
+) -> Result<Selection> {
+    Ok(Admin::new(config)?.with_actor(actor.as_str()).select(filter, order).await?)
+}
+
+/// As [`select`], without the jobs that a cancel would leave as they are.
+pub async fn select_to_cancel(
+    config: &Config,
+    actor: &Actor,
+    filter: &JobFilter,
+) -> Result<Selection> {
+    let state = match filter.state {
+        Some(state @ (ListedState::Done | ListedState::Cancelled | ListedState::Sent)) => {
+            bail!("a job that is {state} cannot be cancelled")
+        }
+        state => state.or(Some(ListedState::Open)),
+    };
+    select(config, actor, &JobFilter { state, ..filter.clone() }, JobOrder::Oldest).await
+}
+
+/// Narrows `filter` to the jobs that a retry changes.
+pub fn to_retry(filter: JobFilter) -> Result<JobFilter> {
+    match filter.state {
+        Some(ListedState::Dead) => Ok(filter),
+        None | Some(ListedState::Open | ListedState::Pending | ListedState::Retrying) => {
+            Ok(JobFilter { state: Some(ListedState::Retrying), ..filter })
+        }
+        Some(state) => {
+            bail!("only a job that is retrying or dead can be retried, and not one that is {state}")
+        }
+    }
 }
 
 /// Returns what [`Jobs::wait`] does. `on_review` sees it now and then meanwhile.
@@ -139,7 +179,7 @@ pub async fn cancel(
         "job {id} is in several batches, so name one of: {}",
         names.join(", ")
     );
-    let ledger = Jobs::new(config)?;
+    let ledger = Jobs::new(&actor.sign(config))?;
     let cancelled = match batch {
         Some(batch) => ledger.cancel_in(batch, id).await,
         None => ledger.cancel(id).await,

@@ -8,6 +8,7 @@
 
 pub mod activity;
 pub mod batches;
+pub mod concerns;
 pub mod conditions;
 pub mod definitions;
 pub mod dev;
@@ -23,8 +24,9 @@ pub mod priority;
 pub mod publish;
 pub mod ranges;
 pub mod schedules;
+pub mod sessions;
 pub mod status;
 pub mod topology;
 pub mod workers;
 
-pub use federation_sdk::internal::{database_url_hint, headline, serve_http, variable};
+pub use federation_sdk::internal::{database_url_hint, fresh_id, headline, serve_http, variable};

@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
+use chrono::Utc;
 use federation_sdk::{
     Config, Domain, QueueName,
     internal::{Counter, Depth, FleetRecords, Management, runnable},
@@ -19,7 +20,10 @@ use super::{
     limits::{self, Limits},
 };
 pub use crate::management::{DepthSample, Period};
-use crate::management::{Load, depth, depth_history, time_to_drain};
+use crate::{
+    doctor::{Recorded, wrong_workers},
+    management::{Load, depth, depth_history, time_to_drain},
+};
 
 #[derive(Clone, Serialize)]
 pub struct QueueRow {
@@ -39,6 +43,59 @@ pub struct QueueRow {
     pub condition: Condition,
     /// The workers that have stopped reporting.
     pub silent: Option<u32>,
+    /// Set if the ledger has jobs for it, and its only workers lack that database. It has their names.
+    #[serde(skip)]
+    pub wrong_workers: Option<Vec<String>>,
+    #[serde(skip)]
+    pub retries: Option<Retries>,
+}
+
+/// Jobs outside any batch that wait to retry while none succeeds.
+#[derive(Clone)]
+pub struct Retries {
+    /// `None` for plain jobs, which wait together with those of their domain's other queues.
+    pub tracked: Option<u64>,
+    pub error: Option<String>,
+}
+
+impl QueueRow {
+    fn unknown(queue: QueueName, condition: Condition) -> Self {
+        let (ready, held, runnable, running, workers, rate) = <_>::default();
+        let (drain_seconds, silent, wrong_workers, retries) = <_>::default();
+        Self {
+            queue,
+            ready,
+            held,
+            runnable,
+            running,
+            workers,
+            rate,
+            drain_seconds,
+            condition,
+            silent,
+            wrong_workers,
+            retries,
+        }
+    }
+
+    /// The jobs that are due and have not started.
+    pub fn backlog(&self) -> u64 {
+        u64::from(self.ready.unwrap_or(0)) + self.held.unwrap_or(0)
+    }
+}
+
+impl Retries {
+    fn of(recorded: &Recorded, queue: &QueueName, has_waiting_jobs: bool) -> Option<Self> {
+        if let Some(found) = recorded.retries.iter().find(|it| it.queue == queue.as_str()) {
+            return Some(Self { tracked: Some(found.jobs), error: found.error.clone() });
+        }
+        let last =
+            recorded.fleet.summary(queue.as_str()).last_plain_run.filter(|_| has_waiting_jobs)?;
+        // In a busy queue, a failure is soon followed by a success.
+        let is_lasting =
+            last.failures >= 10 || last.failures > 0 && (Utc::now() - last.at).num_seconds() >= 5;
+        is_lasting.then_some(Self { tracked: None, error: last.error })
+    }
 }
 
 #[derive(Clone, Serialize)]
@@ -54,6 +111,9 @@ pub struct Fleet {
     pub domains: Vec<DomainRow>,
     #[serde(flatten)]
     pub limits: Limits,
+    /// The id of the pause of all queues, if there is one.
+    #[serde(skip)]
+    pub pause_of_all: Option<i64>,
     pub management_error: Option<String>,
     pub database_error: Option<String>,
 }
@@ -66,10 +126,44 @@ impl Fleet {
             queues: vec![self.queues.iter().find(|row| row.queue == *queue)?.clone()],
             domains: domains.cloned().collect(),
             limits: self.limits.clone(),
+            pause_of_all: self.pause_of_all,
             management_error: self.management_error.clone(),
             database_error: self.database_error.clone(),
         })
     }
+}
+
+/// What the database alone says of `known` and of the queues that it names, while the broker is away.
+pub async fn without_broker(config: &Config, known: Vec<QueueName>) -> Result<Fleet> {
+    let recorded = conditions::recorded(&FleetRecords::required(config)?, OPTIONAL_TIMEOUT).await?;
+    let worked = recorded.fleet.workers.iter().flat_map(|it| &it.report.queues).map(|it| &it.queue);
+    let named = recorded
+        .fleet
+        .pauses
+        .iter()
+        .map(|it| &it.queue)
+        .chain(recorded.backlogs.keys())
+        .chain(worked);
+    let row = |queue: QueueName| {
+        let condition = Condition::of(&recorded.fleet.summary(queue.as_str()), Depth::Unknown);
+        QueueRow {
+            held: Some(recorded.held(queue.as_str())),
+            ..QueueRow::unknown(queue, condition)
+        }
+    };
+    let queues: BTreeSet<_> = named.flat_map(|name| name.parse()).chain(known).collect();
+    Ok(Fleet {
+        queues: queues.into_iter().map(row).collect(),
+        domains: Vec::new(),
+        limits: limits::read(config).await?,
+        pause_of_all: pause_of_all(&recorded),
+        management_error: None,
+        database_error: None,
+    })
+}
+
+fn pause_of_all(recorded: &Recorded) -> Option<i64> {
+    recorded.fleet.pauses.iter().find(|it| it.is_for_all()).map(|it| it.id)
 }
 
 /// A queue's ready and running jobs over `period`, the oldest first.
@@ -118,11 +212,19 @@ impl Monitor {
             Ok(loads) => (loads, None),
             Err(error) => (BTreeMap::new(), Some(format!("{error:#}"))),
         };
-        let names = match &management_error {
+        let mut names: Vec<QueueName> = match &management_error {
             _ if !only.is_empty() => only.to_vec(),
             None => loads.keys().flat_map(|name| name.parse()).collect(),
             Some(_) => definitions::load(file, api.vhost())?.work_queues(),
         };
+        let ledger = |queue: &QueueName| recorded.as_ref()?.backlogs.get(queue.as_str());
+        let needed = recorded.iter().filter(|_| only.is_empty()).flat_map(|it| it.backlogs.keys());
+        names.extend(
+            needed
+                .flat_map(|name| name.parse())
+                .filter(|it| !names.contains(it))
+                .collect::<Vec<_>>(),
+        );
         let depth = async |queue: &str| depth(counter, queue, loads.get(queue)).await;
         let (mut queues, mut clients) = (Vec::new(), Clients::new(api));
         for queue in names {
@@ -130,7 +232,14 @@ impl Monitor {
             let (ready, workers) = match counts {
                 Depth::Counted { ready, consumers } => (Some(ready), Some(consumers)),
                 Depth::Unknown => (None, None),
-                Depth::Missing if only.is_empty() => continue,
+                Depth::Missing if only.is_empty() => {
+                    let held = ledger(&queue).map(|it| it.held + it.queued);
+                    queues.extend(held.map(|_| QueueRow {
+                        held,
+                        ..QueueRow::unknown(queue, Condition::Missing)
+                    }));
+                    continue;
+                }
                 Depth::Missing => anyhow::bail!("queue {queue} does not exist"),
             };
             let load = loads.get(queue.as_str());
@@ -139,7 +248,16 @@ impl Monitor {
             let silent = summary.as_ref().map(|summary| summary.silent);
             let held = recorded.as_ref().map(|it| it.held(queue.as_str()));
             let backlog = ready.map(|ready| u64::from(ready) + held.unwrap_or(0));
-            let mut condition = Condition::of(&summary.unwrap_or_default(), counts);
+            let summary = summary.unwrap_or_default();
+            let mut condition = Condition::of(&summary, counts);
+            let is_unserved = summary.active == 0
+                && ledger(&queue).is_some_and(|it| it.queued > 0 || !it.has_sender);
+            let wrong_workers = match recorded.as_ref().zip(workers).filter(|_| is_unserved) {
+                Some((recorded, consumers @ 1..)) => {
+                    wrong_workers(&recorded.fleet, clients.all().await, queue.as_str(), consumers)
+                }
+                _ => None,
+            };
             if backlog > Some(0) && management_error.is_none() {
                 condition = clients.correct(&queue, condition).await;
             }
@@ -163,6 +281,8 @@ impl Monitor {
                 drain_seconds: drain.map(|it| it.as_secs()),
                 condition,
                 silent,
+                wrong_workers,
+                retries: None,
             });
         }
         let mut domains = Vec::new();
@@ -181,8 +301,13 @@ impl Monitor {
                 Depth::Counted { ready, .. } => Some(ready),
                 Depth::Unknown | Depth::Missing => None,
             };
+            for row in queues.iter_mut().filter(|row| row.queue.domain() == domain) {
+                row.retries =
+                    recorded.as_ref().and_then(|it| Retries::of(it, &row.queue, waiting > Some(0)));
+            }
             domains.push(DomainRow { domain, waiting, dead });
         }
+        let pause_of_all = recorded.as_ref().and_then(pause_of_all);
         let limits = match recorded {
             Some(_) => timeout(OPTIONAL_TIMEOUT, limits::read(&self.config))
                 .await
@@ -191,6 +316,6 @@ impl Monitor {
                 .unwrap_or_default(),
             None => Limits::default(),
         };
-        Ok(Fleet { queues, domains, limits, management_error, database_error })
+        Ok(Fleet { queues, domains, limits, pause_of_all, management_error, database_error })
     }
 }

@@ -6,7 +6,10 @@ use anyhow::Result;
 use federation_sdk::{Config, JobId};
 use minijinja::Environment;
 
-use super::{cache::Cache, options::Options, readings::Readings, templates};
+use super::{
+    cache::Cache, options::Options, readings::Readings, selections::Selections,
+    sign_outs::SignOuts, templates,
+};
 use crate::ops::{
     dlq::{Actions, Snapshots},
     enqueue::Enqueuer,
@@ -23,6 +26,8 @@ pub struct App {
     pub(super) actions: Actions,
     pub(super) enqueuer: Enqueuer,
     pub(super) jobs: Cache<JobId, Vec<JobHistory>>,
+    pub(super) selections: Selections,
+    pub(super) sign_outs: SignOuts,
 }
 
 impl App {
@@ -37,6 +42,8 @@ impl App {
             actions: Actions::new(&config, &snapshots),
             jobs: Cache::new(readings.generation()),
             enqueuer: Enqueuer::new(&config),
+            selections: <_>::default(),
+            sign_outs: SignOuts::new(&config),
             readings,
             snapshots,
             config,

@@ -30,6 +30,9 @@ const READ_TIMEOUT: Duration = Duration::from_secs(50);
 /// How long a page waits for a reading if it has an older one, and if it has none to trust.
 const BRIEF_WAIT: Duration = Duration::from_millis(100);
 const FIRST_WAIT: Duration = Duration::from_secs(3);
+const SCAN_WAIT: Duration = Duration::from_millis(200);
+/// A reading that goes through all of a batch's calls keeps a server busy for one part in this many.
+const HEAVY_DUTY: u32 = 50;
 const MAX_ENTRIES: usize = 256;
 
 /// How long a caller waits for a reading that is due.
@@ -38,6 +41,8 @@ pub enum Wait {
     Never,
     /// As long as a person would not mind.
     Briefly,
+    /// As `Briefly`, but not for a first reading that is slow. The page then fills in by itself.
+    UnlessSlow,
     UntilRead,
 }
 
@@ -113,17 +118,32 @@ pub struct Cache<K, V> {
     /// Each with the time of its last use.
     entries: Mutex<HashMap<K, (Shared<V>, Instant)>>,
     generation: Generation,
+    pace: Pace,
+}
+
+#[derive(Clone, Copy)]
+struct Pace {
     interval: Duration,
+    is_heavy: bool,
 }
 
 impl<K: Hash + Eq + Clone, V: Send + Sync + 'static> Cache<K, V> {
     pub fn new(generation: &Generation) -> Self {
-        Self { entries: <_>::default(), generation: generation.clone(), interval: INTERVAL }
+        Self {
+            entries: <_>::default(),
+            generation: generation.clone(),
+            pace: Pace { interval: INTERVAL, is_heavy: false },
+        }
     }
 
     /// For what changes slowly.
     pub fn every(self, interval: Duration) -> Self {
-        Self { interval, ..self }
+        Self { pace: Pace { interval, ..self.pace }, ..self }
+    }
+
+    /// For what may take many seconds to read.
+    pub fn heavy(self) -> Self {
+        Self { pace: Pace { is_heavy: true, ..self.pace }, ..self }
     }
 
     /// Calls `read` only if a reading is due and none is under way.
@@ -143,19 +163,25 @@ impl<K: Hash + Eq + Clone, V: Send + Sync + 'static> Cache<K, V> {
             });
             if let Some(read) = read.take_if(|_| is_ours) {
                 let generation = self.generation.get();
-                tokio::spawn(refresh(entry.clone(), generation, self.interval, read()));
+                tokio::spawn(refresh(entry.clone(), generation, self.pace, read()));
             }
-            let (since, is_trusted, is_slow) = {
+            let (since, is_first, is_trusted, is_slow) = {
                 let it = changes.borrow_and_update();
-                (it.reading_since, it.generation >= Some(wanted), it.cost > BRIEF_WAIT)
+                (
+                    it.reading_since,
+                    it.generation.is_none(),
+                    it.generation >= Some(wanted),
+                    it.cost > BRIEF_WAIT,
+                )
             };
             // Counted from the reading's start, so that a server that hangs delays few pages.
             let deadline = since.and_then(|since| match wait {
                 Wait::Never => None,
+                Wait::UnlessSlow if is_first => Some(since + SCAN_WAIT),
                 // A slow reading would not end within the wait anyway.
-                Wait::Briefly if is_trusted && is_slow => None,
-                Wait::Briefly if is_trusted => Some(since + BRIEF_WAIT),
-                Wait::Briefly => Some(since.min(asked) + FIRST_WAIT),
+                Wait::Briefly | Wait::UnlessSlow if is_trusted && is_slow => None,
+                Wait::Briefly | Wait::UnlessSlow if is_trusted => Some(since + BRIEF_WAIT),
+                Wait::Briefly | Wait::UnlessSlow => Some(since.min(asked) + FIRST_WAIT),
                 Wait::UntilRead => Some(since + READ_TIMEOUT * 2),
             });
             let has_ended = match deadline {
@@ -193,7 +219,7 @@ impl<K: Hash + Eq + Clone, V: Send + Sync + 'static> Cache<K, V> {
 async fn refresh<V: Send + 'static>(
     entry: Shared<V>,
     generation: u64,
-    interval: Duration,
+    Pace { interval, is_heavy }: Pace,
     read: impl Future<Output = anyhow::Result<V>> + Send + 'static,
 ) {
     let began = Instant::now();
@@ -209,7 +235,11 @@ async fn refresh<V: Send + 'static>(
     entry.send_modify(|it| {
         let now = Instant::now();
         let cost = if outcome.is_ok() { now - began } else { Duration::ZERO };
-        let rest = (cost * (DUTY - 1)).min(LONGEST_REST).max(interval / 3);
+        let rest = match is_heavy {
+            true => (now - began) * HEAVY_DUTY,
+            false => (cost * (DUTY - 1)).min(LONGEST_REST),
+        };
+        let rest = rest.max(interval / 3);
         // Counted from when it was due, so that the pace does not depend on how often tabs ask.
         it.due = (it.due.min(began) + interval).max(now + rest);
         (it.generation, it.reading_since, it.cost) = (Some(generation), None, cost);

@@ -1,14 +1,20 @@
-//! Lays out a chart of counts over time, which a template draws as SVG.
+//! Lays out a chart of counts or costs over time, which a template draws as SVG.
 
 use chrono::{DateTime, TimeDelta, Utc};
 use serde::Serialize;
 
-use super::filters::number;
+use crate::text::{amount, number};
 
 /// The side of the square in which the paths are drawn. The page stretches it.
 const SIDE: f64 = 1000.0;
 
-pub type Point = (DateTime<Utc>, u64);
+pub type Point = (DateTime<Utc>, f64);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Unit {
+    Jobs,
+    Cost,
+}
 
 /// How a line is drawn. Each has dashes of its own, so that colour is not needed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -16,12 +22,14 @@ pub type Point = (DateTime<Utc>, u64);
 pub enum Stroke {
     Main,
     Second,
+    Third,
+    Fourth,
     Dead,
     Forecast,
 }
 
 pub struct Series {
-    pub label: &'static str,
+    pub label: String,
     pub stroke: Stroke,
     pub points: Vec<Point>,
 }
@@ -38,24 +46,24 @@ pub struct Chart {
 
 #[derive(Debug, Serialize)]
 struct Line {
-    label: &'static str,
+    label: String,
     stroke: Stroke,
     path: String,
 }
 
 impl Chart {
-    /// It reaches at least to the count `least_top`. `None` if the points span no time.
-    pub fn new(description: String, least_top: u64, series: &[Series]) -> Option<Self> {
+    /// It reaches at least to `least_top`. `None` if the points span no time.
+    pub fn new(description: String, unit: Unit, least_top: f64, series: &[Series]) -> Option<Self> {
         let points = || series.iter().flat_map(|it| &it.points);
         let (start, end) = (points().map(|it| it.0).min()?, points().map(|it| it.0).max()?);
         let length = Some(end - start).filter(|it| *it > TimeDelta::zero())?;
-        let top = round_top(points().map(|it| it.1).max()?.max(least_top));
+        let top = round_top(points().map(|it| it.1).fold(least_top, f64::max), unit);
         let place = |(at, count): &Point| {
             let x = (*at - start).as_seconds_f64() / length.as_seconds_f64();
-            format!("{:.0} {:.0}", SIDE * x, SIDE * (1.0 - *count as f64 / top as f64))
+            format!("{:.0} {:.0}", SIDE * x, SIDE * (1.0 - count / top))
         };
         let line = |it: &Series| Line {
-            label: it.label,
+            label: it.label.clone(),
             stroke: it.stroke,
             path: format!("M{}", it.points.iter().map(place).collect::<Vec<_>>().join("L")),
         };
@@ -69,17 +77,20 @@ impl Chart {
             [start, start + length / 2, end].map(|at| at.format(format).to_string());
         Some(Self {
             description,
-            counts: [top, top / 2, 0].map(number),
+            counts: [top, top / 2.0, 0.0]
+                .map(|it| if unit == Unit::Jobs { number(it as u64) } else { amount(it) }),
             times: [first, middle, last + " UTC"],
             lines: series.iter().filter(|it| !it.points.is_empty()).map(line).collect(),
         })
     }
 }
 
-/// The next even count with at most two significant digits, so that its half is round too.
-fn round_top(count: u64) -> u64 {
-    let step = 2 * 10u64.pow(count.max(1).ilog10().saturating_sub(1));
-    count.max(1).div_ceil(step).saturating_mul(step)
+/// The next even figure with at most two significant digits, so that its half is round too.
+fn round_top(most: f64, unit: Unit) -> f64 {
+    let most = most.max(if unit == Unit::Jobs { 1.0 } else { 1e-9 });
+    let step = 2.0 * 10f64.powf(most.log10().floor() - 1.0);
+    let step = if unit == Unit::Jobs { step.max(2.0) } else { step };
+    (most / step).ceil() * step
 }
 
 #[cfg(test)]
@@ -88,17 +99,26 @@ mod tests {
 
     #[test]
     fn the_top_and_its_half_are_round() {
-        assert_eq!([0, 7, 95, 1234, 50_000].map(round_top), [2, 8, 96, 1400, 50_000]);
+        assert_eq!(
+            [0, 7, 95, 1234, 50_000].map(|it| round_top(it.into(), Unit::Jobs) as u64),
+            [2, 8, 96, 1400, 50_000]
+        );
+        assert_eq!(amount(round_top(0.0123, Unit::Cost)), "0.014");
     }
 
     #[test]
     fn points_fill_the_square_and_one_instant_makes_no_chart() {
         let at = |seconds| DateTime::from_timestamp(seconds, 0).unwrap();
         let chart = |points| {
-            Chart::new(String::new(), 10, &[Series { label: "", stroke: Stroke::Main, points }])
+            Chart::new(
+                String::new(),
+                Unit::Jobs,
+                10.0,
+                &[Series { label: String::new(), stroke: Stroke::Main, points }],
+            )
         };
-        let drawn = chart(vec![(at(0), 0), (at(15), 5), (at(60), 10)]).unwrap();
+        let drawn = chart(vec![(at(0), 0.0), (at(15), 5.0), (at(60), 10.0)]).unwrap();
         assert_eq!(drawn.lines[0].path, "M0 1000L250 500L1000 0");
-        assert!(chart(vec![(at(5), 1)]).is_none() && chart(Vec::new()).is_none());
+        assert!(chart(vec![(at(5), 1.0)]).is_none() && chart(Vec::new()).is_none());
     }
 }

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fmt::Display, num::NonZeroUsize, str::FromStr};
 use axum::{
     body::to_bytes,
     extract::{FromRequest, Request},
+    http::StatusCode,
 };
 use serde_json::value::RawValue;
 use url::form_urlencoded;
@@ -83,6 +84,37 @@ impl Fields {
         }
     }
 
+    /// Refuses an action whose page showed something else than `now`. A request that names nothing passes.
+    pub fn expect_seen(&self, now: &str, what: &str) -> Result<(), Failure> {
+        match self.exact("seen").is_none_or(|seen| seen == now) {
+            true => Ok(()),
+            false => Err(Failure::new(
+                StatusCode::CONFLICT,
+                format!(
+                    "{what} has changed since that page was drawn, so nothing was done. Look at it again"
+                ),
+            )),
+        }
+    }
+
+    /// As [`parse`](Self::parse), with the words that a person needs if `label` was typed wrongly.
+    pub fn typed<T>(
+        &self,
+        name: &str,
+        label: &str,
+        parse: impl Fn(&str) -> Result<T, &'static str>,
+    ) -> Result<Option<T>, Failure> {
+        let parsed = self.text(name).map(parse).transpose();
+        parsed.map_err(|advice| Failure::bad_request(format!("{label} is not valid: {advice}")))
+    }
+
+    /// A whole number above 0.
+    pub fn count<T: FromStr>(&self, name: &str, label: &str) -> Result<Option<T>, Failure> {
+        self.typed(name, label, |text| {
+            text.parse().map_err(|_| "write a whole number above 0, with no comma")
+        })
+    }
+
     /// The number of a list's page, from 1.
     pub fn page(&self) -> Result<usize, Failure> {
         let number = self.parse("page").map(|it| it.map_or(1, NonZeroUsize::get));
@@ -105,7 +137,9 @@ impl Fields {
 
     /// Refuses any other field, so that an action does not run without a mistyped limit.
     pub fn only(&self, known: &[&str]) -> Result<(), Failure> {
-        let is_unknown = |name: &&String| *name != "back" && !known.contains(&name.as_str());
+        let is_unknown = |name: &&String| {
+            !["back", "seen"].contains(&name.as_str()) && !known.contains(&name.as_str())
+        };
         let Some(name) = self.0.keys().find(is_unknown) else { return Ok(()) };
         let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
         let name = short(name, 40);

@@ -7,6 +7,7 @@ use minijinja::{Environment, HtmlEscape, Value, escape_formatter};
 
 use super::links::encode;
 use crate::text;
+pub use crate::text::{many as counted, number};
 
 /// Stands for a figure that is not known, which is not the same as 0.
 const UNKNOWN: &str = "–";
@@ -28,6 +29,28 @@ pub fn add_to(templates: &mut Environment<'_>) {
     });
     templates.add_filter("rate", |rate: Option<f64>| known(rate.map(text::rate)));
     templates.add_filter("amount", |amount: Option<f64>| known(amount.map(text::amount)));
+    templates.add_filter("per_minute", |rate: Option<f64>| {
+        known(rate.map(|it| {
+            if it < 1.0 / 6.0 {
+                format!("{:.1}", 60.0 * it)
+            } else {
+                number((60.0 * it).round() as u64)
+            }
+        }))
+    });
+    templates.add_filter("took", |seconds: Option<f64>| {
+        known(seconds.and_then(|it| match it {
+            ..1.0 => Some(format!("{:.0} ms", 1000.0 * it.max(0.0))),
+            ..60.0 => Some(format!("{it:.1} s")),
+            _ => Duration::try_from_secs_f64(it).ok().map(text::span),
+        }))
+    });
+    templates.add_filter("local", |time: Option<&str>| {
+        known(
+            time.and_then(|it| DateTime::parse_from_rfc3339(it).ok())
+                .map(|it| it.format("%a %b %-d, %H:%M").to_string()),
+        )
+    });
     templates.add_filter("short", |text: &str, width: usize| text::short(text, width));
     templates.add_filter("headline", |error: &str| crate::ops::headline(error).to_owned());
     templates.add_filter("word", |name: &str| text::shell_word(name));
@@ -49,19 +72,6 @@ fn is_deceptive(c: char) -> bool {
 fn visible(text: &str) -> String {
     let shown = |c| if is_deceptive(c) { format!("\\u{:04x}", c as u32) } else { c.to_string() };
     text.chars().map(shown).collect()
-}
-
-/// `1,234,567`.
-pub fn number(count: u64) -> String {
-    match count {
-        ..1000 => count.to_string(),
-        _ => format!("{},{:03}", number(count / 1000), count % 1000),
-    }
-}
-
-/// `1 job`, `1,200 jobs`.
-pub fn counted(count: u64, noun: &str) -> String {
-    text::counted(number(count), noun)
 }
 
 /// An RFC 3339 time as `3m 5s ago` or `in 2h 10m`, with the exact time as its title.

@@ -8,10 +8,11 @@ use axum::{
     body::{Body, to_bytes},
     extract::ConnectInfo,
     extract::{Request, State},
-    http::{HeaderMap, HeaderValue, Method, StatusCode, header},
+    http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header},
     middleware::Next,
     response::{IntoResponse, Redirect, Response},
 };
+use serde_json::json;
 use tokio::time::timeout;
 
 use super::{
@@ -20,6 +21,7 @@ use super::{
     links::encode,
     options::Access,
     origin::{check_host, check_origin, header_text},
+    page::Page,
     session::{Cookies, Session},
     view::{Door, View},
 };
@@ -69,12 +71,14 @@ pub async fn guard(State(app): State<Arc<App>>, mut request: Request, next: Next
     let mut response = if request.uri().path() == "/healthz" && request.method().is_safe() {
         "ok\n".into_response()
     } else {
-        let view = identify(app, &request);
+        let is_reading = request.method().is_safe();
+        let peer = request.extensions().get::<ConnectInfo<SocketAddr>>().map(|it| it.0);
+        let view = identify(app, request.uri().clone(), request.headers().clone(), peer).await;
         let answer = match is_ours {
             true => admit(&view, request, next).await,
             false => Err(Failure::not_found("there is no such page")),
         };
-        answer.and_then(Failure::lift).unwrap_or_else(|failure| view.fail(&failure))
+        answer.and_then(Failure::lift).unwrap_or_else(|failure| view.fail(&failure, is_reading))
     };
     for (name, value) in HEADERS {
         response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
@@ -89,25 +93,23 @@ fn strip_base_path(app: &App, request: &mut Request) -> bool {
     inner.map(|uri| *request.uri_mut() = uri).is_some()
 }
 
-fn identify(app: Arc<App>, request: &Request) -> View {
-    let (headers, options) = (request.headers(), &app.options);
-    let door = match request.uri().path().strip_prefix(API) {
+async fn identify(app: Arc<App>, uri: Uri, headers: HeaderMap, peer: Option<SocketAddr>) -> View {
+    let options = &app.options;
+    let door = match uri.path().strip_prefix(API) {
         Some(rest) if rest.is_empty() || rest.starts_with('/') => Door::Api,
         _ if headers.contains_key("x-refresh") => Door::Refresh,
         _ => Door::Page,
     };
-    let session = match bearer(headers) {
-        Some(token) if options.token.matches(token) => Some(Session { name: None }),
-        // A proxy in front may send a token of its own.
-        _ => Cookies { options, headers }.get(),
+    // A proxy in front may send a token of its own.
+    let has_token = bearer(&headers).is_some_and(|token| options.token.matches(token));
+    let session = Cookies { options, headers: &headers }.get::<Session>().filter(|_| !has_token);
+    let name = match session {
+        Some(session) if app.sign_outs.is_open(&session).await => Some(session.name),
+        _ => has_token.then_some(None),
     };
-    let actor = session.zip(request.extensions().get::<ConnectInfo<SocketAddr>>()).map(
-        |(session, peer)| {
-            let way = if door == Door::Api { "api" } else { "dashboard" };
-            Actor::remote(session.name.as_deref(), way, peer.ip())
-        },
-    );
-    View::new(app, door, actor, request.uri().clone(), headers.clone())
+    let way = if door == Door::Api { "api" } else { "dashboard" };
+    let actor = name.zip(peer).map(|(name, peer)| Actor::remote(name.as_deref(), way, peer.ip()));
+    View::new(app, door, actor, uri, headers)
 }
 
 fn bearer(headers: &HeaderMap) -> Option<&str> {
@@ -151,7 +153,15 @@ async fn admit(view: &View, request: Request, next: Next) -> Result<Response, Fa
 }
 
 fn ask_to_sign_in(view: &View, intent: Intent, request: &Request) -> Result<Response, Failure> {
-    if view.door() != Door::Page || intent == Intent::Act {
+    if view.door() == Door::Page && intent == Intent::Act {
+        // The form's page comes back after the sign-in, and the script restores what was typed.
+        let referrer =
+            header_text(request.headers(), "referer").and_then(|it| it.parse::<Uri>().ok());
+        let next = referrer
+            .and_then(|it| view.app().options.base_path.strip(it.path_and_query()?.as_str()));
+        let page = Page::new("sign-in.html", "Sign in").still().status(StatusCode::UNAUTHORIZED);
+        return page.render(view, json!({"next": next, "was_acting": true}));
+    } else if view.door() != Door::Page {
         let text = "sign in, or send the header `Authorization: Bearer TOKEN`";
         return Err(Failure::new(StatusCode::UNAUTHORIZED, text));
     }

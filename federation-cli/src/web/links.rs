@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use federation_sdk::admin::JobFilter;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
@@ -56,6 +57,25 @@ pub fn path(segments: &[impl AsRef<str>]) -> String {
         _ => encode(name),
     };
     format!("/{}", segments.iter().map(|it| segment(it.as_ref())).collect::<Vec<_>>().join("/"))
+}
+
+/// `path` with those of `fields` that have a value as its query.
+pub fn with_query(path: &str, fields: &[(&str, Option<String>)]) -> String {
+    let pairs = fields
+        .iter()
+        .filter_map(|(name, value)| Some(format!("{name}={}", encode(value.as_ref()?))));
+    pairs
+        .reduce(|all, next| format!("{all}&{next}"))
+        .map_or(path.to_owned(), |query| format!("{path}?{query}"))
+}
+
+/// The address of a list of jobs, or of an action on it.
+pub fn of_jobs(path: &str, JobFilter { batch, queue, state, search }: &JobFilter) -> String {
+    let (queue, state) = (queue.as_ref().map(|it| it.to_string()), state.map(|it| it.to_string()));
+    with_query(
+        path,
+        &[("batch", batch.clone()), ("queue", queue), ("state", state), ("search", search.clone())],
+    )
 }
 
 /// The name for which a decoded segment of [`path`] stands.

@@ -6,9 +6,9 @@
 //! It may use `ops`, `doctor`, `input` and `text`, and only the SDK's public API.
 
 mod app;
+mod buttons;
 mod cache;
 mod chart;
-mod concerns;
 mod failure;
 mod fields;
 mod filters;
@@ -23,7 +23,9 @@ mod pages;
 mod paging;
 mod readings;
 mod redact;
+mod selections;
 mod session;
+mod sign_outs;
 mod templates;
 mod token;
 mod view;

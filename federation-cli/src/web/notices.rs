@@ -10,7 +10,7 @@ use super::{
     failure::Failure,
     options::Access,
     page::{Page, Section},
-    view::{Confirmation, View, json_response},
+    view::{Confirmation, Door, View, json_response},
 };
 
 impl View {
@@ -35,13 +35,18 @@ impl View {
         page.command("fedctl dev up --postgres").render(self, json!({}))
     }
 
-    pub fn fail(&self, failure: &Failure) -> Response {
+    pub fn fail(&self, failure: &Failure, is_reading: bool) -> Response {
         let Failure { status, text, .. } = failure;
         let mut response = if self.is_api() {
             json_response(json!({"error": text}).to_string())
         } else {
             let page = Page::new("failure.html", status.canonical_reason().unwrap_or("Failed"));
-            let page = page.still().render(self, json!({"text": text}));
+            // What is missing may appear, and a server may come back.
+            let may_mend = *status == StatusCode::NOT_FOUND
+                || status.is_server_error() && self.door() == Door::Page;
+            let page =
+                if may_mend && is_reading && self.is_signed_in() { page } else { page.still() };
+            let page = page.render(self, json!({"text": text}));
             page.unwrap_or_else(|_| text.clone().into_response())
         };
         *response.status_mut() = *status;

@@ -17,12 +17,17 @@ use super::{
 };
 use crate::ops::{status::Fleet, workers::Workers};
 
+/// The seconds for which a reading can vouch for the present.
+const CURRENT_FOR: u64 = 30;
+
 /// An item of the navigation.
 #[derive(Debug, Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Section {
     Overview,
     Batches,
+    Jobs,
+    Limits,
     Queues,
     Dead,
     Workers,
@@ -46,6 +51,8 @@ pub struct Page {
     is_live: bool,
     /// Whether a first reading is still under way.
     is_loading: bool,
+    /// Whether that of a slow part is.
+    is_filling: bool,
 }
 
 /// A banner about something that could not be read.
@@ -68,6 +75,7 @@ impl Page {
             age: 0,
             is_live: true,
             is_loading: false,
+            is_filling: false,
         }
     }
 
@@ -106,7 +114,8 @@ impl Page {
     }
 
     /// Notes only the failure of a reading that is taken seldom, and may well be older than the page.
-    pub fn aside<V>(self, reading: &Reading<V>) -> Self {
+    pub fn aside<V>(mut self, reading: &Reading<V>) -> Self {
+        self.is_filling |= reading.value.is_none() && reading.failure.is_none();
         reading.failure.iter().fold(self, Self::trouble)
     }
 
@@ -129,9 +138,9 @@ impl Page {
         self
     }
 
-    /// Whether all that it shows has been read, and without a failure.
+    /// Whether all that it shows has been read lately, and without a failure.
     pub fn is_complete(&self) -> bool {
-        !self.is_loading && self.failures.is_empty()
+        !self.is_loading && self.failures.is_empty() && self.age < CURRENT_FOR
     }
 
     /// `values` is an object, whose fields the template sees.
@@ -173,7 +182,7 @@ impl Page {
                 ),
                 _ => (
                     "The broker is not answering",
-                    "Queues and dead jobs show their last reading, if there was one.",
+                    "Queues show only what Postgres knows, and dead jobs their last reading, if there was one.",
                 ),
             };
             Trouble { title, effect, text: failure.text.clone() }

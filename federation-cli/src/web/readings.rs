@@ -2,7 +2,10 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use federation_sdk::{Config, QueueName};
+use federation_sdk::{
+    Batch, Config, QueueName,
+    admin::{JobFilter, JobOrder, Selection, StepSpend},
+};
 use futures_util::FutureExt;
 use tokio::sync::Mutex;
 
@@ -14,9 +17,11 @@ use crate::{
     doctor::Finding,
     ops::{
         activity::{self, Activity, PAGE_LENGTH},
-        batches::{self, BatchReport, BatchSummary, Tally},
+        batches::{self, BatchReport, BatchSummary, Comparison, Spending, Tally},
         doctor,
         health::{Health, Servers},
+        jobs::{self, Bounds},
+        limits::{self, Limits},
         schedules::{self, ScheduleName, ScheduleStatus},
         status::{self, DepthSample, Fleet, Monitor, Period},
         workers::{self, Workers},
@@ -25,6 +30,26 @@ use crate::{
 
 const CHART_INTERVAL: Duration = Duration::from_secs(10);
 const DOCTOR_INTERVAL: Duration = Duration::from_secs(30);
+
+/// Where a batch's money went.
+#[derive(serde::Serialize)]
+pub struct Spend {
+    pub steps: Vec<StepSpend>,
+    pub over_time: Vec<Spending>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct ListRequest {
+    pub filter: JobFilter,
+    pub order: JobOrder,
+    pub bounds: Bounds,
+}
+
+pub struct JobList {
+    pub selection: Selection,
+    /// Whether its search has left jobs unseen.
+    pub is_partial: bool,
+}
 
 pub struct Readings {
     servers: Arc<Servers>,
@@ -44,6 +69,13 @@ pub struct Readings {
     histories: Cache<(QueueName, Period), Vec<DepthSample>>,
     activity: Cache<Option<i64>, Vec<Activity>>,
     findings: Cache<(), Vec<Finding>>,
+    recorded_fleet: Cache<(), Fleet>,
+    limits: Cache<(), Limits>,
+    is_large: Cache<(), bool>,
+    spend: Cache<String, Spend>,
+    lists: Cache<ListRequest, JobList>,
+    ranked_lists: Cache<ListRequest, JobList>,
+    comparisons: Cache<(String, Option<QueueName>), Comparison>,
 }
 
 impl Readings {
@@ -61,10 +93,18 @@ impl Readings {
             schedule: Cache::new(&generation),
             batches: Cache::new(&generation),
             batch: Cache::new(&generation),
-            timelines: Cache::new(&generation).every(CHART_INTERVAL),
+            timelines: Cache::new(&<_>::default()).every(CHART_INTERVAL).heavy(),
             histories: Cache::new(&generation).every(CHART_INTERVAL),
             activity: Cache::new(&generation),
             findings: Cache::new(&generation).every(DOCTOR_INTERVAL),
+            recorded_fleet: Cache::new(&generation),
+            limits: Cache::new(&generation),
+            // No action makes these due, since each may read millions of rows.
+            is_large: Cache::new(&<_>::default()).every(DOCTOR_INTERVAL),
+            spend: Cache::new(&<_>::default()).heavy(),
+            ranked_lists: Cache::new(&<_>::default()).heavy(),
+            comparisons: Cache::new(&<_>::default()).heavy(),
+            lists: Cache::new(&generation).heavy(),
             generation,
         }
     }
@@ -115,7 +155,76 @@ impl Readings {
                 Ok(fleet)
             }
         };
-        self.fleet.get((), wait, read).await
+        let reading = self.fleet.get((), wait, read).await;
+        if reading.failure.is_none() || !self.servers.config().has_database() {
+            return reading;
+        }
+        // The database still knows the pauses and the workers' reports.
+        let known =
+            reading.get().iter().flat_map(|it| &it.queues).map(|row| row.queue.clone()).collect();
+        let config = self.config();
+        let recorded = self
+            .recorded_fleet
+            .get((), wait, || async move { status::without_broker(&config, known).await })
+            .await;
+        if recorded.current().is_ok() {
+            Reading { failure: reading.failure, ..recorded }
+        } else {
+            reading
+        }
+    }
+
+    /// How long to wait for a reading that goes through all of a batch's rows.
+    async fn scan_wait(&self, wait: Wait) -> Wait {
+        if wait != Wait::Briefly {
+            return wait;
+        }
+        let config = self.config();
+        let is_large = self.is_large.get((), wait, || async move {
+            batches::is_ledger_large(&config).await.map_err(Into::into)
+        });
+        if is_large.await.get() == Some(&true) { Wait::UnlessSlow } else { wait }
+    }
+
+    pub async fn limits(&self, wait: Wait) -> Reading<Limits> {
+        let config = self.config();
+        self.limits.get((), wait, || async move { limits::read(&config).await }).await
+    }
+
+    pub async fn spend(&self, name: &str, wait: Wait) -> Reading<Spend> {
+        let (config, key, name) = (self.config(), name.to_owned(), name.to_owned());
+        let read = || async move {
+            let batch = Batch::new(&config, &name)?;
+            Ok(Spend {
+                steps: batch.spend().await?,
+                over_time: batches::batch_spending(&batch).await?,
+            })
+        };
+        self.spend.get(key, self.scan_wait(wait).await, read).await
+    }
+
+    pub async fn list(&self, request: ListRequest, wait: Wait) -> Reading<JobList> {
+        let (config, ListRequest { filter, order, bounds }) = (self.config(), request.clone());
+        let read = || async move {
+            let (selection, is_partial) =
+                jobs::select_some(&config, &filter, order, bounds).await?;
+            Ok(JobList { selection, is_partial })
+        };
+        let cache = if order == JobOrder::Cost { &self.ranked_lists } else { &self.lists };
+        cache.get(request, self.scan_wait(wait).await, read).await
+    }
+
+    pub async fn comparison(
+        &self,
+        old: &str,
+        new: &str,
+        queue: Option<QueueName>,
+        wait: Wait,
+    ) -> Reading<Comparison> {
+        let (config, old, key) = (self.config(), old.to_owned(), (new.to_owned(), queue));
+        let (new, queue) = key.clone();
+        let read = || async move { batches::compare(&config, &old, &new, queue.as_ref()).await };
+        self.comparisons.get(key, self.scan_wait(wait).await, read).await
     }
 
     pub async fn workers(&self, wait: Wait) -> Reading<Workers> {
@@ -141,18 +250,26 @@ impl Readings {
             return Reading::of(Vec::new());
         }
         let monitor = self.batch_monitor.clone();
-        self.batches.get((), wait, || async move { monitor.list().await }).await
+        self.batches
+            .get((), self.scan_wait(wait).await, || async move { monitor.list().await })
+            .await
     }
 
     pub async fn batch(&self, name: &str, wait: Wait) -> Reading<BatchReport> {
         let (monitor, name) = (self.batch_monitor.clone(), name.to_owned());
-        self.batch.get(name.clone(), wait, || async move { monitor.report(&name).await }).await
+        self.batch
+            .get(
+                name.clone(),
+                self.scan_wait(wait).await,
+                || async move { monitor.report(&name).await },
+            )
+            .await
     }
 
     pub async fn timeline(&self, name: &str, wait: Wait) -> Reading<Vec<Tally>> {
         let (config, key, name) = (self.config(), name.to_owned(), name.to_owned());
         let read = || async move { batches::timeline(&config, &name).await };
-        self.timelines.get(key, wait, read).await
+        self.timelines.get(key, self.scan_wait(wait).await, read).await
     }
 
     pub async fn history(
@@ -174,7 +291,7 @@ impl Readings {
 
     pub async fn findings(&self, wait: Wait) -> Reading<Vec<Finding>> {
         let (config, file) = (self.config(), self.definitions.clone());
-        let read = || async move { doctor::examine(&config, file.as_deref()).await };
+        let read = || async move { doctor::examine_servers(&config, file.as_deref()).await };
         self.findings.get((), wait, read).await
     }
 }

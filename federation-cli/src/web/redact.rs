@@ -12,16 +12,19 @@ const PRIVATE: &[&str] = &[
     "body",
     "cause",
     "checkpoint",
+    "differences",
     "edits",
     "error",
     "headers",
     "key",
     "log",
     "note",
+    "old_payload",
     "payload",
     "result",
     "sample_error",
     "shape",
+    "value",
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -43,17 +46,18 @@ fn hide(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(hide),
         Value::Object(fields) => {
+            // The reason of a worker that is holding ends with its handler's error.
+            if fields.get("cause").is_some_and(Value::is_string)
+                && let Some(Value::String(reason)) = fields.get_mut("reason")
+                && let Some(at) = reason.find(DEPENDENCY)
+            {
+                reason.replace_range(at + DEPENDENCY.len().., HIDDEN);
+            }
             for (name, value) in fields {
                 match PRIVATE.contains(&name.as_str()) && !value.is_null() {
                     true => *value = HIDDEN.into(),
                     false => hide(value),
                 }
-            }
-        }
-        // A sentence about a hold ends with the handler's error.
-        Value::String(text) => {
-            if let Some(at) = text.find(DEPENDENCY) {
-                text.replace_range(at + DEPENDENCY.len().., HIDDEN);
             }
         }
         _ => {}
@@ -70,7 +74,8 @@ mod tests {
     fn private_fields_and_the_causes_of_holds_are_hidden_at_any_depth() {
         let jobs = |secret: &str| {
             json!([{"id": 1, "result": null, "sample": {"error": secret},
-                    "reason": format!("probing {DEPENDENCY}{secret}")}])
+                    "cause": secret, "reason": format!("probing {DEPENDENCY}{secret}")},
+                   {"reason": format!("paused for {DEPENDENCY}the scanner")}])
         };
         assert_eq!(Payloads::Hidden.apply(jobs("secret")), jobs(HIDDEN));
         assert_eq!(Payloads::Shown.apply(jobs("secret")), jobs("secret"));

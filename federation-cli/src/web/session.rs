@@ -1,11 +1,11 @@
 //! The cookies that are signed with the token: a session, and an action's message.
-//! The server stores neither, so a session outlasts a restart and ends with its token.
 
 use std::time::Duration;
 
 use axum::http::{HeaderMap, HeaderValue, header};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use chrono::Utc;
+use federation_sdk::JobId;
 use ring::hmac;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -21,6 +21,9 @@ pub trait Cookie: Serialize + DeserializeOwned {
 pub struct Session {
     /// What the viewer asked to be called in the record of activity.
     pub name: Option<String>,
+    pub id: JobId,
+    /// The process that began it.
+    pub process: JobId,
 }
 
 impl Cookie for Session {

@@ -25,6 +25,8 @@ use crate::{ops::activity::Actor, text::short};
 
 /// A browser drops a cookie of more than 4 KiB.
 const MAX_MESSAGE_CHARS: usize = 600;
+/// An action that takes longer goes on after its answer.
+const LONG_ACTION: Duration = Duration::from_secs(40);
 
 /// How a request came in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -187,6 +189,23 @@ impl View {
     /// A redirect within the dashboard.
     pub fn redirect(&self, path: &str) -> Redirect {
         Redirect::to(&self.0.app.options.base_path.join(if is_local(path) { path } else { "/" }))
+    }
+
+    /// Runs `work` to its end, however long it takes. `None` if it has not ended in time for the answer.
+    pub async fn patiently<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = anyhow::Result<T>> + Send + 'static,
+    ) -> Result<Option<T>, Failure> {
+        let app = self.app().clone();
+        let working = tokio::spawn(async move {
+            let outcome = work.await;
+            app.readings.expire();
+            outcome
+        });
+        match tokio::time::timeout(LONG_ACTION, working).await {
+            Ok(outcome) => Ok(Some(outcome.map_err(anyhow::Error::from)??)),
+            Err(_) => Ok(None),
+        }
     }
 
     /// Runs an action. A browser is then sent to `page`, or to the query's `back`, so that

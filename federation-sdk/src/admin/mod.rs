@@ -33,13 +33,14 @@
 //! | pause, resume or cancel it | [`Batch::pause`], [`Batch::resume`], [`Batch::cancel`] |
 //! | retry its dead jobs | [`Batch::finish`] |
 //! | enqueue, look up, signal or cancel one job | [`Jobs`] |
+//! | list, retry or cancel the jobs that match | [`Admin::select`] |
 //! | browse, replay or purge a dead-letter queue | [`DeadLetters`] |
 //! | set or read a limit | [`Admin::set_limit`], [`Admin::limit_queue`], [`Admin::limits`] |
 //! | pause or resume a queue | [`Admin::pause_queue`], [`Admin::resume_queue`] |
 //!
 //! What changes a batch or a queue is on record, for `fedctl activity`.
 
-use std::fmt;
+use std::{fmt, num::NonZeroU32};
 
 use federation_core::QueueName;
 
@@ -48,10 +49,13 @@ use crate::{
     error::Error,
     fleet::{FleetRecords, NewActivity, Resume, Scope},
     ledger::{
-        read::{batch_outlines, runnable},
+        read::{Bounds, batch_outlines, runnable},
         steer::recall_tickets,
     },
-    limits::{Limit, settings},
+    limits::{
+        Limit,
+        settings::{self, Others},
+    },
     postgres,
     process::identity,
 };
@@ -63,7 +67,8 @@ pub use crate::{
         Batch, BatchStatus, Cancellation, Cause, EnqueueOptions, Finished, HeldBack, JobStatus,
         Jobs, Manifest, PauseReason, QueueCounts, Submitted,
         read::{
-            Change, DeadBatchJob, DiffCounts, Difference, JobOutput, Quote, Results, StepSpend,
+            Change, DeadBatchJob, DiffCounts, Difference, JobFilter, JobOrder, JobOutput,
+            ListedJob, ListedState, Quote, Results, Selection, StepSpend,
         },
     },
     limits::settings::{LimitStatus, QueueLimit},
@@ -74,25 +79,27 @@ pub use crate::{
 pub struct Admin {
     config: Config,
     records: FleetRecords,
-    actor: String,
 }
 
 impl Admin {
     /// Fails if `config` names no database.
     pub fn new(config: &Config) -> Result<Self, Error> {
-        let (records, actor) = (FleetRecords::required(config)?, identity::PROCESS.clone());
-        Ok(Self { config: config.clone(), records, actor })
+        Ok(Self { config: config.clone(), records: FleetRecords::required(config)? })
     }
 
     /// Sets the name under which its actions are recorded. The default names the process.
     #[must_use]
     pub fn with_actor(self, actor: impl Into<String>) -> Self {
-        Self { actor: actor.into(), ..self }
+        Self { config: Config { actor: Some(actor.into()), ..self.config }, ..self }
+    }
+
+    fn actor(&self) -> &str {
+        identity::actor(&self.config)
     }
 
     /// Names a batch, which need not exist yet.
     pub fn batch(&self, name: &str) -> Result<Batch, Error> {
-        Ok(Batch::new(&self.config, name)?.with_actor(&self.actor))
+        Batch::new(&self.config, name)
     }
 
     /// The names of all batches, oldest first.
@@ -100,16 +107,21 @@ impl Admin {
         Ok(batch_outlines(&self.config).await?.into_iter().map(|batch| batch.name).collect())
     }
 
+    /// The tracked and batch jobs that match `filter` now, to list, retry or cancel.
+    pub async fn select(&self, filter: &JobFilter, order: JobOrder) -> Result<Selection, Error> {
+        Selection::read(&self.config, filter, order, Bounds::default()).await
+    }
+
     /// Stops the fleet from starting jobs of `queue`. Workers obey within about a second.
     pub async fn pause_queue(&self, queue: &QueueName, reason: Option<&str>) -> Result<(), Error> {
         let scope = Scope::Queues(vec![queue.clone()]);
-        self.records.pause(&self.actor, &scope, reason, None).await.map(drop)
+        self.records.pause(self.actor(), &scope, reason, None).await.map(drop)
     }
 
     /// Lifts the pause of `queue`, and returns whether it had one.
     pub async fn resume_queue(&self, queue: &QueueName) -> Result<bool, Error> {
         let resume = Resume::Only(Scope::Queues(vec![queue.clone()]));
-        Ok(!self.records.resume(&self.actor, &resume).await?.is_empty())
+        Ok(!self.records.resume(self.actor(), &resume).await?.is_empty())
     }
 
     /// The tracked and batch jobs of `queue` that run or could run now, counted up to 10,000.
@@ -119,7 +131,16 @@ impl Admin {
 
     /// Sets the figures that `limit` has, keeps its others, and returns them all. Workers obey within 2 s.
     pub async fn set_limit(&self, limit: &Limit) -> Result<Rule, Error> {
-        let rule = settings::set(&self.records.database, limit).await?;
+        self.store_limit(limit, Others::Kept).await
+    }
+
+    /// As [`set_limit`](Self::set_limit), but it removes the figures that `limit` lacks.
+    pub async fn replace_limit(&self, limit: &Limit) -> Result<Rule, Error> {
+        self.store_limit(limit, Others::Removed).await
+    }
+
+    async fn store_limit(&self, limit: &Limit, others: Others) -> Result<Rule, Error> {
+        let rule = settings::set(&self.records.database, limit, others).await?;
         self.record("limit set", &limit.name, Some(&rule.to_string())).await.map(|()| rule)
     }
 
@@ -128,10 +149,30 @@ impl Admin {
     pub async fn limit_queue(
         &self,
         queue: &QueueName,
-        running: Option<std::num::NonZeroU32>,
-        per_partition: Option<std::num::NonZeroU32>,
+        running: Option<NonZeroU32>,
+        per_partition: Option<NonZeroU32>,
     ) -> Result<(), Error> {
-        settings::set_queue(&self.records.database, queue, running, per_partition).await?;
+        self.store_caps(queue, running, per_partition, Others::Kept).await
+    }
+
+    /// As [`limit_queue`](Self::limit_queue), but `None` removes a cap.
+    pub async fn replace_queue_limit(
+        &self,
+        queue: &QueueName,
+        running: Option<NonZeroU32>,
+        per_partition: Option<NonZeroU32>,
+    ) -> Result<(), Error> {
+        self.store_caps(queue, running, per_partition, Others::Removed).await
+    }
+
+    async fn store_caps(
+        &self,
+        queue: &QueueName,
+        running: Option<NonZeroU32>,
+        per_partition: Option<NonZeroU32>,
+        others: Others,
+    ) -> Result<(), Error> {
+        settings::set_queue(&self.records.database, queue, running, per_partition, others).await?;
         recall_tickets(&self.records.database, queue).await?;
         let caps = [
             running.map(|it| format!("{it} at once")),
@@ -172,7 +213,7 @@ impl Admin {
         detail: Option<&str>,
     ) -> Result<(), Error> {
         self.records
-            .record(&self.actor, NewActivity { action, subject, reason: None, detail })
+            .record(self.actor(), NewActivity { action, subject, reason: None, detail })
             .await
     }
 
@@ -185,6 +226,6 @@ impl Admin {
 
 impl fmt::Debug for Admin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Admin").field("actor", &self.actor).finish_non_exhaustive()
+        f.debug_struct("Admin").field("actor", &self.actor()).finish_non_exhaustive()
     }
 }

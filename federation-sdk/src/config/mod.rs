@@ -70,6 +70,9 @@ pub struct Config {
     /// The time between two looks for lost tickets. One is sent again within three times this.
     #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
     pub(crate) rescue_interval: Duration,
+    /// Who its changes are recorded under, if not the process.
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+    pub(crate) actor: Option<String>,
     pub(crate) metrics_addr: Option<SocketAddr>,
     #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
     pub(crate) kept_logs: KeptLogs,
@@ -111,6 +114,7 @@ impl Config {
             database_url: None,
             kept_logs: KeptLogs::default(),
             shares_pool: false,
+            actor: None,
             retention: Duration::from_secs(7 * 24 * 3600),
             rescue_interval: Duration::from_secs(12),
             metrics_addr: None,
@@ -200,6 +204,11 @@ pub fn with_silence_probe(config: Config, silence_probe: Duration) -> Config {
 #[cfg(feature = "testing")]
 pub fn with_rescue_interval(config: Config, rescue_interval: Duration) -> Config {
     Config { rescue_interval, ..config }
+}
+
+/// Records all changes that are made with the result under the name `actor`.
+pub fn with_actor(config: &Config, actor: &str) -> Config {
+    Config { actor: Some(actor.to_owned()), ..config.clone() }
 }
 
 /// Makes all that uses `config` share one pool of connections to Postgres. The pool closes

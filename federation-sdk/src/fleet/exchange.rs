@@ -46,7 +46,7 @@ const REPORT_AND_READ: &str = concat!(
     "WITH report AS (
         INSERT INTO federation.workers AS w (id, queues, report, slots) VALUES ($1, $2, $3, $4)
         ON CONFLICT (id) DO UPDATE
-        SET seen_at = now(), queues = $2, slots = $4, report = CASE WHEN w.report = $3 THEN w.report ELSE $3 END
+        SET seen_at = now(), closed_connections = NULL, queues = $2, slots = $4, report = CASE WHEN w.report = $3 THEN w.report ELSE $3 END
     ) ",
     read_orders!()
 );

@@ -28,6 +28,8 @@ mod reporter;
 #[cfg(feature = "postgres")]
 mod roster;
 #[cfg(feature = "postgres")]
+mod sessions;
+#[cfg(feature = "postgres")]
 mod snapshot;
 
 pub(crate) use hold::{EMPTY_QUEUE_WAIT, Holds};
@@ -36,7 +38,7 @@ pub(crate) use membership::Membership;
 pub(crate) use participant::{Participant, PauseOrder};
 #[cfg(feature = "postgres")]
 pub(crate) use report::ProcessReport;
-pub use report::{JobReport, QueueReport};
+pub use report::{JobReport, LastRun, QueueReport};
 #[cfg(feature = "postgres")]
 pub use {
     activity::{Activity, NewActivity},

@@ -41,6 +41,8 @@ pub struct QueueReport {
     pub hold: Option<String>,
     /// Whether one of its slots has the turn to probe.
     pub is_probing: bool,
+    /// How its latest plain job ended. The ledger knows of its own jobs.
+    pub last_plain_run: Option<LastRun>,
     /// The jobs that it is running or settling.
     pub jobs: Vec<JobReport>,
 }
@@ -56,4 +58,15 @@ pub struct JobReport {
     pub started_at: DateTime<Utc>,
     /// What the handler last said.
     pub progress: Option<Progress>,
+}
+
+/// A run that succeeded, or that failed and will be retried.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct LastRun {
+    /// When it ended, by the worker's clock.
+    pub at: DateTime<Utc>,
+    /// How many runs had failed in a row by then.
+    pub failures: u32,
+    /// Its error, if it failed.
+    pub error: Option<String>,
 }

@@ -38,6 +38,8 @@ pub struct ReportedWorker {
     pub silence: Duration,
     /// What it last said.
     pub report: ProcessReport,
+    /// Set if it was evicted since then.
+    pub closed_connections: Option<Vec<String>>,
 }
 
 impl ReportedWorker {
@@ -53,21 +55,31 @@ impl FleetRecords {
         let list = query(concat!(
             "SELECT id, started_at, seen_at, ",
             silence!(),
-            ", report FROM federation.workers WHERE cardinality($1::text[]) = 0 OR queues && $1"
+            ", report, closed_connections FROM federation.workers WHERE cardinality($1::text[]) = 0 OR queues && $1"
         ));
-        let worker = |(id, started_at, seen_at, seconds, report): (_, _, _, _, String)| {
+        let worker = |(id, started_at, seen_at, seconds, report, closed_connections): (
+            _,
+            _,
+            _,
+            _,
+            String,
+            _,
+        )| {
             let silence = Duration::try_from_secs_f64(seconds).unwrap_or_default();
             // One report that this version cannot read must not hide the other workers.
             let unreadable = |_| ProcessReport { name: format!("{id}"), ..<_>::default() };
             let report = serde_json::from_str(&report).unwrap_or_else(unreadable);
-            ReportedWorker { id, started_at, seen_at, silence, report }
+            ReportedWorker { id, started_at, seen_at, silence, report, closed_connections }
         };
         Ok(self.database.all(list.bind(queues)).await?.into_iter().map(worker).collect())
     }
 
-    /// Deletes a process's row. If the process is alive, its next report makes the row again.
-    pub async fn forget_worker(&self, id: Uuid) -> Result<(), Error> {
-        remove(&self.database, id).await
+    /// Takes a process off the list. If it is alive, its next report brings it back.
+    pub async fn note_eviction(&self, id: Uuid, closed_connections: &[&str]) -> Result<(), Error> {
+        let note = query(
+            "UPDATE federation.workers SET closed_connections = closed_connections || $2 WHERE id = $1",
+        );
+        self.database.execute(note.bind(id).bind(closed_connections)).await
     }
 }
 
@@ -79,7 +91,7 @@ pub(super) async fn remove(database: &Database, id: Uuid) -> Result<(), Error> {
 pub(super) async fn sweep(database: &Database) -> Result<HashMap<String, u32>, Error> {
     let sweep = query(concat!(
         "WITH silent AS (
-             SELECT id, queues, seen_at < now() - make_interval(secs => $2) AS is_old
+             SELECT id, queues, closed_connections, seen_at < now() - make_interval(secs => $2) AS is_old
              FROM federation.workers WHERE ",
         silence!(),
         " >= $1
@@ -89,7 +101,7 @@ pub(super) async fn sweep(database: &Database) -> Result<HashMap<String, u32>, E
                  WHERE id IN (SELECT id FROM silent WHERE is_old) FOR UPDATE SKIP LOCKED
              )
          )
-         SELECT queue, count(*)::int FROM silent, unnest(queues) AS queue WHERE NOT is_old GROUP BY queue"
+         SELECT queue, count(*)::int FROM silent, unnest(queues) AS queue WHERE NOT is_old AND closed_connections IS NULL GROUP BY queue"
     ));
     let sweep = sweep.bind(SILENT_AFTER.as_secs_f64()).bind(FORGOTTEN_AFTER.as_secs_f64());
     let counts: Vec<(String, i32)> = database.all(sweep).await?;

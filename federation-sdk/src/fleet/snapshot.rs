@@ -1,6 +1,6 @@
 //! The fleet's reports and pauses at one moment, summed up by queue.
 
-use super::{FleetRecords, Pause, ReportedWorker};
+use super::{FleetRecords, LastRun, Pause, ReportedWorker};
 use crate::error::Error;
 
 /// The workers that report, and the pauses that are in force.
@@ -9,6 +9,8 @@ use crate::error::Error;
 pub struct FleetSnapshot {
     pub workers: Vec<ReportedWorker>,
     pub pauses: Vec<Pause>,
+    /// Those that were evicted, and have not reported since.
+    pub evicted: Vec<ReportedWorker>,
 }
 
 /// What the reports say of one queue. Workers that are stopping or have lost the broker
@@ -27,6 +29,10 @@ pub struct QueueSummary {
     pub hold_cause: Option<String>,
     /// The workers that have stopped reporting.
     pub silent: u32,
+    /// Their slots.
+    pub silent_slots: u32,
+    /// The latest run of a plain job in any of the others.
+    pub last_plain_run: Option<LastRun>,
     /// The jobs that the others are running.
     pub running: u32,
 }
@@ -34,7 +40,10 @@ pub struct QueueSummary {
 impl FleetRecords {
     /// The workers of `queues`, or all if that is empty, and every pause.
     pub async fn snapshot(&self, queues: &[&str]) -> Result<FleetSnapshot, Error> {
-        Ok(FleetSnapshot { pauses: self.pauses().await?, workers: self.workers(queues).await? })
+        let pauses = self.pauses().await?;
+        let (evicted, workers) =
+            self.workers(queues).await?.into_iter().partition(|it| it.closed_connections.is_some());
+        Ok(FleetSnapshot { pauses, workers, evicted })
     }
 }
 
@@ -52,8 +61,12 @@ impl FleetSnapshot {
             for report in worker.report.queues.iter().filter(|it| it.queue == queue) {
                 if worker.is_silent() {
                     summary.silent += 1;
+                    summary.silent_slots += report.slots as u32;
                     continue;
                 }
+                let runs =
+                    summary.last_plain_run.take().into_iter().chain(report.last_plain_run.clone());
+                summary.last_plain_run = runs.max_by_key(|run| run.at);
                 summary.running += report.jobs.len() as u32;
                 if report.is_stopping || !report.is_connected {
                     continue;

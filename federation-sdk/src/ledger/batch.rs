@@ -40,8 +40,6 @@ use crate::{
 pub struct Batch {
     pub(super) name: String,
     pub(super) limits: Limits,
-    /// Who its changes are recorded under.
-    actor: String,
     pub(super) config: Config,
     pub(super) database: Database,
     pub(super) feeder: Arc<Feeder>,
@@ -62,7 +60,6 @@ impl Batch {
         Ok(Self {
             name: name.into(),
             limits: <_>::default(),
-            actor: identity::PROCESS.clone(),
             config: config.clone(),
             database,
             feeder,
@@ -83,10 +80,6 @@ impl Batch {
         self
     }
 
-    pub(crate) fn with_actor(self, actor: &str) -> Self {
-        Self { actor: actor.to_owned(), ..self }
-    }
-
     /// Records an action that has taken effect. `action` has the words of its command.
     pub(super) async fn record(
         &self,
@@ -94,8 +87,9 @@ impl Batch {
         detail: Option<&str>,
     ) -> Result<(), Error> {
         let activity = NewActivity { action, subject: &self.name, reason: None, detail };
-        let recorded =
-            FleetRecords { database: self.database.clone() }.record(&self.actor, activity).await;
+        let recorded = FleetRecords { database: self.database.clone() }
+            .record(identity::actor(&self.config), activity)
+            .await;
         recorded.map_err(|error| {
             error.context(format_args!("`{action}` took effect, but is not on record"))
         })

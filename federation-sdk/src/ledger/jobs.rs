@@ -39,6 +39,8 @@ const LONGEST_POLL: Duration = Duration::from_millis(500);
 #[derive(Clone)]
 pub struct Jobs {
     database: Database,
+    /// Who its cancels are recorded under. If it is empty, the database's user.
+    actor: String,
 }
 
 /// What a cancel did.
@@ -92,7 +94,8 @@ impl Jobs {
 
     /// It connects on first use.
     pub fn new(config: &Config) -> Result<Self, Error> {
-        Database::required(config).map(|database| Self { database })
+        let actor = config.actor.as_deref().map(crate::postgres::ascii_only).unwrap_or_default();
+        Database::required(config).map(|database| Self { database, actor })
     }
 
     /// Records `job` for its type's queue, and returns its id.
@@ -244,8 +247,10 @@ impl Jobs {
     }
 
     async fn cancel_where(&self, id: JobId, batch: Option<&str>) -> Result<Cancellation, Error> {
-        let jobs: Option<u64> =
-            self.database.value(sql!("cancel").bind(uuid_of(id)).bind(batch)).await?;
+        let jobs: Option<u64> = self
+            .database
+            .value(sql!("cancel").bind(uuid_of(id)).bind(batch).bind(&self.actor))
+            .await?;
         let status = job_status::by_id(&self.database, id, batch).await?;
         let (jobs, status) = jobs.zip(status).ok_or_else(|| not_found(id))?;
         Ok(Cancellation { state: status.state, jobs })

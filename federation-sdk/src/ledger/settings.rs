@@ -84,6 +84,27 @@ impl Limits {
         budget.into_iter().chain(max_dead).reduce(|all, next| format!("{all}, {next}"))
     }
 
+    fn checked_max_dead(self) -> Result<Option<i64>, Error> {
+        if self.budget.is_some_and(|budget| !(budget.is_finite() && budget > 0.0)) {
+            return Err(Error::invalid("a budget is a number above 0"));
+        }
+        Ok(self.max_dead.map(|it| i64::try_from(it.get()).unwrap_or(i64::MAX)))
+    }
+
+    /// Sets the budget and the limit of dead jobs, or removes those that it lacks. It lifts no pause.
+    pub(super) async fn replace(
+        self,
+        database: &impl Statements,
+        id: BatchId,
+    ) -> Result<(), Error> {
+        database
+            .execute(
+                sql!("replace_limits").bind(id.0).bind(self.budget).bind(self.checked_max_dead()?),
+            )
+            .await?;
+        enforce_limits(database, id).await.map(drop)
+    }
+
     /// Lifts a pause at a limit that is raised, or with `is_resume` any pause. Returns the limit
     /// that pauses the batch now. It locks the batch's row, so it comes last in a long transaction.
     pub(super) async fn store(
@@ -92,10 +113,7 @@ impl Limits {
         id: BatchId,
         is_resume: bool,
     ) -> Result<Option<PauseReason>, Error> {
-        if self.budget.is_some_and(|budget| !(budget.is_finite() && budget > 0.0)) {
-            return Err(Error::invalid("a budget is a number above 0"));
-        }
-        let max_dead = self.max_dead.map(|it| i64::try_from(it.get()).unwrap_or(i64::MAX));
+        let max_dead = self.checked_max_dead()?;
         let window = self.window.filter(|_| !is_resume).map(|it| i32::from(it.get()));
         let set = sql!("set_limits").bind(id.0).bind(self.budget).bind(max_dead);
         database

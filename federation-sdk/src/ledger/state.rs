@@ -52,6 +52,8 @@ pub(super) enum Transition {
     EndPilot,
     /// Scheduled → ready, when its time has come.
     ComeDue,
+    /// Scheduled → ready, when an operator ends the wait for a retry.
+    RetryNow,
     /// Waiting → ready, scheduled or cancelled, when the jobs that it waits for have ended.
     EndJoin,
     /// Scheduled, ready or queued → waiting, for a batch's last step when the batch has changed.
@@ -81,6 +83,8 @@ pub(super) enum Transition {
     Restart,
     /// Pending → cancelled, for the descendants of a cancelled job.
     PassDownCancels,
+    /// Pending → cancelled, for the jobs of a list.
+    CancelListed,
     /// Pending → cancelled, for the jobs of a cancelled batch.
     CancelBatchRows,
     /// Pending or dead → cancelled, for what a failed run asked for and the next run did not.
@@ -95,6 +99,8 @@ impl Transition {
             Self::DrawPilot => sql!("state/draw_pilot"),
             Self::EndPilot => sql!("state/end_pilot"),
             Self::ComeDue => sql!("state/come_due"),
+            Self::RetryNow => sql!("state/retry_now"),
+            Self::CancelListed => sql!("state/cancel_listed"),
             Self::EndJoin => sql!("state/end_join"),
             Self::ReopenJoin => sql!("state/reopen_join"),
             Self::Send => sql!("state/send"),

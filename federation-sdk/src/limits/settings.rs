@@ -30,6 +30,16 @@ pub struct LimitStatus {
     pub usage: LimitUse,
 }
 
+impl LimitStatus {
+    /// The service's words, if it has taken no call for some seconds.
+    pub fn refusal(&self) -> Option<&str> {
+        self.usage
+            .cause
+            .as_deref()
+            .filter(|_| self.usage.refused_seconds.is_none_or(|seconds| seconds > 5.0))
+    }
+}
+
 row! {
     /// The caps on a queue's tracked and batch jobs.
     #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -75,11 +85,17 @@ pub(crate) async fn list_queues(database: &impl Statements) -> Result<Vec<QueueL
     database.all(sql!("list_queues")).await
 }
 
-/// Sets the figures that `limit` has, and keeps the others.
-pub(crate) async fn set(database: &Database, limit: &Limit) -> Result<Rule, Error> {
+/// What becomes of the figures that a change does not give.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Others {
+    Kept,
+    Removed,
+}
+
+pub(crate) async fn set(database: &Database, limit: &Limit, others: Others) -> Result<Rule, Error> {
     limit.check()?;
     let rule = serde_json::to_string(&limit.rule).unwrap_or_default();
-    database.value(sql!("set").bind(&limit.name).bind(rule)).await
+    database.value(sql!("set").bind(&limit.name).bind(rule).bind(others == Others::Removed)).await
 }
 
 pub(crate) async fn set_queue(
@@ -87,10 +103,15 @@ pub(crate) async fn set_queue(
     queue: &QueueName,
     running: Option<NonZeroU32>,
     per_partition: Option<NonZeroU32>,
+    others: Others,
 ) -> Result<(), Error> {
     let [running, per_partition] =
         [running, per_partition].map(|it| it.map(|it| i64::from(it.get())));
-    let set = sql!("set_queue").bind(queue.as_str()).bind(running).bind(per_partition);
+    let set = sql!("set_queue")
+        .bind(queue.as_str())
+        .bind(running)
+        .bind(per_partition)
+        .bind(others == Others::Removed);
     database
         .values::<bool>(set)
         .await?

@@ -46,7 +46,7 @@ macro_rules! columns {
     )*};
 }
 
-columns!(bool, i64, f64, String, Uuid, DateTime<Utc>, Vec<u8>, Vec<Uuid>);
+columns!(bool, i64, f64, String, Uuid, DateTime<Utc>, Vec<u8>, Vec<Uuid>, Vec<i64>, Vec<String>);
 columns! {
     u32: |number: i64| number.try_into().unwrap_or(u32::MAX);
     u64: |number: i64| number.try_into()?;

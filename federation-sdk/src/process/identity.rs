@@ -24,3 +24,9 @@ pub const PROCESS_ID_PROPERTY: &str = "federation_process";
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
+
+/// Who the changes that are made with `config` are recorded under.
+#[cfg(feature = "postgres")]
+pub(crate) fn actor(config: &crate::config::Config) -> &str {
+    config.actor.as_deref().unwrap_or(&PROCESS)
+}

@@ -82,6 +82,8 @@ impl Postgres {
         // Shared memory is mapped from files in the data folder, so that a killed server
         // leaks none.
         postgres.args(["-c", "dynamic_shared_memory_type=mmap"]);
+        // Each worker takes a few, and the default of 100 is soon reached.
+        postgres.args(["-c", "max_connections=900"]);
         let mut server = Server::spawn(&mut postgres, &self.folder, SERVER, lifetime)?;
         let mut probe = self.tool("pg_isready")?;
         probe.args(["-h", "127.0.0.1", "-p", &port, "-U", "federation", "-d", "postgres"]);

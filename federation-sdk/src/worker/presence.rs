@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use federation_core::{JobId, QueueName};
+use federation_core::{JobId, Outcome, QueueName, internal::headline};
 use parking_lot::Mutex;
 use tokio::{
     sync::watch,
@@ -15,7 +15,7 @@ use tokio::{
 use super::{WorkerHandle, handle::QueueState, isolation};
 use crate::{
     config::Config,
-    fleet::{Holds, JobReport, Participant, PauseOrder, QueueReport, SlotId},
+    fleet::{Holds, JobReport, LastRun, Participant, PauseOrder, QueueReport, SlotId},
     handler::RunReport,
     observe::{ConnectionState, Event, Observer},
 };
@@ -60,6 +60,7 @@ pub(super) struct Presence {
     slots: Vec<(SlotId, Mutex<SlotWork>)>,
     /// When a report was last stored, and the queue's silent workers. `None` with no database.
     last_report: Mutex<Option<(Instant, u32)>>,
+    last_plain_run: Mutex<Option<LastRun>>,
 }
 
 /// Shows a slot's job in the report, until it is dropped.
@@ -87,11 +88,25 @@ impl Presence {
                 .map(|_| (SlotId::next(), <_>::default()))
                 .collect(),
             last_report: <_>::default(),
+            last_plain_run: <_>::default(),
         }
     }
 
     pub(super) fn orders(&self) -> watch::Receiver<FleetOrders> {
         self.orders.subscribe()
+    }
+
+    pub(super) fn note_plain_run(&self, outcome: &Outcome) {
+        let mut last = self.last_plain_run.lock();
+        let (failures, error) = match outcome {
+            Outcome::Done => (0, None),
+            Outcome::Retry { error, .. } => (
+                last.as_ref().map_or(0, |it| it.failures).saturating_add(1),
+                Some(headline(error).to_owned()),
+            ),
+            _ => return,
+        };
+        *last = Some(LastRun { at: chrono::Utc::now(), failures, error });
     }
 
     pub(super) fn slot_id(&self, slot: usize) -> SlotId {
@@ -202,6 +217,7 @@ impl Participant for Presence {
             slots: self.slots.len(),
             is_connected: self.connection.get() == ConnectionState::Connected,
             is_stopping: self.handle.stopping().is_cancelled(),
+            last_plain_run: self.last_plain_run.lock().clone(),
             is_self_paused: self.handle.is_paused(),
             obeyed_pauses,
             hold: self.holds.cause(),

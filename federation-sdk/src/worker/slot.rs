@@ -353,6 +353,9 @@ impl Slot {
         };
         #[cfg(feature = "otel")]
         crate::observe::traces::ended(&outcome);
+        if active.state.epoch.is_none() {
+            self.shared.presence.note_plain_run(&outcome);
+        }
         let own_wait = self.update_hold(Some(id), &outcome, began);
 
         let mut settlement = active.ended(outcome, began.elapsed());

@@ -29,6 +29,13 @@ impl BatchSite {
         Running::start(Worker::new(self.site.config(), self.site.drill()).with_slots(slots))
     }
 
+    /// As [`work`](Self::work), but a job that fails waits an hour for its retry.
+    pub fn work_with_slow_retries(&self, slots: usize) -> Running {
+        let hour = std::time::Duration::from_secs(3600);
+        let drill = self.site.drill().with_policy(|it| it.with_backoff(hour, hour));
+        Running::start(Worker::new(self.site.config(), drill).with_slots(slots))
+    }
+
     /// What `fedctl batch status --json` prints.
     pub async fn status(&self) -> Value {
         self.site.fedctl("batch status b --json").await.exits(0).json()

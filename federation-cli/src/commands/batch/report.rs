@@ -120,6 +120,9 @@ pub(super) fn stall_lines(report: &BatchReport) -> Vec<String> {
                 _ => format!("`fedctl workers {queue}` shows its workers"),
             },
             Stall::WrongWorker { .. } => "Give them this FEDERATION_DATABASE_URL".to_owned(),
+            Stall::Failing { queue, .. } => format!(
+                "It gets only a trickle of new jobs. Mend the cause, and `fedctl retry --batch {name} --queue {queue}` ends the waits"
+            ),
             Stall::Limit(_) => "`fedctl limit list` shows it".to_owned(),
             Stall::Signal { .. } => "`fedctl signal ID NAME` sends one".to_owned(),
             Stall::BlockedJoins { .. } => {

@@ -47,7 +47,8 @@ pub struct Replay {
 impl Replay {
     pub async fn run(self, form: Form) -> Result<ExitCode> {
         let _telemetry = Telemetry::init()?;
-        let (config, selection) = (Config::from_env()?, Selection::from(self.selection));
+        let (config, selection) =
+            (actor::current().sign(&Config::from_env()?), Selection::from(self.selection));
         let (interrupt, map) = (Interrupt::default(), self.map.as_deref().map(Map::new));
         let summary = match self.dry_run {
             true => dlq::dry_run(&config, &selection, &self.set, map.as_ref()).await?,

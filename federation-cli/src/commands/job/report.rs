@@ -42,6 +42,9 @@ pub fn obstacle(job: &JobHistory) -> Option<String> {
         WaitingFor::Turn => {
             format!("its turn under the caps of {queue}, which `fedctl limit list` shows")
         }
+        WaitingFor::Success => {
+            format!("a success in {queue}, where all recent runs of its batch have failed")
+        }
         WaitingFor::Sending => {
             format!(
                 "a worker with the database or `fedctl relay` to send it, once {queue} exists and has room"

@@ -2,7 +2,7 @@
 
 use std::num::{NonZeroU16, NonZeroU64};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use federation_sdk::{
     Config, QueueName,
     admin::{Admin, Batch},
@@ -70,6 +70,20 @@ pub async fn rerun(
 
 pub async fn cancel(config: &Config, actor: &Actor, name: &str) -> Result<BatchReport> {
     open(config, actor, name)?.cancel().await?;
+    let report = report(config, name).await?;
+    ensure!(report.status.is_cancelled, "batch {name} has ended, so there was nothing to cancel");
+    Ok(report)
+}
+
+/// `None` removes a limit. A pause stays.
+pub async fn set_limits(
+    config: &Config,
+    actor: &Actor,
+    name: &str,
+    budget: Option<f64>,
+    max_dead: Option<NonZeroU64>,
+) -> Result<BatchReport> {
+    open(config, actor, name)?.set_limits(budget, max_dead).await?;
     report(config, name).await
 }
 

@@ -88,7 +88,7 @@ impl Monitor {
         }
         let counted_at = Instant::now();
         let report = self.report(&outline.name).await?;
-        if report.status.pending == 0 && !outline.has_due_jobs {
+        if report.status.pending == 0 && !outline.has_pending {
             let took = counted_at.elapsed();
             let ended = Ended { outline, report: report.clone(), counted_at, took };
             self.ended.lock().insert(report.name.clone(), ended);

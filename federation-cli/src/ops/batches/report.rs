@@ -17,7 +17,11 @@ use serde_json::json;
 
 use crate::{
     doctor::wrong_workers_obstacle,
-    ops::conditions::{self, Condition},
+    ops::{
+        conditions::{self, Condition},
+        headline,
+        status::Fleet,
+    },
     text::{amount, counted, short},
 };
 
@@ -38,7 +42,9 @@ pub enum BatchState {
     Paused,
     Stalled,
     Done,
-    /// Nothing is pending, and some jobs are dead or cancelled.
+    /// Nothing is pending, and some jobs are dead.
+    Failed,
+    /// Nothing is pending or dead, and some jobs are cancelled.
     Ended,
     Cancelled,
 }
@@ -50,6 +56,7 @@ impl BatchState {
             Self::Paused => "paused",
             Self::Stalled => "stalled",
             Self::Done => "done",
+            Self::Failed => "failed",
             Self::Ended => "ended",
             Self::Cancelled => "cancelled",
         }
@@ -80,6 +87,13 @@ pub enum Stall {
     },
     /// Its jobs wait for a limit. They still move, unless it has a cause.
     Limit(HeldBack),
+    /// All the recent runs of a stage have failed.
+    Failing {
+        queue: String,
+        /// The jobs that wait for their next attempt.
+        retrying: u64,
+        error: Option<String>,
+    },
     /// All that could run waits for a signal.
     Signal {
         jobs: u64,
@@ -123,6 +137,10 @@ impl fmt::Display for Stall {
             Self::Limit(HeldBack { limit, cause: Some(cause), .. }) => {
                 write!(f, "the service of limit {limit} refuses every call: {}", short(cause, 200))
             }
+            Self::Failing { queue, error, .. } => {
+                write!(f, "all recent runs in {queue} have failed")?;
+                error.as_deref().map_or(Ok(()), |it| write!(f, ": {}", short(headline(it), 200)))
+            }
             Self::Signal { jobs } => {
                 write!(f, "all that is left waits for the signals of {}", counted(jobs, "job"))
             }
@@ -161,6 +179,12 @@ impl BatchReport {
             stalls.extend(Stall::of_pause(&status));
             stalls
                 .extend(status.is_blocked.then_some(Stall::BlockedJoins { joins: status.blocked }));
+            let failing = status.queues.iter().filter(|it| it.is_failing);
+            stalls.extend(failing.map(|it| Stall::Failing {
+                queue: it.queue.clone(),
+                retrying: it.retrying,
+                error: it.error.clone(),
+            }));
             let jobs = status.queues.iter().map(|it| it.awaiting_signal).sum();
             let only_waits = status
                 .queues
@@ -175,31 +199,44 @@ impl BatchReport {
     /// The queues for which it has jobs that could start, unless it has stopped as a whole.
     pub fn needed_queues(&self) -> Vec<QueueName> {
         let is_going = self.stalls.iter().all(|it| {
-            matches!(it, Stall::Queue { .. } | Stall::WrongWorker { .. } | Stall::Limit(_))
+            matches!(
+                it,
+                Stall::Queue { .. }
+                    | Stall::WrongWorker { .. }
+                    | Stall::Limit(_)
+                    | Stall::Failing { .. }
+            )
         });
         let is_needed = |it: &&QueueCounts| it.pending > it.joining + it.delayed + it.running;
         let stages = self.status.queues.iter().filter(|_| is_going && !self.status.is_cancelled);
         stages.filter(is_needed).flat_map(|it| it.queue.parse()).collect()
     }
 
-    /// Adds a stall for each needed queue that starts no jobs.
-    pub fn with_conditions<'a>(mut self, of: impl Fn(&QueueName) -> Option<&'a Condition>) -> Self {
+    /// Adds a stall for each needed queue that starts none of its jobs.
+    fn with_review(mut self, review: &Review) -> Self {
         for queue in self.needed_queues() {
-            if let Some(condition) = of(&queue).filter(|it| it.obstacle().is_some()) {
-                self.stalls.push(Stall::Queue { queue, condition: condition.clone() });
+            if let Some(condition) =
+                review.conditions.get(&queue).filter(|it| it.obstacle().is_some())
+            {
+                self.stalls
+                    .push(Stall::Queue { queue: queue.clone(), condition: condition.clone() });
+            }
+            if let Some(workers) = review.wrong_workers.get(&queue).cloned() {
+                self.stalls.push(Stall::WrongWorker { queue, workers });
             }
         }
         self
     }
 
-    fn with_review(self, review: &Review) -> Self {
-        let mut report = self.with_conditions(|queue| review.conditions.get(queue));
-        for queue in report.needed_queues() {
-            if let Some(workers) = review.wrong_workers.get(&queue).cloned() {
-                report.stalls.push(Stall::WrongWorker { queue, workers });
-            }
-        }
-        report
+    /// The report with the stalls of its queues, as a reading of the fleet shows them.
+    pub fn in_fleet(&self, fleet: Option<&Fleet>) -> Self {
+        let rows = || fleet.iter().flat_map(|it| &it.queues);
+        self.clone().with_review(&Review {
+            conditions: rows().map(|row| (row.queue.clone(), row.condition.clone())).collect(),
+            wrong_workers: rows()
+                .filter_map(|row| Some((row.queue.clone(), row.wrong_workers.clone()?)))
+                .collect(),
+        })
     }
 
     /// Unknown while the batch is stalled. It is rounded up, so it is 0 only at the end.
@@ -212,6 +249,7 @@ impl BatchReport {
         match &self.status {
             status if status.is_cancelled => BatchState::Cancelled,
             _ if self.has_succeeded() => BatchState::Done,
+            status if status.pending == 0 && status.dead > 0 => BatchState::Failed,
             status if status.pending == 0 => BatchState::Ended,
             status if status.paused.is_some() => BatchState::Paused,
             _ if !self.stalls.iter().all(Stall::only_slows) => BatchState::Stalled,
@@ -278,16 +316,36 @@ fn as_rfc_3339<S: Serializer>(at: &SystemTime, serializer: S) -> Result<S::Ok, S
     crate::text::time(*at).serialize(serializer)
 }
 
-/// Every batch, oldest first.
-pub async fn list(config: &Config) -> Result<Vec<BatchSummary>> {
+/// The batches that have pending jobs or a recent death, without the stalls of their queues.
+pub async fn of_concern(config: &Config, fleet: &Fleet) -> Result<Vec<BatchReport>> {
+    if !config.has_database() || fleet.database_error.is_some() {
+        return Ok(Vec::new());
+    }
+    let is_recent = |at: chrono::DateTime<chrono::Utc>| (chrono::Utc::now() - at).num_days() == 0;
+    let counted = count(config, |it| it.has_pending || it.died_at.is_some_and(is_recent)).await?;
+    Ok(counted.into_iter().map(|(_, report)| report).collect())
+}
+
+async fn count(
+    config: &Config,
+    is_wanted: impl Fn(&BatchOutline) -> bool,
+) -> Result<Vec<(SystemTime, BatchReport)>> {
     let mut batches = Vec::new();
-    for BatchOutline { name, created_at, .. } in batch_outlines(config).await? {
+    for BatchOutline { name, created_at, .. } in
+        batch_outlines(config).await?.into_iter().filter(|it| is_wanted(it)).collect::<Vec<_>>()
+    {
         match Batch::new(config, &name)?.status().await {
             // It was forgotten meanwhile.
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             status => batches.push((created_at.into(), BatchReport::new(&name, status?))),
         }
     }
+    Ok(batches)
+}
+
+/// Every batch, oldest first.
+pub async fn list(config: &Config) -> Result<Vec<BatchSummary>> {
+    let batches = count(config, |_| true).await?;
     let needed: Vec<_> = batches.iter().flat_map(|(_, report)| report.needed_queues()).collect();
     let known = review(config, &needed).await;
     let summary = |(created_at, report): (_, BatchReport)| BatchSummary {

@@ -12,6 +12,7 @@ use anyhow::Result;
 use chrono::{DateTime, Utc};
 use federation_sdk::{
     Config, DeadJob, DeadLetters, Domain, JobId, Reason,
+    internal::TRACKED_BATCH,
     internal::{error_shape, headline, ledger_batch},
 };
 use serde::{Serialize, Serializer};
@@ -99,6 +100,8 @@ pub struct Listed {
     pub group: Option<String>,
     pub queue: Option<String>,
     pub reason: Option<Reason>,
+    #[serde(skip)]
+    pub batch: Option<String>,
     #[serde(flatten, serialize_with = "Details::serialize_public")]
     pub details: Option<Details>,
 }
@@ -240,6 +243,11 @@ impl Snapshot {
             group: cause.map(|cause| cause.group.clone()),
             queue: cause.and_then(|cause| cause.queue.clone()),
             reason: cause.map(|cause| cause.reason),
+            batch: entry
+                .batch
+                .as_deref()
+                .filter(|name| *name != TRACKED_BATCH)
+                .map(|name| name.to_string()),
             details: self.details.read(entry.place),
         }
     }

@@ -106,3 +106,10 @@ async fn missing<'a>(counter: &Counter, queues: &'a [QueueName]) -> Option<&'a Q
     }
     None
 }
+
+/// The id of the pause that binds `queue`, or with none of the pause of all.
+pub async fn in_force(config: &Config, queue: Option<&str>) -> Result<Option<i64>> {
+    let fleet = FleetRecords::required(config)?.snapshot(queue.as_slice()).await?;
+    let of_all = || fleet.pauses.iter().find(|it| it.is_for_all());
+    Ok(queue.map_or_else(of_all, |queue| fleet.pause(queue)).map(|it| it.id))
+}

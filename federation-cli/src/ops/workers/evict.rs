@@ -57,18 +57,20 @@ pub async fn evict(
     };
     let mut evictions = Vec::new();
     for worker in choose(merge(&fleet, &clients), name, force)? {
-        let row = fleet.workers.iter().find(|row| row.id.to_string() == worker.id);
+        let row =
+            fleet.workers.iter().chain(&fleet.evicted).find(|row| row.id.to_string() == worker.id);
         // Connections are matched by id alone, because a live process may have the same name.
         let id = row.map_or(&worker.id, |row| &row.report.process);
         let is_alive = |row: &ReportedWorker| !row.is_silent() && row.report.process == *id;
-        let mut connections = 0;
+        let (mut connections, mut closed) = (0, Vec::new());
         if worker.state != State::Silent || !fleet.workers.iter().any(is_alive) {
             for client in clients.iter().filter(|client| client.id() == id) {
                 connections += usize::from(client.close(&api).await?);
+                closed.push(&*client.connection);
             }
         }
         if let Some((records, row)) = records.as_ref().zip(row.filter(|row| row.is_silent())) {
-            records.forget_worker(row.id).await?;
+            records.note_eviction(row.id, &closed).await?;
         }
         let closed = counted(connections, "connection");
         let detail = format!("closed {closed} of the {} worker {}", worker.state.name(), worker.id);

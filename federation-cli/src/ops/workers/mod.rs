@@ -30,6 +30,12 @@ pub struct Worker {
     pub state: State,
     /// Why it is in that state.
     pub reason: Option<String>,
+    /// The handler's error that `reason` ends with, if it is holding.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
+    /// Its id while only the broker knows it.
+    #[serde(skip)]
+    pub process: String,
     /// This and the next four are `None` for a worker that does not report.
     pub host: Option<String>,
     pub version: Option<String>,
@@ -84,6 +90,18 @@ pub async fn list(config: &Config, queue: Option<&QueueName>) -> Result<Workers>
 /// The workers that report and those that only the broker knows, by name.
 fn merge(fleet: &FleetSnapshot, clients: &[Client]) -> Vec<Worker> {
     let mut workers: Vec<_> = fleet.workers.iter().map(|it| Worker::reported(it, fleet)).collect();
+    // The broker lists a closed connection for some seconds more.
+    let is_back = |it: &&ReportedWorker| {
+        let is_new = |client: &Client| {
+            !it.closed_connections.iter().flatten().any(|name| *name == client.connection)
+        };
+        clients.iter().any(|client| client.is_of(&it.report.process) && is_new(client))
+    };
+    workers.extend(fleet.evicted.iter().filter(is_back).map(|it| Worker {
+        reason: Some("was evicted and has connected again, but still does not report".into()),
+        jobs: Vec::new(),
+        ..Worker::reported(it, fleet)
+    }));
     workers.extend(unreported(fleet, clients));
     workers.sort_by(|a, b| (&a.name, a.started_at, &a.id).cmp(&(&b.name, b.started_at, &b.id)));
     workers
@@ -92,9 +110,10 @@ fn merge(fleet: &FleetSnapshot, clients: &[Client]) -> Vec<Worker> {
 /// The clients that work on a queue for which their process does not report. Connections are
 /// merged only by their process's id, since one name may stand for several processes.
 pub(super) fn unreported(fleet: &FleetSnapshot, clients: &[Client]) -> Vec<Worker> {
-    let reported: BTreeSet<(&str, &str)> = (fleet.workers.iter().map(|worker| &worker.report))
-        .flat_map(|report| report.queues.iter().map(|it| (&*report.process, &*it.queue)))
-        .collect();
+    let reported: BTreeSet<(&str, &str)> =
+        (fleet.workers.iter().chain(&fleet.evicted).map(|worker| &worker.report))
+            .flat_map(|report| report.queues.iter().map(|it| (&*report.process, &*it.queue)))
+            .collect();
     let mut workers = BTreeMap::new();
     for client in clients {
         for queue in client.queues.keys().filter(|it| !reported.contains(&(client.id(), it))) {
@@ -114,7 +133,13 @@ impl Worker {
             name: report.name.clone(),
             id: worker.id.to_string(),
             state,
+            cause: report
+                .queues
+                .iter()
+                .find_map(|it| it.hold.clone())
+                .filter(|it| reason.as_ref().is_some_and(|reason| reason.contains(it))),
             reason,
+            process: report.process.clone(),
             host: Some(report.host.clone()),
             version: Some(report.version.clone()),
             slots: Some(report.queues.iter().map(|it| it.slots).sum()),
@@ -135,6 +160,8 @@ impl Worker {
             id: client.id().to_owned(),
             state: State::Unknown,
             reason: Some(reason.into()),
+            cause: None,
+            process: client.id().to_owned(),
             host: None,
             version: None,
             slots: None,

@@ -1,6 +1,9 @@
-// Keeps a page's figures fresh, and opens questions as dialogs. Every page works without it.
+// Keeps a page's figures fresh, keeps what was typed, and opens questions as dialogs. Every page works without it.
 
 const REFRESH_MS = 2000;
+const LOADING_MS = 500;
+/** By then, what an action did may have been undone. */
+const NOTICE_MS = 10000;
 const TIMEOUT_MS = 15000;
 const STALE_SECONDS = 20;
 
@@ -48,6 +51,8 @@ function patch(node, fresh) {
     return;
   }
   if (node.matches("[data-keep], [aria-busy]") || edited.has(node) || node.isEqualNode(fresh)) return;
+  // A form that is being filled in must go on naming what its viewer saw.
+  if (node.matches("form") && [...edited].some((it) => node.contains(it))) return;
   if (node === document.activeElement && node.matches("input, textarea, select")) return;
   for (const name of new Set([...node.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
@@ -82,6 +87,46 @@ function patchChildren(parent, fresh) {
   }
 }
 
+let pointer = { x: -1, y: -1 };
+/** The button that a refresh has put under the pointer in another's place. @type {{at: number, action?: string | null} | null} */
+let swap = null;
+
+function actionUnderPointer() {
+  return document.elementFromPoint(pointer.x, pointer.y)?.closest("form.inline")?.getAttribute("action");
+}
+
+/** @param {string} text */
+function warn(text) {
+  const notice = Object.assign(document.createElement("p"), { className: "notice warn", role: "alert", textContent: text });
+  document.getElementById("message")?.replaceChildren(notice);
+}
+
+/** The fields that a viewer fills in. A token is never kept. @param {Element} form */
+function typedFields(form) {
+  const fields = form.querySelectorAll("input:not([type=hidden], [type=password]), textarea, select");
+  return /** @type {HTMLInputElement[]} */ ([...fields]);
+}
+
+/** What tells a form from the others, whichever page shows it. @param {Element} form */
+function nameOf(form) {
+  const subjects = /** @type {HTMLInputElement[]} */ ([...form.querySelectorAll("[type=hidden]:not([name=seen], [name=snapshot])")]);
+  return [form.getAttribute("action"), ...subjects.map((it) => it.value)].join(" ");
+}
+
+/** Until an action has succeeded, this tab keeps its form's text. So a refusal, a sign-in or a restart loses none. */
+function restoreDraft() {
+  if (document.querySelector("#message :is(.good, .warn)")) sessionStorage.removeItem("draft");
+  /** @type {{name: string, values: [string, boolean][]} | null} */
+  const draft = JSON.parse(sessionStorage.getItem("draft") ?? "null");
+  const form = [...main.querySelectorAll("form")].find((it) => nameOf(it) === draft?.name);
+  if (!form || !draft) return;
+  sessionStorage.removeItem("draft");
+  typedFields(form).forEach((field, at) => {
+    [field.value, field.checked] = draft.values[at] ?? [field.value, field.checked];
+    edited.add(field);
+  });
+}
+
 async function refresh() {
   try {
     const { status, page } = await load(location.href);
@@ -89,7 +134,10 @@ async function refresh() {
     if (status === 401) fault = "You are signed out. Reload to sign in.";
     else if (!fresh || (status >= 500 && !fresh.hasAttribute("data-live"))) throw new Error();
     else if (!isFrozen && !isPressing) {
+      const aimedAt = actionUnderPointer();
       patch(main, fresh);
+      if (aimedAt && aimedAt !== actionUnderPointer()) swap = { at: Date.now(), action: actionUnderPointer() };
+      if (performance.now() > NOTICE_MS) document.querySelector("#message .good")?.remove();
       document.title = page.title;
       readAt = Date.now() - Number(fresh.dataset.age) * 1000;
       fault = "";
@@ -101,7 +149,7 @@ async function refresh() {
 
 async function keepFresh() {
   while (main.hasAttribute("data-live")) {
-    await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
+    await new Promise((resolve) => setTimeout(resolve, main.hasAttribute("data-loading") ? LOADING_MS : REFRESH_MS));
     if (!document.hidden && !isFrozen) await refresh();
     showAge();
   }
@@ -159,7 +207,11 @@ async function copy(button) {
 document.addEventListener("click", (event) => {
   const control = event.target instanceof Element && event.target.closest("a, button");
   if (!control || event.ctrlKey || event.metaKey || event.shiftKey) return;
-  if (control instanceof HTMLAnchorElement && control.matches("[data-dialog]")) {
+  if (swap?.action && event.detail > 0 && swap.action === control.closest("form")?.getAttribute("action")) {
+    event.preventDefault();
+    swap = null;
+    warn("The page has changed under the pointer, so nothing was done. Check the button, and press it again.");
+  } else if (control instanceof HTMLAnchorElement && control.matches("[data-dialog]")) {
     event.preventDefault();
     void ask(control);
   } else if (control.matches("dialog [data-close]")) {
@@ -178,6 +230,11 @@ document.addEventListener("submit", (event) => {
   const form = /** @type {HTMLFormElement} */ (event.target);
   if (form.hasAttribute("aria-busy")) event.preventDefault();
   else if (form.getAttribute("method") === "post") form.setAttribute("aria-busy", "true");
+  const values = typedFields(form).map((it) => [it.value, it.checked]);
+  if (form.closest("footer")) sessionStorage.clear();
+  else if (values.length > 0 && form.matches("[method=post]:not(:has([type=password]))")) {
+    sessionStorage.setItem("draft", JSON.stringify({ name: nameOf(form), values }));
+  }
 });
 
 // Back may restore this page as it was left.
@@ -195,9 +252,15 @@ document.addEventListener("input", (event) => edited.add(/** @type {Node} */ (ev
 for (const type of ["pointerdown", "pointerup", "pointercancel", "contextmenu", "keydown"]) {
   addEventListener(type, () => (isPressing = type === "pointerdown"));
 }
+addEventListener("pointermove", ({ clientX: x, clientY: y }) => {
+  // A viewer who moves it after a second has seen the change.
+  if (swap && (x !== pointer.x || y !== pointer.y) && Date.now() - swap.at > 1000) swap = null;
+  pointer = { x, y };
+});
 document.addEventListener("visibilitychange", () => {
   if (!document.hidden && !isFrozen && main.hasAttribute("data-live")) void refresh().then(showAge);
 });
 
 document.documentElement.classList.add("has-script");
 void keepFresh();
+restoreDraft();

@@ -8,14 +8,16 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
+use federation_sdk::PauseReason;
 use serde_json::json;
 
 use super::dead::Scope;
 use crate::{
-    ops::dlq::Signal,
+    ops::{batches::BatchReport, concerns, dlq::Signal},
     text::shell_word,
     web::{
         app::App,
+        buttons,
         failure::Failure,
         fields::NoFields,
         links::path,
@@ -60,10 +62,33 @@ async fn show(view: View, Path(id): Path<String>) -> Result<Response, Failure> {
         }
         None => ("Deletion", "dlq purge".to_owned()),
     };
+    // Its jobs end only while their batches and queues go on.
+    let (fleet, batches) =
+        tokio::join!(view.readings().fleet(view.wait()), view.readings().batches(view.wait()));
+    let is_involved = |it: &&BatchReport| {
+        let has_stage = it
+            .status
+            .queues
+            .iter()
+            .any(|stage| stage.queue.split('.').next() == Some(action.domain.as_str()));
+        let is_stopped = it.status.paused.is_some_and(|reason| reason != PauseReason::MaxDead);
+        is_stopped && action.filter.batch.as_ref().map_or(has_stage, |name| *name == it.name)
+    };
+    let mut obstacles: Vec<_> = super::batches::reports(&batches)
+        .filter(is_involved)
+        .flat_map(concerns::of_batch)
+        .collect();
+    if let Some(fleet) = fleet.get() {
+        obstacles.extend(concerns::of_queues(
+            fleet.queues.iter().filter(|it| it.queue.domain() == action.domain),
+            fleet,
+            &[],
+        ));
+    }
     Page::new("action.html", &format!("{noun} in {}", action.domain))
         .section(Section::Dead)
         .command(scope.command(&words))
-        .render(&view, json!({"action": action}))
+        .render(&view, json!({"action": action, "concerns": buttons::shown(&obstacles)}))
 }
 
 async fn signal(view: View, Path((id, signal)): Path<(String, String)>, _: NoFields) -> Response {

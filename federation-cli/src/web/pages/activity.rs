@@ -49,12 +49,15 @@ async fn list(view: View, fields: Fields) -> Result<Response, Failure> {
 fn subject_page(Activity { action, subject, .. }: &Activity) -> Option<String> {
     let section = match action.split(' ').next()? {
         _ if matches!(&**action, "batch forget" | "schedule remove") => return None,
+        "retry" | "cancel" if subject == "*" => return Some(path(&["jobs"])),
+        _ if matches!(&**action, "retry" | "cancel jobs") => "batches",
+        "limit" => return Some(path(&["limits"])),
         "pause" | "resume" if subject == "*" => return Some(path(&["queues"])),
         "pause" | "resume" => "queues",
         "batch" => "batches",
         "schedule" => "schedules",
         "replay-dlq" | "dlq" => "dead",
-        "cancel" => "jobs",
+        "cancel" | "signal" => "jobs",
         _ => return None,
     };
     Some(path(&[section, subject]))

@@ -5,6 +5,7 @@ mod activity;
 mod batches;
 mod dead;
 mod jobs;
+mod limits;
 mod overview;
 mod producers;
 mod queues;
@@ -26,6 +27,7 @@ pub fn routes() -> Router<Arc<App>> {
         .merge(batches::routes())
         .merge(dead::routes())
         .merge(jobs::routes())
+        .merge(limits::routes())
         .merge(overview::routes())
         .merge(producers::routes())
         .merge(queues::routes())
@@ -35,6 +37,7 @@ pub fn routes() -> Router<Arc<App>> {
     let api = Router::new().nest("/api/v1", shared.clone());
     shared
         .route("/", get(overview::show))
+        .route("/metrics", get(overview::metrics))
         .merge(api)
         .merge(sign_in::routes())
         .merge(templates::assets())

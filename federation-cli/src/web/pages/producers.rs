@@ -14,7 +14,6 @@ use crate::{
         app::App,
         failure::Failure,
         fields::Fields,
-        links::path,
         view::{Done, View},
     },
 };
@@ -29,7 +28,9 @@ fn missing(name: &str) -> Failure {
 
 fn json_field(fields: &Fields, name: &str) -> Result<Option<Box<RawValue>>, Failure> {
     let parsed = fields.text(name).map(serde_json::from_str).transpose();
-    parsed.map_err(|error| Failure::bad_request(format!("`{name}` is not JSON: {error}")))
+    parsed.map_err(|error| {
+        Failure::bad_request(format!("the {name} is not JSON, in which text needs quotes: {error}"))
+    })
 }
 
 fn options(fields: &Fields) -> Result<EnqueueOptions, Failure> {
@@ -74,7 +75,7 @@ async fn enqueue(view: View, fields: Fields) -> Response {
 }
 
 async fn signal(view: View, Path(id): Path<String>, fields: Fields) -> Response {
-    view.act(&path(&["jobs", &id]), async {
+    view.act(&super::jobs::page(&id, fields.exact("batch")), async {
         fields.only(&["name", "value", "batch"])?;
         let (id, name): (JobId, _) =
             (id.parse()?, fields.exact("name").ok_or_else(|| missing("name"))?);

@@ -11,20 +11,22 @@ use axum::{
 use federation_sdk::QueueName;
 use serde_json::{Value, json};
 
-use super::workers;
+use super::{batches, workers};
 use crate::{
     ops::{
+        concerns::{self, Overview},
+        conditions::Condition,
         pauses::{self, PauseRequest, Paused, Scope, Until},
         status::{DepthSample, Fleet, Period, QueueRow},
     },
     text::span,
     web::{
         app::App,
+        buttons,
         cache::Wait,
-        chart::{Chart, Series, Stroke},
-        concerns,
+        chart::{Chart, Series, Stroke, Unit},
         failure::Failure,
-        fields::{Fields, NoFields},
+        fields::Fields,
         filters::{counted, number},
         links::path,
         page::{Page, Section},
@@ -48,7 +50,13 @@ pub fn routes() -> Router<Arc<App>> {
 
 fn row(queue: &QueueRow) -> Value {
     let mut row = json!(queue);
-    row["state"] = queue.condition.name().into();
+    row["state"] = match &queue.condition {
+        Condition::Working if queue.wrong_workers.is_some() => "wrong workers",
+        Condition::Working if queue.retries.is_some() => "failing",
+        condition => condition.name(),
+    }
+    .into();
+    row["backlog"] = json!(queue.ready.is_some().then(|| queue.backlog()).or(queue.held));
     row
 }
 
@@ -71,7 +79,6 @@ pub(super) fn totals(fleet: &Fleet) -> Value {
         "backlog": queues.clone().map(backlog).sum::<Option<u64>>(),
         "running": queues.clone().filter_map(|row| row.running).reduce(|a, b| a + b),
         "rate": queues.filter_map(|row| row.rate).reduce(|a, b| a + b),
-        "waiting": domains.clone().filter_map(|row| row.waiting).reduce(|a, b| a + b),
         "dead": domains.filter_map(|row| row.dead.map(u64::from)).reduce(|a, b| a + b),
     })
 }
@@ -79,12 +86,20 @@ pub(super) fn totals(fleet: &Fleet) -> Value {
 async fn list(view: View) -> Result<Response, Failure> {
     let fleet = view.readings().fleet(view.wait()).await;
     if view.is_api() {
-        return view.json(fleet.current()?);
+        return status(&view, fleet.current()?, &[]).await;
     }
-    let values =
-        json!({"queues": fleet.get().map(rows), "domains": fleet.get().map(|it| &it.domains)});
+    let values = json!({
+        "queues": fleet.get().map(rows), "domains": fleet.get().map(|it| &it.domains),
+        "pause": fleet.get().and_then(|it| it.pause_of_all),
+    });
     let page = Page::new("queues.html", "Queues").section(Section::Queues);
     page.command("fedctl status").fleet(&fleet).render(&view, values)
+}
+
+/// What `fedctl status --json` prints.
+async fn status(view: &View, fleet: &Fleet, only: &[QueueName]) -> Result<Response, Failure> {
+    let batches = view.readings().batches(view.wait()).await;
+    view.json(&Overview::new(fleet, batches::reports(&batches), only))
 }
 
 fn missing(queue: &QueueName) -> Failure {
@@ -95,7 +110,12 @@ async fn show(view: View, Path(name): Path<String>, fields: Fields) -> Result<Re
     let (queue, readings, wait): (QueueName, _, _) = (name.parse()?, view.readings(), view.wait());
     if view.is_api() {
         let fleet = readings.fleet(wait).await;
-        return view.json(&fleet.current()?.only(&queue).ok_or_else(|| missing(&queue))?);
+        return status(
+            &view,
+            &fleet.current()?.only(&queue).ok_or_else(|| missing(&queue))?,
+            &[queue],
+        )
+        .await;
     }
     let period: Period = fields.parse("period")?.unwrap_or_default();
     let (fleet, samples, workers) = tokio::join!(
@@ -113,7 +133,7 @@ async fn show(view: View, Path(name): Path<String>, fields: Fields) -> Result<Re
         "name": queue, "period": period,
         "queue": own.as_ref().and_then(|it| it.queues.first()).map(row),
         "domain": own.as_ref().and_then(|it| it.domains.first()),
-        "concerns": own.as_ref().map(|it| concerns::of_queues(&it.queues, it, &[])),
+        "concerns": own.as_ref().map(|it| buttons::shown(&concerns::of_queues(&it.queues, it, &[]))),
         "chart": samples.get().and_then(|it| chart(it)),
         "workers": Vec::from_iter(serving.iter().take(MAX_WORKERS).map(|it| workers::row(it))),
         "worker_count": workers.get().map(|_| serving.len()),
@@ -127,18 +147,19 @@ async fn show(view: View, Path(name): Path<String>, fields: Fields) -> Result<Re
 }
 
 fn chart(samples: &[DepthSample]) -> Option<Chart> {
-    let line = |label, stroke, count: fn(&DepthSample) -> u64| Series {
-        label,
+    let line = |label: &str, stroke, count: fn(&DepthSample) -> u64| Series {
+        label: label.into(),
         stroke,
-        points: samples.iter().map(|it| (it.at, count(it))).collect(),
+        points: samples.iter().map(|it| (it.at, count(it) as f64)).collect(),
     };
     let most = samples.iter().map(|it| it.ready).max()?;
     let [first, most, last] = [samples.first()?.ready, most, samples.last()?.ready].map(number);
     Chart::new(
-        format!("Ready jobs over time: {first} at first, {most} at most, and {last} at last"),
-        0,
+        format!("Waiting jobs over time: {first} at first, {most} at most, and {last} at last"),
+        Unit::Jobs,
+        0.0,
         &[
-            line("Ready", Stroke::Main, |it| it.ready),
+            line("Waiting", Stroke::Main, |it| it.ready),
             line("Running", Stroke::Second, |it| it.running),
         ],
     )
@@ -168,6 +189,17 @@ impl Target {
         })
     }
 
+    async fn expect_seen(&self, view: &View, fields: &Fields) -> Result<(), Failure> {
+        if fields.exact("seen").is_none() {
+            return Ok(());
+        }
+        let pause = pauses::in_force(view.config(), self.0.as_deref()).await?;
+        fields.expect_seen(
+            &pause.map_or("none".into(), |id| id.to_string()),
+            &format!("the pause of {}", self.words()),
+        )
+    }
+
     fn words(&self) -> &str {
         self.0.as_deref().unwrap_or("all queues")
     }
@@ -177,6 +209,7 @@ async fn pause(view: View, name: Option<Path<String>>, fields: Fields) -> Respon
     let target = Target(name.map(|Path(name)| name));
     view.act(&target.page(), async {
         fields.only(&["reason", "for"])?;
+        target.expect_seen(&view, &fields).await?;
         let request = PauseRequest {
             scope: target.scope()?,
             reason: fields.text("reason").map(str::to_owned),
@@ -203,9 +236,11 @@ async fn pause(view: View, name: Option<Path<String>>, fields: Fields) -> Respon
     .await
 }
 
-async fn resume(view: View, name: Option<Path<String>>, _: NoFields) -> Response {
+async fn resume(view: View, name: Option<Path<String>>, fields: Fields) -> Response {
     let target = Target(name.map(|Path(name)| name));
     view.act(&target.page(), async {
+        fields.only(&[])?;
+        target.expect_seen(&view, &fields).await?;
         let resume = pauses::Resume::Only(target.scope()?);
         let report = pauses::resume(view.config(), view.actor(), &resume).await?;
         match (&report.resumed[..], report.still_paused.join(", ")) {

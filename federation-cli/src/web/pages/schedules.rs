@@ -1,22 +1,28 @@
-//! What fires next, and how the last ticks went.
+//! What fires next, and how the last runs went.
 
 use std::sync::Arc;
 
 use axum::{
     Router,
     extract::Path,
+    http::StatusCode,
     response::Response,
     routing::{get, post},
 };
 use serde_json::json;
 
 use crate::{
-    ops::schedules::{self, ScheduleName},
+    ops::{
+        concerns,
+        enqueue::is_missing,
+        schedules::{self, Schedule, ScheduleName, ScheduleStatus, Timetable},
+    },
     web::{
         app::App,
-        concerns,
+        buttons,
+        cache::Wait,
         failure::Failure,
-        fields::NoFields,
+        fields::{Fields, NoFields},
         page::{Page, Section},
         view::{Confirmation, Done, View},
     },
@@ -26,7 +32,7 @@ const LIST: &str = "/schedules";
 
 pub fn routes() -> Router<Arc<App>> {
     Router::new()
-        .route(LIST, get(list))
+        .route(LIST, get(list).post(add))
         .route("/schedules/{name}", get(show))
         .route("/schedules/{name}/pause", post(pause))
         .route("/schedules/{name}/resume", post(resume))
@@ -61,13 +67,49 @@ async fn show(view: View, Path(name): Path<String>) -> Result<Response, Failure>
     let values = json!({
         "name": name, "it": serde_json::to_value(schedule.get())?,
         "payload": schedule.get().map(|it| it.payload.get()),
-        "concern": schedule.get().and_then(concerns::of_schedule),
+        "concerns": buttons::shown(schedule.get().and_then(concerns::of_schedule).as_slice()),
     });
     Page::new("schedule.html", &format!("Schedule {name}"))
         .section(Section::Schedules)
         .command(format!("fedctl schedule list {name}"))
         .reading(&schedule)
         .render(&view, values)
+}
+
+/// Unlike the command, it replaces no schedule, since its viewer may not know of that one.
+async fn add(view: View, fields: Fields) -> Response {
+    view.act(LIST, async {
+        fields.only(&["name", "queue", "cron", "tz", "payload", "overlap"])?;
+        let given = |name| {
+            fields.text(name).ok_or_else(|| Failure::bad_request(format!("`{name}` is missing")))
+        };
+        let payload = serde_json::from_str(fields.text("payload").unwrap_or("{}"));
+        let schedule = Schedule {
+            name: given("name")?.parse()?,
+            queue: given("queue")?.parse()?,
+            timetable: Timetable::new(given("cron")?, fields.text("tz").unwrap_or("UTC"))?,
+            payload: payload.map_err(|error| {
+                Failure::bad_request(format!("the payload is not valid JSON: {error}"))
+            })?,
+            overlap: fields.flag("overlap")?,
+        };
+        let Schedule { name, queue, .. } = &schedule;
+        if schedules::list(view.config()).await?.iter().any(|it| it.name == name.as_str()) {
+            return Err(Failure::new(
+                StatusCode::CONFLICT,
+                format!("there is a schedule {name} already: remove it first, or use another name"),
+            ));
+        } else if is_missing(view.config(), queue).await {
+            return Err(Failure::bad_request(format!("queue {queue} does not exist")));
+        }
+        let saved = schedules::add(view.config(), view.actor(), &schedule).await?;
+        Done::new(format!("Added schedule {name}."), &saved)
+    })
+    .await
+}
+
+fn seen(ScheduleStatus { queue, cron, tz, .. }: &ScheduleStatus) -> String {
+    format!("{queue} {cron} {tz}")
 }
 
 async fn pause(view: View, Path(name): Path<String>, _: NoFields) -> Response {
@@ -96,18 +138,24 @@ async fn run(view: View, Path(name): Path<String>, _: NoFields) -> Response {
 
 async fn ask_remove(view: View, Path(name): Path<String>) -> Result<Response, Failure> {
     let name: ScheduleName = name.parse()?;
+    let schedule = view.readings().schedule(&name, Wait::UntilRead).await;
     view.confirm(Confirmation {
         question: format!("Remove schedule {name}?"),
         consequence: "It will not fire again. The jobs that it has made stay.".into(),
         button: "Remove 1 schedule".into(),
         back: LIST.into(),
-        fields: Vec::new(),
+        fields: vec![("seen", seen(schedule.current()?))],
         command: format!("fedctl schedule remove {name}"),
     })
 }
 
-async fn remove(view: View, Path(name): Path<String>, _: NoFields) -> Response {
+async fn remove(view: View, Path(name): Path<String>, fields: Fields) -> Response {
     view.act(LIST, async {
+        fields.only(&[])?;
+        fields.expect_seen(
+            &seen(&schedules::get(view.config(), &name.parse()?).await?),
+            "the schedule",
+        )?;
         schedules::remove(view.config(), view.actor(), &name.parse()?).await?;
         Done::new(format!("Removed schedule {name}."), &json!({"removed": name}))
     })

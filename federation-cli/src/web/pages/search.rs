@@ -8,7 +8,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
-use federation_sdk::{JobId, JobState};
+use federation_sdk::{JobId, admin::ListedState};
 use serde::Serialize;
 use serde_json::json;
 
@@ -19,7 +19,14 @@ use super::{
 use crate::{
     ops::{dlq::Filter, jobs},
     text::shell_word,
-    web::{app::App, failure::Failure, fields::Fields, links::path, page::Page, view::View},
+    web::{
+        app::App,
+        failure::Failure,
+        fields::Fields,
+        links::{path, with_query},
+        page::Page,
+        view::View,
+    },
 };
 
 pub fn routes() -> Router<Arc<App>> {
@@ -30,7 +37,7 @@ pub fn routes() -> Router<Arc<App>> {
 struct Match {
     id: JobId,
     queue: Option<String>,
-    state: JobState,
+    state: ListedState,
     batch: Option<String>,
 }
 
@@ -64,7 +71,12 @@ async fn search(view: View, fields: Fields) -> Result<Response, Failure> {
             None => view.json(&found.matches),
         };
     } else if let ([only], []) = (&found.matches[..], &found.troubles[..]) {
-        return Ok(view.redirect(&path(&["jobs", &only.id.to_string()])).into_response());
+        return Ok(view
+            .redirect(&with_query(
+                &path(&["jobs", &only.id.to_string()]),
+                &[("batch", only.batch.clone())],
+            ))
+            .into_response());
     }
     let command = match text.parse::<JobId>() {
         Ok(id) => format!("fedctl job {id}"),
@@ -91,7 +103,7 @@ async fn find(view: &View, text: &str) -> Search {
             Ok(jobs) => found.matches.extend(jobs.into_iter().map(|job| Match {
                 id: job.id,
                 queue: Some(job.queue),
-                state: job.state,
+                state: job.state.parse().unwrap_or(ListedState::Pending),
                 batch: job.batch,
             })),
             Err(error) => found.troubles.push(error.into()),
@@ -106,9 +118,9 @@ async fn find(view: &View, text: &str) -> Search {
     found.is_unread = fleet.get().is_none() || dlqs.iter().any(|(_, it)| it.snapshot.is_none());
     for id in ids {
         let running =
-            run_of(&workers, id).map(|it| (Some(it.job.queue.clone()), JobState::Running));
+            run_of(&workers, id).map(|it| (Some(it.job.queue.clone()), ListedState::Running));
         let dead = dead_letter(&dlqs, &Filter { id: Some(id), ..Filter::default() });
-        if let Some((queue, state)) = running.or(dead.map(|it| (it.job.queue, JobState::Dead)))
+        if let Some((queue, state)) = running.or(dead.map(|it| (it.job.queue, ListedState::Dead)))
             && found.matches.iter().all(|job| job.id != id)
         {
             found.matches.push(Match { id, queue, state, batch: None });

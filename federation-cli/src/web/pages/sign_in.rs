@@ -25,7 +25,7 @@ async fn sign_in(view: View, fields: Fields) -> Result<Response, Failure> {
     let (next, name) = (fields.text("next").unwrap_or("/"), fields.text("name"));
     let status = match fields.text("token") {
         Some(token) if view.app().options.token.matches(token) => {
-            let session = Session { name: name.map(|name| short(name, MAX_NAME_CHARS)) };
+            let session = view.app().sign_outs.begin(name.map(|name| short(name, MAX_NAME_CHARS)));
             // The redirect also takes the token out of the address bar.
             return Ok((view.cookies().set(&session), view.redirect(next)).into_response());
         }
@@ -38,5 +38,8 @@ async fn sign_in(view: View, fields: Fields) -> Result<Response, Failure> {
 }
 
 async fn sign_out(view: View) -> impl IntoResponse {
+    if let Some(session) = view.cookies().get() {
+        view.app().sign_outs.end(&session).await;
+    }
     (view.cookies().clear::<Session>(), view.redirect("/sign-in"))
 }

@@ -1,6 +1,6 @@
 //! Who is running what, and evicting a worker that has vanished.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use axum::{Router, extract::Path, response::Response, routing::get};
 use federation_sdk::QueueName;
@@ -43,7 +43,7 @@ pub(super) fn by_urgency(found: Option<&Workers>) -> Vec<&Worker> {
 pub(super) fn row(worker: &Worker) -> Value {
     json!({
         "name": worker.name, "id": worker.id, "short_id": worker.short_id(),
-        "state": worker.state, "reason": worker.reason, "queues": worker.queues,
+        "state": worker.state, "reason": worker.reason, "cause": worker.cause, "queues": worker.queues,
         "slots": worker.slots, "busy": worker.jobs.len(), "job": worker.jobs.first(),
     })
 }
@@ -63,11 +63,20 @@ async fn list(view: View, fields: Fields) -> Result<Response, Failure> {
     let (total, mut states) = (workers.len(), BTreeMap::from_iter(state.map(|it| (it, 0))));
     workers.iter().for_each(|worker| *states.entry(worker.state).or_default() += 1);
     workers.retain(is_in_state);
+    match fields.text("sort") {
+        None => {}
+        Some("name") => workers.sort_by_key(|it| &it.name),
+        Some("state") => workers.sort_by_key(|it| it.state),
+        Some("busy") => workers.sort_by_key(|it| Reverse(it.jobs.len())),
+        Some("longest") => workers
+            .sort_by_key(|it| (it.jobs.is_empty(), it.jobs.first().map(|job| job.started_at))),
+        Some(_) => return Err(Failure::bad_request("`sort` is name, state, busy or longest")),
+    }
     let (shown, paging) = Paging::of(&workers, WORKERS_A_PAGE, &fields)?;
     let values = json!({
         "workers": found.get().map(|_| Vec::from_iter(shown.iter().map(|it| row(it)))),
         "total": total, "states": Vec::from_iter(states), "state": state, "queue": queue,
-        "paging": paging,
+        "paging": paging, "sort": fields.text("sort"),
     });
     Page::new("workers.html", "Workers")
         .section(Section::Workers)
@@ -78,6 +87,8 @@ async fn list(view: View, fields: Fields) -> Result<Response, Failure> {
 
 fn find<'a>(found: &'a Workers, id: &str) -> Result<&'a Worker, Failure> {
     let worker = found.workers.iter().find(|worker| worker.id == id);
+    // It has that id while its report cannot be read.
+    let worker = worker.or_else(|| found.workers.iter().find(|worker| worker.process == id));
     worker.ok_or_else(|| Failure::not_found("there is no such worker, or it has stopped"))
 }
 

@@ -32,6 +32,24 @@ pub async fn ledger_backlogs(
     Ok(backlogs.into_iter().map(|backlog| (backlog.queue.clone(), backlog)).collect())
 }
 
+row! {
+    /// The tracked jobs of a queue that wait to retry while none succeeds.
+    #[derive(Debug, Clone)]
+    pub struct TrackedRetries {
+        /// The queue.
+        pub queue: String,
+        /// Counted up to 10,000.
+        pub jobs: u64,
+        /// The error of one.
+        pub error: Option<String>,
+    }
+}
+
+/// One for each queue that has such jobs.
+pub async fn tracked_retries(records: &FleetRecords) -> Result<Vec<TrackedRetries>, Error> {
+    records.database.all(sql!("streaks/of_tracked")).await
+}
+
 /// What `federation.runnable` counts.
 pub async fn runnable(records: &FleetRecords, queue: &QueueName) -> Result<u64, Error> {
     records.database.value(sql!("runnable").bind(queue.as_str())).await

@@ -150,6 +150,8 @@ struct Comparing<'a, V> {
     ids: [BatchId; 2],
     queue: Option<&'a QueueName>,
     counts: DiffCounts,
+    /// How many more jobs it may look at.
+    reach: u64,
     visit: V,
 }
 
@@ -162,6 +164,17 @@ impl Batch {
         queue: Option<&QueueName>,
         visit: impl FnMut(&Difference) -> ControlFlow<()>,
     ) -> Result<DiffCounts, Error> {
+        self.diff_within(old, queue, u64::MAX, visit).await.map(|(counts, _)| counts)
+    }
+
+    /// Also returns whether it has compared all jobs.
+    async fn diff_within(
+        &self,
+        old: &str,
+        queue: Option<&QueueName>,
+        reach: u64,
+        visit: impl FnMut(&Difference) -> ControlFlow<()>,
+    ) -> Result<(DiffCounts, bool), Error> {
         let old = Batch::new(&self.config, old)?;
         let (ids, statuses) =
             ([old.id().await?, self.id().await?], [old.status().await?, self.status().await?]);
@@ -170,7 +183,8 @@ impl Batch {
         }) {
             return Err(Error::invalid(format!("neither batch has used queue {queue}")));
         }
-        let mut comparing = Comparing { batch: self, ids, queue, counts: <_>::default(), visit };
+        let mut comparing =
+            Comparing { batch: self, ids, queue, counts: <_>::default(), reach, visit };
         for side in [1, 0] {
             let mut pages = Pages::of(ids[side]);
             while let Some(page) = pages.next(&self.database).await? {
@@ -181,16 +195,27 @@ impl Batch {
                 });
                 pairs.retain(|it| side == 1 || it.jobs[1].is_none());
                 if comparing.descend(pairs).await?.is_break() {
-                    return Ok(comparing.counts);
+                    return Ok((comparing.counts, false));
                 }
             }
         }
         // The diff of a batch that was forgotten meanwhile must not pass for complete.
         match [old.id().await?, self.id().await?] == ids {
-            true => Ok(comparing.counts),
+            true => Ok((comparing.counts, true)),
             false => Err(Error::new(ErrorKind::NotFound, "a batch was forgotten meanwhile")),
         }
     }
+}
+
+/// As [`Batch::diff`], but it looks at `reach` jobs at most, and returns whether those were all.
+pub async fn diff_some(
+    new: &Batch,
+    old: &str,
+    queue: Option<&QueueName>,
+    reach: u64,
+    visit: impl FnMut(&Difference) -> ControlFlow<()>,
+) -> Result<(DiffCounts, bool), Error> {
+    new.diff_within(old, queue, reach, visit).await
 }
 
 impl<V: FnMut(&Difference) -> ControlFlow<()>> Comparing<'_, V> {
@@ -206,6 +231,10 @@ impl<V: FnMut(&Difference) -> ControlFlow<()>> Comparing<'_, V> {
     async fn descend(&mut self, mut pairs: Vec<Pair>) -> Result<ControlFlow<()>, Error> {
         while !pairs.is_empty() {
             let parents = pairs.split_off(pairs.len().saturating_sub(PARENTS_AT_ONCE));
+            let Some(reach) = self.reach.checked_sub(parents.len() as u64) else {
+                return Ok(ControlFlow::Break(()));
+            };
+            self.reach = reach;
             if self.compare(&parents).await?.is_break() {
                 return Ok(ControlFlow::Break(()));
             }

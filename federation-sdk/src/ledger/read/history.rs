@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::{
+    calls::{self, StepCall},
     spend::{self, StepSpend},
     tree::{self, Children, Join},
 };
@@ -46,6 +47,9 @@ row! {
         pub parent_id: Option<JobId>,
         /// The nearest last step that waits for this job.
         pub last_step: Option<JobId>,
+        /// Whether it has failed, and waits for its next attempt.
+        pub is_retrying: bool,
+        pub is_batch_cancelled: bool,
     } + {
         pub body: String,
         pub events: Vec<JobEvent>,
@@ -55,6 +59,9 @@ row! {
         /// Empty unless [`job_logs`] was asked for them.
         #[serde(skip_serializing_if = "Vec::is_empty")]
         pub logs: Vec<RunLog>,
+        /// Empty unless [`job_calls`] was asked for them.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        pub calls: Vec<StepCall>,
         pub children: Children,
         /// The joins that still wait: those that this job made, and its own if it is a last step.
         pub joins: Vec<Join>,
@@ -81,6 +88,8 @@ named! {
         Resume = "resume",
         /// Its turn under its queue's caps.
         Turn = "turn",
+        /// A success in its stage, which is failing.
+        Success = "success",
         /// The ledger has not sent it yet.
         Sending = "sending",
         /// The broker has it.
@@ -96,6 +105,12 @@ row! {
         pub attempt: Option<i64>,
         pub worker: Option<String>,
         pub error: Option<String>,
+        #[serde(skip)]
+        old_body: Option<Envelope>,
+    } + {
+        /// In an edit, the payload that it replaced.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub old_payload: Option<Box<RawValue>>,
     }
 }
 
@@ -131,6 +146,11 @@ pub async fn job_logs(config: &Config, job: &JobHistory) -> Result<Vec<RunLog>, 
     Ok(Database::required(config)?.all(logs).await?.into_iter().map(text).collect())
 }
 
+/// The job's latest steps, the oldest first.
+pub async fn job_calls(config: &Config, job: &JobHistory) -> Result<Vec<StepCall>, Error> {
+    calls::read(&Database::required(config)?, job.batch_id, job.id).await
+}
+
 /// The latest job that was enqueued with `key`, in each queue or in one.
 pub async fn jobs_with_key(
     config: &Config,
@@ -149,6 +169,9 @@ pub async fn job_histories(config: &Config, id: JobId) -> Result<Vec<JobHistory>
     for job in &mut histories {
         job.body = job.envelope.as_json().to_owned();
         job.events = snapshot.all(sql!("events").bind(job.batch_id.0).bind(uuid_of(id))).await?;
+        for event in &mut job.events {
+            event.old_payload = event.old_body.take().and_then(|it| it.payload().ok());
+        }
         job.children =
             tree::children_of(&snapshot, job.batch_id, uuid_of(id), &tree::LISTED_BY_DEPTH).await?;
         job.joins = tree::waiting_joins(&snapshot, job.batch_id, id).await?;

@@ -1,11 +1,13 @@
 //! What an operator sees: a batch's status and results, and a job's history.
 
 mod backlog;
+mod calls;
 pub(super) mod children;
 mod dead;
 mod diff;
 mod history;
 pub(super) mod job_status;
+mod list;
 mod outlines;
 mod results;
 mod spend;
@@ -16,16 +18,25 @@ mod tree;
 mod wait;
 
 pub use self::{
-    backlog::{LedgerBacklog, OpenTransaction, ledger_backlogs, open_transactions, runnable},
+    backlog::{
+        LedgerBacklog, OpenTransaction, TrackedRetries, ledger_backlogs, open_transactions,
+        runnable, tracked_retries,
+    },
+    calls::StepCall,
     dead::DeadBatchJob,
-    diff::{Change, DiffCounts, Difference},
+    diff::{Change, DiffCounts, Difference, diff_some},
     history::{
-        JobEvent, JobHistory, OpenWait, RunLog, WaitingFor, job_histories, job_logs, jobs_with_key,
+        JobEvent, JobHistory, OpenWait, RunLog, WaitingFor, job_calls, job_histories, job_logs,
+        jobs_with_key,
     },
     job_status::JobStatus,
+    list::{
+        Bounds, JobFilter, JobOrder, ListedJob, ListedState, Selection, is_ledger_large,
+        select_some,
+    },
     outlines::{BatchOutline, batch_outlines},
     results::{JobOutput, Results},
-    spend::StepSpend,
+    spend::{Spending, StepSpend, batch_spending},
     standings::job_standings,
     status::{BatchStatus, Cause, HeldBack, QueueCounts, Quote},
     timeline::{Tally, batch_timeline},

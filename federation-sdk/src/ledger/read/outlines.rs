@@ -18,8 +18,10 @@ row! {
         pub created_at: DateTime<Utc>,
         /// How many of its jobs are dead.
         pub dead: u64,
-        /// Whether it has jobs that are due or running.
-        pub has_due_jobs: bool,
+        /// When the latest of those died.
+        pub died_at: Option<DateTime<Utc>>,
+        /// Whether it has jobs that have not ended.
+        pub has_pending: bool,
         /// Whether it is cancelled as a whole.
         pub is_cancelled: bool,
     }

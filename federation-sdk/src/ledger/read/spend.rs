@@ -2,12 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use chrono::{DateTime, Utc};
 use serde::Serialize;
 use uuid::Uuid;
 
+use super::status::scanning_snapshot;
 use crate::{
     error::Error,
-    ledger::{Batch, state::BatchId},
+    ledger::{
+        Batch,
+        settings::{Settings, settings},
+        state::BatchId,
+    },
     postgres::{Statements, Transaction, row},
 };
 
@@ -52,4 +58,26 @@ pub(super) async fn read(
 ) -> Result<Vec<StepSpend>, Error> {
     snapshot.plan_freely().await?;
     snapshot.all(sql!("steps/spend").bind(batch.0).bind(job)).await
+}
+
+row! {
+    /// What one step of a stage has cost in a span of time.
+    #[derive(Debug, Serialize)]
+    #[allow(missing_docs)]
+    pub struct Spending {
+        /// The end of the span.
+        pub at: DateTime<Utc>,
+        pub queue: String,
+        pub step: Option<String>,
+        pub cost: f64,
+    }
+}
+
+/// A batch's spend in about a hundred spans of time, in their order.
+pub async fn batch_spending(batch: &Batch) -> Result<Vec<Spending>, Error> {
+    let snapshot = scanning_snapshot(&batch.database).await?;
+    let Settings { id, created_at, .. } = settings(&snapshot, &batch.name).await?;
+    let spending =
+        snapshot.all(sql!("steps/spending").bind(id.0).bind(created_at).bind(100.0f64)).await?;
+    snapshot.commit().await.map(|()| spending)
 }

@@ -13,7 +13,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
-use super::{Feeder, Lease, end_joins};
+use super::{Feeder, Lease, end_joins, streaks};
 use crate::{
     error::Error,
     handler::WaitsFor,
@@ -118,6 +118,7 @@ row! {
     struct Written {
         run: Uuid,
         is_cancelled: bool,
+        has_streak: bool,
     }
 }
 
@@ -195,6 +196,15 @@ async fn write(feeder: &Feeder, endings: &[&Ending]) -> Result<Vec<Written>, Err
     for batch in with_deaths {
         feeder.warn_of(enforce_limits(&feeder.database, batch).await);
     }
+    let has_streak = |run| {
+        written
+            .iter()
+            .find(|it: &&Written| it.run == run && !it.is_cancelled)
+            .map(|it| it.has_streak)
+    };
+    let runs =
+        endings.iter().filter_map(|it| Some((&*it.lease, &it.outcome, has_streak(it.lease.run)?)));
+    feeder.warn_of(streaks::record(&feeder.database, runs.collect()).await);
     let queues: HashSet<_> = endings.iter().map(|it| &it.lease.queue).collect();
     queues.into_iter().for_each(|queue| feeder.wake(queue));
     feeder.warn_of(end_joins(feeder, &Vec::from_iter(last_steps)).await);

@@ -12,6 +12,7 @@ mod relay;
 mod rescue;
 mod run_store;
 mod steps;
+mod streaks;
 mod upkeep;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
@@ -132,7 +133,7 @@ impl JobStore for PostgresStore {
         queue: &'a QueueName,
         delay: Duration,
     ) -> Reply<'a, Restarted> {
-        steer::restart_one(&self.shared.feeder, ticket, queue, delay).boxed()
+        steer::restart_one(&self.shared.config, &self.shared.feeder, ticket, queue, delay).boxed()
     }
 
     fn forget_plain<'a>(&'a self, jobs: &'a [JobId]) -> Reply<'a, ()> {

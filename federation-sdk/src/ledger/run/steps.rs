@@ -148,7 +148,9 @@ impl Steps for RunSteps {
         Box::pin(async move {
             match self.lease.as_ref().filter(|lease| lease.batch != BatchId::TRACKED) {
                 Some(lease) => {
-                    self.database.value(sql!("steps/may_spend").bind(lease.batch.0)).await
+                    self.database
+                        .value(sql!("steps/may_spend").bind(lease.batch.0).bind(lease.job))
+                        .await
                 }
                 None => Ok(true),
             }

@@ -2,7 +2,7 @@
 WITH due AS (
     SELECT j.queue, false AS is_sent FROM federation.sending_batches b, LATERAL (
         SELECT queue FROM federation.jobs WHERE batch_id = b.id AND state = 'ready' OFFSET 0
-    ) AS j
+    ) AS j WHERE NOT sends_only_replays
     UNION ALL
     SELECT queue, true FROM federation.jobs WHERE state = 'queued'
     UNION ALL

@@ -9,7 +9,7 @@ SELECT queue, state,
                  AND (parent IN (SELECT id FROM federation.cancels WHERE batch_id = $1) OR is_cancelled) THEN 5
             WHEN not_before > now() THEN CASE waits_for WHEN 'signal' THEN 7 ELSE 6 END ELSE 0 END
        + CASE WHEN join_rule IS NOT NULL THEN 16 WHEN parent IS NOT NULL THEN 8 ELSE 0 END + 32 * is_withdrawn::int::bigint
-       + CASE waits_for WHEN 'pilot' THEN 64 ELSE 0 END AS facts,
+       + CASE waits_for WHEN 'pilot' THEN 64 WHEN 'retry' THEN 128 ELSE 0 END AS facts,
        count(*) AS jobs, min(seq) AS first_seq,
        date_part('epoch', now() - min(finished_at)) AS age, date_part('epoch', max(not_before) - now()) AS due_in
 FROM federation.job_states WHERE batch_id = $1 GROUP BY 1, 2, 3

@@ -5,6 +5,7 @@ WITH gone AS (
     INSERT INTO federation.forgotten_batches SELECT name, clock_timestamp() FROM gone
     ON CONFLICT (name) DO UPDATE SET forgotten_at = excluded.forgotten_at
 ), changes AS (DELETE FROM federation.batch_changes WHERE batch_id = $1),
+   streaks AS (DELETE FROM federation.streaks WHERE batch_id = $1),
    drawn AS (DELETE FROM federation.pilot_records WHERE batch_id = $1),
    cancels AS (DELETE FROM federation.cancels WHERE batch_id = $1)
 SELECT EXISTS (SELECT FROM gone WHERE cancelled_at IS NOT NULL) AS is_cancelled,

@@ -12,5 +12,5 @@ WITH b AS (
     RETURNING increase
 )
 UPDATE federation.batches
-SET cost = cost + increase, paused = coalesce(paused, CASE WHEN cost + increase >= budget THEN 'budget' END)
+SET cost = cost + increase, paused = federation.pause_at_budget(paused, cost + increase >= budget)
 FROM stored WHERE id = $1 AND id <> 0 AND increase > 0

@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     error::Error,
-    ledger::{Batch, PauseReason, pilot, state::Transition},
+    ledger::{Batch, PauseReason, pilot, settings::Limits, state::Transition},
     postgres::Statements,
 };
 
@@ -82,12 +82,30 @@ impl Batch {
         })
     }
 
+    /// Replaces its budget and its limit of dead jobs, where `None` is no limit. A pause stays,
+    /// even one at a limit that is gone, until [`resume`](Self::resume).
+    pub async fn set_limits(
+        &self,
+        budget: Option<f64>,
+        max_dead: Option<NonZeroU64>,
+    ) -> Result<(), Error> {
+        let (id, limits) = (
+            self.open_settings(&self.database).await?.id,
+            Limits { budget, max_dead, ..<_>::default() },
+        );
+        limits.replace(&self.database, id).await?;
+        self.record("batch limit", Some(limits.describe().as_deref().unwrap_or("no limits"))).await
+    }
+
     /// Cancels all its pending jobs and their follow-ups, for good. None starts after
     /// this returns, and the running ones are [told to stop](crate::Context::cancelled).
+    /// A batch that has ended stays as it is.
     pub async fn cancel(&self) -> Result<(), Error> {
         let id = self.id().await?;
         // This alone stops the batch, whatever its size. The rest brings its rows into line.
-        self.database.execute(sql!("cancel_batch").bind(id.0)).await?;
+        if self.database.rows(sql!("cancel_batch").bind(id.0)).await?.is_empty() {
+            return Ok(());
+        }
         let (began, mark) = (Instant::now(), || Transition::CancelBatchRows.statement().bind(id.0));
         while self.database.value(mark()).await? && began.elapsed() < MARKING_TIME {}
         self.record("batch cancel", None).await

@@ -12,11 +12,12 @@ use super::{Restart, RestartAnswer, remove_old_copies, restart};
 use crate::{
     error::Error,
     ledger::{
-        Batch, Cause,
+        Batch, Cause, PauseReason,
         read::{standings, status},
         state::{BatchId, Transition},
     },
     postgres::{Statements, column},
+    process::identity,
 };
 
 const POLL: Duration = Duration::from_millis(250);
@@ -85,12 +86,15 @@ impl Batch {
         let detail = format!("{} replayed", finishing.finished.replayed);
         self.record("batch finish", Some(&detail)).await?;
         self.feeder.feed_batch(id).await?;
-        remove_old_copies(self, &finishing.queues).await.map(|()| finishing.finished)
+        remove_old_copies(&self.config, &self.name, &finishing.queues)
+            .await
+            .map(|()| finishing.finished)
     }
 
-    /// Canaries would wait for ever in a batch that is paused.
+    /// Canaries would wait for ever in a batch that is paused, except at its limit of dead jobs.
     async fn expect_running(&self) -> Result<(), Error> {
-        self.open_settings(&self.database).await?.paused.map_or(Ok(()), |reason| {
+        let paused = self.open_settings(&self.database).await?.paused;
+        paused.filter(|reason| *reason != PauseReason::MaxDead).map_or(Ok(()), |reason| {
             let name = &self.name;
             Err(Error::conflict(format!(
                 "batch {name:?} runs no canaries, since {reason}: resume it first"
@@ -134,10 +138,17 @@ impl Finishing<'_> {
             .bind(column(&finished.key_taken, |id| federation_core::internal::uuid_of(*id)));
         let dead: Vec<Uuid> = database.values(dead).await?;
         let mut restarted = Vec::new();
-        for job in restart(database, &column(&dead, |job| Restart::of(self.id, *job))).await? {
+        for job in restart(
+            database,
+            &column(&dead, |job| Restart::of(self.id, *job)),
+            identity::actor(&self.batch.config),
+        )
+        .await?
+        {
             match job.answer {
                 RestartAnswer::Restarted => restarted.push(job.id),
                 RestartAnswer::KeyTaken => finished.key_taken.push(id_from_uuid(job.id)),
+                RestartAnswer::BatchCancelled => return Ok(None),
                 _ => {}
             }
             self.queues.insert(job.queue);

@@ -3,6 +3,7 @@
 mod controls;
 mod finish;
 mod forget;
+mod listed;
 mod prune;
 mod restart;
 

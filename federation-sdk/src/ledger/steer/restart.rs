@@ -13,14 +13,14 @@ use crate::{
     config::Config,
     error::{Error, Refusal},
     ledger::{
-        Batch, JobStore, Restarted, Ticket,
+        JobStore, Restarted, Ticket,
         read::standings,
         run::Feeder,
         settings::Settings,
         state::{BatchId, Transition},
         submit::milliseconds,
     },
-    postgres::{Statements, ascii_only, column, named, row},
+    postgres::{Database, Statements, ascii_only, column, named, row},
     process::identity,
     publish::PublishConnection,
 };
@@ -49,6 +49,7 @@ named! {
         Restarted = "restarted",
         Done = "done",
         Cancelled = "cancelled",
+        BatchCancelled = "batch_cancelled",
         Pending = "pending",
         Superseded = "superseded",
         KeyTaken = "key_taken",
@@ -57,6 +58,7 @@ named! {
 
 row! {
     pub(in crate::ledger) struct Answered {
+        pub batch_id: BatchId,
         pub id: Uuid,
         pub answer: RestartAnswer,
         pub is_edit: bool,
@@ -68,6 +70,7 @@ row! {
 pub(in crate::ledger) async fn restart(
     database: &impl Statements,
     jobs: &[Restart<'_>],
+    actor: &str,
 ) -> Result<Vec<Answered>, Error> {
     if jobs.is_empty() {
         return Ok(Vec::new());
@@ -79,7 +82,7 @@ pub(in crate::ledger) async fn restart(
         .bind(column(jobs, |it| it.body))
         .bind(column(jobs, |it| it.queue))
         .bind(column(jobs, |it| it.epoch))
-        .bind(ascii_only(&identity::PROCESS))
+        .bind(ascii_only(actor))
         .bind(column(jobs, |it| milliseconds(it.delay)));
     database.all(restart).await
 }
@@ -93,6 +96,7 @@ row! {
 
 /// Restarts the job that a copy from a DLQ or a file stands for.
 pub(in crate::ledger) async fn restart_one(
+    config: &Config,
     feeder: &Feeder,
     Ticket { batch, envelope, state }: Ticket<'_>,
     queue: &QueueName,
@@ -118,7 +122,7 @@ pub(in crate::ledger) async fn restart_one(
         delay,
         ..Restart::of(batch.id, uuid_of(envelope.id()))
     });
-    let answered = restart(database, request.as_slice()).await?.pop();
+    let answered = restart(database, request.as_slice(), identity::actor(config)).await?.pop();
     let is_edit = state.epoch.is_none() && answered.as_ref().is_some_and(|it| it.is_edit);
     Ok(match answered.map(|it| it.answer) {
         Some(RestartAnswer::Restarted) => {
@@ -126,6 +130,9 @@ pub(in crate::ledger) async fn restart_one(
             Restarted::Yes
         }
         Some(RestartAnswer::KeyTaken) => Restarted::Refused("a later job has taken its key"),
+        Some(RestartAnswer::BatchCancelled) => {
+            Restarted::Refused("its batch is cancelled, so it would not run")
+        }
         Some(_) if is_orphan => Restarted::Refused(
             "it is not the job that the ledger has: export it, and use `fedctl publish --envelopes`",
         ),
@@ -146,23 +153,24 @@ pub(in crate::ledger) async fn restart_one(
 
 /// Takes the copies of a batch's jobs that are dead no longer out of the DLQs of `queues`.
 pub(in crate::ledger) async fn remove_old_copies(
-    batch: &Batch,
+    config: &Config,
+    batch: &str,
     queues: &BTreeSet<String>,
 ) -> Result<(), Error> {
+    let database = Database::required(config)?;
     let queues = queues.iter().flat_map(|queue| queue.parse::<QueueName>());
     for domain in queues.map(|queue| queue.domain()).collect::<BTreeSet<Domain>>() {
-        let (mut pass, mut removed) = (Browser::open(&batch.config, &domain).await?, 0);
+        let (mut pass, mut removed) = (Browser::open(config, &domain).await?, 0);
         while let chunk @ [_, ..] = &pass.next_chunk().await?[..] {
             let copies = chunk.iter().filter_map(|copy| {
-                let job = Envelope::decode(copy.body())
-                    .ok()
-                    .filter(|it| it.batch() == Some(&batch.name))?;
+                let job =
+                    Envelope::decode(copy.body()).ok().filter(|it| it.batch() == Some(batch))?;
                 Some((copy, job.id(), copy.state().epoch?))
             });
             let copies: Vec<_> = copies.collect();
-            let ids = column(&copies, |(_, id, _)| (batch.name.as_str(), *id));
+            let ids = column(&copies, |(_, id, _)| (batch, *id));
             for ((copy, _, epoch), row) in
-                copies.iter().zip(standings::read(&batch.database, &ids).await?)
+                copies.iter().zip(standings::read(&database, &ids).await?)
             {
                 if row.epoch > Some(*epoch) && copy.failure().reason != Some(Reason::Orphaned) {
                     copy.ack().await?;

@@ -36,20 +36,33 @@ pub(super) struct Written {
 pub(super) struct ChunkWriter {
     batch: BatchId,
     known: KnownJobs,
+    /// Who its edits are recorded under.
+    actor: String,
     /// The latest write, which hands the transaction on. After a failure, its error.
     latest: Result<AbortOnDropHandle<Result<Written, Error>>, Error>,
 }
 
 impl ChunkWriter {
-    pub(super) fn new(transaction: Transaction, batch: BatchId, known: KnownJobs) -> Self {
+    pub(super) fn new(
+        transaction: Transaction,
+        batch: BatchId,
+        known: KnownJobs,
+        actor: &str,
+    ) -> Self {
         let written =
             Written { transaction, counts: <_>::default(), updated_queues: <_>::default() };
-        Self { batch, known, latest: Ok(runtime::spawn(async { Ok(written) })) }
+        Self {
+            batch,
+            known,
+            actor: actor.into(),
+            latest: Ok(runtime::spawn(async { Ok(written) })),
+        }
     }
 
     /// Waits for the chunk before, and starts this one.
     pub(super) async fn write(&mut self, rows: NewJobs) -> Result<(), Error> {
         let (mut written, batch, known) = (self.written().await?, self.batch, self.known);
+        let actor = self.actor.clone();
         self.latest = Ok(runtime::spawn(async move {
             let Written { transaction, counts, updated_queues } = &mut written;
             let added = rows.insert(transaction, Parent::Batch(batch), Role::Job).await?;
@@ -62,7 +75,7 @@ impl ChunkWriter {
                     body: Some(&job.body),
                     ..Restart::of(batch, uuid_of(job.id))
                 });
-                for job in restart(transaction, &edits).await? {
+                for job in restart(transaction, &edits, &actor).await? {
                     if job.answer == RestartAnswer::Restarted {
                         (counts.differing, counts.updated) =
                             (counts.differing - 1, counts.updated + 1);

@@ -89,7 +89,7 @@ async fn meet_holder(
     if !stands || is_past && holder.state != JobState::Done {
         let again = Restart { body: (!stands).then_some(&job.body), ..Restart::of(batch, id) };
         if !((stands || holder.is_own)
-            && restart(transaction, &[again])
+            && restart(transaction, &[again], &crate::process::identity::PROCESS)
                 .await?
                 .iter()
                 .any(|it| it.answer == RestartAnswer::Restarted))

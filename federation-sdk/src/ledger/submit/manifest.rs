@@ -77,7 +77,12 @@ impl<'a> Manifest<'a> {
         let (transaction, Settings { id, origin, .. }) = take_turn(batch).await?;
         let is_in_pilot = pilot::begin(&transaction, id, batch.limits.pilot).await?;
         let (rows, queues, occurrences, keyed, last_step) = <_>::default();
-        let writer = ChunkWriter::new(transaction, id, known_jobs);
+        let writer = ChunkWriter::new(
+            transaction,
+            id,
+            known_jobs,
+            crate::process::identity::actor(&batch.config),
+        );
         Ok(Self {
             batch,
             id,
@@ -223,7 +228,7 @@ impl<'a> Manifest<'a> {
         starting.await.map_err(|error| {
             error.context("the batch is recorded, but not started; its workers will send its jobs")
         })?;
-        if let Err(error) = remove_old_copies(batch, &updated_queues).await {
+        if let Err(error) = remove_old_copies(&batch.config, &batch.name, &updated_queues).await {
             tracing::warn!(%error, "the updated jobs' dead letters stay, and will never run");
         }
         Ok(counts)

@@ -10,7 +10,7 @@ use lapin::{BasicProperties, types::AMQPValue};
 use serde_json::{Value, json};
 use tokio::time::{interval, sleep, timeout};
 
-use crate::{measure::site, reports::roomy_postgres};
+use crate::measure::site;
 
 const TOKEN: &str = "the-token-of-the-benchmark";
 /// How often an open tab asks for its page.
@@ -122,7 +122,7 @@ async fn end_jobs(site: &Site, database: &Database, done: usize, dead: usize) {
 pub async fn run(shrink: usize) {
     let [jobs, dead, processes] = [1_000_000, 100_000, 200].map(|size| size / shrink);
     println!("\nThe dashboard: a batch of {jobs}, {dead} dead jobs and {processes} workers");
-    let server = roomy_postgres().await;
+    let server = federation_sdk::testing::TestDatabase::start().unwrap();
     let database = Database::on(&server);
     let site = site(Queues::Quorum).await.with("FEDERATION_DATABASE_URL", &server.url());
     let job = Act::All(vec![Act::ShowProgress(1, 3), Act::Sleep(3_000_000)]);

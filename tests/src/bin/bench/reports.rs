@@ -11,14 +11,6 @@ use crate::measure::site;
 const PROCESSES: usize = 200;
 const PERIOD: Duration = Duration::from_secs(30);
 
-/// A private Postgres with room for a fleet's connections.
-pub async fn roomy_postgres() -> TestDatabase {
-    let mut server = TestDatabase::start().unwrap();
-    Database::on(&server).execute("ALTER SYSTEM SET max_connections = 900").await;
-    server.restart().unwrap();
-    server
-}
-
 /// Running totals: CPU seconds, transactions, bytes of WAL, and all and HOT updates of reports.
 async fn totals(connection: &mut PgConnection) -> [f64; 5] {
     let figures = sqlx::query_as(
@@ -39,7 +31,7 @@ async fn totals(connection: &mut PgConnection) -> [f64; 5] {
 
 pub async fn load() {
     println!("\nPostgres under {PROCESSES} processes that each run a long job");
-    let server = roomy_postgres().await;
+    let server = federation_sdk::testing::TestDatabase::start().unwrap();
     let site = site(Queues::Quorum).await.with("FEDERATION_DATABASE_URL", &server.url());
     site.publish_all(vec![Act::Sleep(3_000_000); PROCESSES]).await;
     let mut workers = Vec::new();

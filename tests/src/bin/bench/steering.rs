@@ -7,10 +7,7 @@ use federation_tests::{Act, Database, Mark, Process, QUEUE, Queues, Site, pgboun
 use tempfile::TempDir;
 use tokio::time::sleep;
 
-use crate::{
-    measure::{clear, site},
-    reports::roomy_postgres,
-};
+use crate::measure::{clear, site};
 
 const PROCESSES: usize = 50;
 const OUTAGE: Duration = Duration::from_secs(60);
@@ -35,7 +32,8 @@ pub async fn run() {
 
 impl Scenario {
     async fn run(self) {
-        let (mut server, folder) = (roomy_postgres().await, TempDir::new().unwrap());
+        let (mut server, folder) =
+            (federation_sdk::testing::TestDatabase::start().unwrap(), TempDir::new().unwrap());
         let database = Database::on(&server);
         let settings = "pool_mode = transaction\nmax_client_conn = 400\ndefault_pool_size = 10";
         let (_pgbouncer, pooled) = pgbouncer(&database, &folder, settings).await;

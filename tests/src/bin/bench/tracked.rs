@@ -104,9 +104,7 @@ pub async fn ordeal() {
         began.elapsed()
     );
 
-    let mut server = TestDatabase::start().unwrap();
-    Database::on(&server).execute("ALTER SYSTEM SET max_connections = 150").await;
-    server.restart().unwrap();
+    let server = TestDatabase::start().unwrap();
     let (site, app) = application(&server).await;
     let (kills, missed) = ticks_survive(&site, &app, 90).await;
     println!(

@@ -18,7 +18,10 @@ async fn held_jobs_are_counted_and_doctor_names_those_that_nobody_sends() {
     let row = status(&site).await;
     assert_eq!((&row["held"], &row["condition"]), (&json!(7), &json!({"state": "no_worker"})));
     until("doctor counts both", async || {
-        site.fedctl("doctor --file definitions.json").await.stdout.contains("9 jobs has no worker")
+        site.fedctl("doctor --file definitions.json")
+            .await
+            .stdout
+            .contains("9 jobs are waiting. Start its worker")
     })
     .await;
 
@@ -28,7 +31,7 @@ async fn held_jobs_are_counted_and_doctor_names_those_that_nobody_sends() {
     site.delete("queues/{}/drill.jobs").await;
     assert_has(
         &site.fedctl("doctor --file definitions.json").await.exits(1).stdout,
-        "9 due jobs for a queue that does not exist",
+        "drill.jobs does not exist",
     );
 }
 
@@ -44,7 +47,7 @@ async fn due_tracked_jobs_are_counted_and_those_of_a_paused_batch_are_not() {
                      FROM unnest(ARRAY[NULL, now() - interval '1 h', now() + interval '1 h']) AS at"#;
     database.execute(enqueue).await;
     assert_eq!(status(&site).await["held"], 2);
-    until_found(&site, &["problem no_worker", "problem unsent"]).await;
+    until_found(&site, &["note batch", "problem no_worker"]).await;
     let _worker = site.start("drill-worker");
     site.journal.until(Mark::Done, 2).await;
     until_found(&site, &[]).await;

@@ -42,10 +42,11 @@ async fn a_batch_is_followed_from_its_stall_through_its_budget_to_a_cancel() {
     for (budget, answer) in [
         ("6,5", "with no currency and no comma"),
         ("5", "resume it with a higher budget"),
-        ("100", "Batch b goes on, with 6 jobs pending and budget 100."),
+        ("100", "Batch b goes on, with a budget of 100 and no limit of dead jobs."),
     ] {
         tab.type_into("//input[@name='budget']", budget).await;
         assert_has(&tab.act("Set and resume").await, answer);
+        assert_eq!(tab.value_of("budget").await.as_str().unwrap().trim_end_matches(".0"), budget);
     }
     tab.until_shows("drill.jobs has no worker").await;
     assert_eq!(tab.act("Pause").await, "Paused batch b, with 6 jobs pending.");

@@ -9,6 +9,9 @@ use serde_json::Value;
 
 use super::tab::Tab;
 
+/// For a site that sets `FEDERATION_UI_TOKEN`.
+pub const TOKEN: &str = "a-token-that-outlasts-a-restart";
+
 pub struct Ui {
     pub process: Process,
     pub token: String,
@@ -20,11 +23,25 @@ pub struct Ui {
 impl Ui {
     /// Starts it on a free port, with a fresh token.
     pub async fn start(site: &Site, flags: &str) -> Self {
-        let line = format!("fedctl ui --listen 127.0.0.1:0 --file definitions.json {flags}");
-        let process = site.start(&line);
+        Self::start_with(site, &format!("--listen 127.0.0.1:0 --file definitions.json {flags}"))
+            .await
+    }
+
+    /// Kills it, and starts another on the same port. A fresh token differs from the last.
+    pub async fn restart(mut self, site: &Site) -> Self {
+        self.process.kill();
+        Self::start_with(site, &format!("--listen {}", self.root.trim_start_matches("http://")))
+            .await
+    }
+
+    pub async fn start_with(site: &Site, flags: &str) -> Self {
+        let process = site.start(&format!("fedctl ui {flags}"));
         until("the link is printed", async || process.output().ends_with('\n')).await;
         let link = process.output();
-        let (root, token) = link.trim().split_once("/sign-in?token=").unwrap();
+        let (root, token) = link
+            .trim()
+            .split_once("/sign-in?token=")
+            .unwrap_or((link.trim().trim_end_matches('/'), TOKEN));
         choose_tls_provider();
         // No connection is reused, since the server may close an idle one at any moment.
         let client =

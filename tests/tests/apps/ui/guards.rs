@@ -168,7 +168,16 @@ async fn a_viewer_signs_in_acts_and_signs_out_under_a_base_path() {
 
     let strays = "return [...document.querySelectorAll('[href], [src], [action]')]
         .map(it => it.href ?? it.src ?? it.action).filter(it => !it.includes('/ops/fed/'))";
-    for path in ["/", "/batches/b", "/queues/drill.jobs", "/workers", "/activity"] {
+    for path in [
+        "/",
+        "/batches/b",
+        "/jobs",
+        "/limits",
+        "/schedules",
+        "/queues/drill.jobs",
+        "/workers",
+        "/activity",
+    ] {
         tab.visit(path).await;
         assert_eq!(tab.script(strays).await, json!([]), "{path}");
     }

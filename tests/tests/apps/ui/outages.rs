@@ -45,8 +45,7 @@ async fn a_page_names_the_server_that_is_away_and_shows_what_it_still_can() {
 }
 
 async fn every_page_says(ui: &Ui, site: &Site, words: &str) {
-    let pages =
-        "/batches /batches/b /queues /queues/drill.jobs /workers /schedules /activity /doctor";
+    let pages = "/batches /batches/b /jobs /limits /queues /queues/drill.jobs /workers /schedules /activity /doctor";
     for path in pages.split(' ') {
         let html = ui.html(path).await;
         assert_has(&html, words);
@@ -65,10 +64,10 @@ async fn queues_work_with_no_database_and_the_other_pages_say_what_they_need() {
     tab.follow("See the queue: drill.jobs").await;
     tab.until_shows("A pause needs a database").await;
     let _worker = site.work(site.drill());
-    tab.until_shows("Ready 0").await;
+    tab.until_shows("Waiting to run 0").await;
     tab.visit("/workers").await;
-    tab.until_shows("Unknown 1").await;
-    for path in ["batches", "batches/b", "schedules", "activity"] {
+    tab.until_shows("Not known 1").await;
+    for path in ["batches", "batches/b", "jobs", "limits", "schedules", "activity"] {
         tab.visit(&format!("/{path}")).await;
         tab.until_shows("This needs a database").await;
         assert_eq!(ui.try_get(path).await.0, StatusCode::NOT_IMPLEMENTED);

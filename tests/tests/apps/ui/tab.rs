@@ -99,6 +99,18 @@ impl Tab {
         self.text("//*[@id='message']").await
     }
 
+    /// Types into the first field with this name.
+    pub async fn fill(&self, name: &str, text: &str) {
+        self.type_into(&format!("//main//*[@name='{name}'][not(@type='hidden')]"), text).await;
+    }
+
+    pub async fn value_of(&self, name: &str) -> Value {
+        self.script(&format!(
+            "return document.querySelector('main [name={name}]:not([type=hidden])')?.value"
+        ))
+        .await
+    }
+
     /// Opens the dialog behind `link`, and agrees with `button`.
     pub async fn confirm(&self, link: &str, button: &str) -> String {
         self.click_on(link).await;
@@ -109,6 +121,10 @@ impl Tab {
     /// Audits the page in light and in dark, and sees that it fits a phone. It saves pictures
     /// of all three if `FEDERATION_SCREENSHOTS` names a folder.
     pub async fn check(&self, name: &str) {
+        let shown = self.shown().await.to_lowercase();
+        for jargon in ["ticket", "epoch", "window", "ledger"] {
+            assert!(!shown.contains(jargon), "{name} says {jargon}: {shown}");
+        }
         let axe = std::env::var("FEDERATION_AXE").expect("scripts/test installs axe-core");
         self.script(&std::fs::read_to_string(axe).unwrap()).await;
         for (scheme, width) in [("dark", 1280), ("light", 360), ("light", 1280)] {

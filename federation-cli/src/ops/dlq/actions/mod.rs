@@ -111,7 +111,7 @@ impl Actions {
             id: fresh_id(),
             order,
             actor: actor.clone(),
-            config: self.config.clone(),
+            config: actor.sign(&self.config),
             snapshots: self.snapshots.clone(),
             state: Mutex::new(State::new(targets)),
             stop: dismiss.child_token(),

@@ -164,6 +164,10 @@ async fn show(view: View, Path(domain): Path<String>, fields: Fields) -> Result<
         Some(snapshot) => listing(&scope, &dlq, snapshot, number),
         None => json!({"domain": scope.domain, "filter": scope.filter, "read_error": dlq.error}),
     };
+    if let Some(name) = scope.filter.batch.as_ref().filter(|_| view.has_database()) {
+        let batch = view.readings().batch(name, view.wait()).await;
+        data["is_cancelled"] = batch.get().is_some_and(|it| it.status.is_cancelled).into();
+    }
     let actions = view.app().actions.list().into_iter();
     data["actions"] =
         json!(Vec::from_iter(actions.filter(|it| it.is_running() && it.domain == scope.domain)));

@@ -44,7 +44,10 @@ async fn replay_form(
 ) -> Result<Response, Failure> {
     let dlq = look(view, &scope.domain).await;
     let snapshot = required(&dlq)?;
-    let version = fields.parse("snapshot")?.unwrap_or(snapshot.version);
+    // A form that is shown again, or after a restart, offers the jobs that are there now, and says how many.
+    let is_current =
+        |version: &u64| mistake.is_none() && snapshot.count(&scope.filter, *version) > 0;
+    let version = fields.parse("snapshot")?.filter(is_current).unwrap_or(snapshot.version);
     let sample = snapshot.jobs(&scope.filter, 0, 1).pop();
     let details = sample.as_ref().and_then(|job| job.details.as_ref());
     let (payload, count) =
@@ -54,7 +57,7 @@ async fn replay_form(
         "domain": scope.domain, "snapshot": version, "fields": scope.fields(), "back": scope.page(),
         "count": count, "sample": sample.as_ref().map(shown_job), "mistake": mistake,
         "edits_whole": is_editable && count == 1 && scope.filter.id.is_some(),
-        "payload": fields.text("payload").or(payload.as_deref()),
+        "payload": fields.exact("payload").or(payload.as_deref()),
         "set": fields.text("set"), "rate": fields.text("rate").unwrap_or(&RATE.to_string()),
     });
     Page::new("replay.html", "Edit and replay")
@@ -76,16 +79,23 @@ pub async fn replay(
         let text = "payloads cannot be edited while they are hidden";
         return Err(Failure::new(StatusCode::FORBIDDEN, text));
     }
-    match replay_task(&scope, &fields) {
-        Ok(task) => Ok(start(&view, scope, &fields, task).await),
-        Err(failure) if view.is_api() => Err(failure),
-        Err(failure) => replay_form(&view, &scope, &fields, Some(&failure.text)).await,
+    let is_typed = !view.is_api() && fields.exact("set").or(fields.exact("payload")).is_some();
+    if is_typed {
+        // The dashboard may have been restarted while the form was open.
+        look(&view, &scope.domain).await;
+    }
+    match replay_task(&scope, &fields).and_then(|task| start(&view, &scope, &fields, task)) {
+        Err(failure) if is_typed => replay_form(&view, &scope, &fields, Some(&failure.text)).await,
+        started => Ok(view.act(&scope.page(), async { started }).await),
     }
 }
 
 fn replay_task(scope: &Scope, fields: &Fields) -> Result<Task, Failure> {
     let mut assignments = Vec::new();
-    if let Some(payload) = fields.text("payload") {
+    if let Some(payload) = fields.exact("payload") {
+        if payload.trim().is_empty() {
+            return Err(Failure::bad_request("the payload is empty: write it as JSON"));
+        }
         if scope.filter.id.is_none() {
             return Err(Failure::bad_request(
                 "`payload` is for one job: give its `id`, or use `set`",
@@ -138,18 +148,18 @@ pub async fn purge(
     fields: Fields,
 ) -> Result<Response, Failure> {
     fields.only(&["snapshot", "group", "batch", "id"])?;
-    Ok(start(&view, Scope::parse(&domain, &fields)?, &fields, Task::Purge).await)
+    let scope = Scope::parse(&domain, &fields)?;
+    Ok(view.act(&scope.page(), async { start(&view, &scope, &fields, Task::Purge) }).await)
 }
 
-async fn start(view: &View, scope: Scope, fields: &Fields, task: Task) -> Response {
-    view.act(&scope.page(), async {
-        let verb = if task == Task::Purge { "delete" } else { "replay" };
-        let Scope { domain, filter } = scope;
-        let order = Order { domain, version: version(fields)?, filter, task };
-        let action = view.app().actions.start(view.actor(), order)?;
-        let jobs = counted(action.counts.total as u64, "job");
-        let text = format!("Began to {verb} {jobs}. It goes on if you close this tab.");
-        Ok(Done::new(text, &action)?.then(path(&["actions", &action.id])))
-    })
-    .await
+fn start(view: &View, scope: &Scope, fields: &Fields, task: Task) -> Result<Done, Failure> {
+    let verb = if task == Task::Purge { "delete" } else { "replay" };
+    let (domain, filter) = (scope.domain.clone(), scope.filter.clone());
+    let action = view
+        .app()
+        .actions
+        .start(view.actor(), Order { domain, version: version(fields)?, filter, task })?;
+    let jobs = counted(action.counts.total as u64, "job");
+    let text = format!("Began to {verb} {jobs}. It goes on if you close this tab.");
+    Ok(Done::new(text, &action)?.then(path(&["actions", &action.id])))
 }

@@ -8,7 +8,7 @@ use crate::{
     web::{
         failure::Failure,
         fields::Fields,
-        links::{encode, path},
+        links::{path, with_query},
     },
 };
 
@@ -33,13 +33,14 @@ impl Scope {
 
     /// The page that shows these jobs.
     pub fn page(&self) -> String {
-        if let Some(id) = self.filter.id {
-            return path(&["jobs", &id.to_string()]);
+        let Filter { group, batch, id } = self.filter.clone();
+        match id {
+            Some(id) => with_query(&path(&["jobs", &id.to_string()]), &[("batch", batch)]),
+            None => with_query(
+                &path(&["dead", self.domain.as_str()]),
+                &[("group", group), ("batch", batch)],
+            ),
         }
-        let pairs = self.fields().into_iter().map(|(name, it)| format!("{name}={}", encode(&it)));
-        let query = pairs.collect::<Vec<_>>().join("&");
-        let separator = if query.is_empty() { "" } else { "?" };
-        format!("{}{separator}{query}", path(&["dead", self.domain.as_str()]))
     }
 
     /// A command of `fedctl` for these jobs. `words` may end with flags.

@@ -8,7 +8,7 @@ use crate::{ops::dlq::Listed, web::json_text::indented};
 pub fn shown_job(job: &Listed) -> Value {
     let details = job.details.as_ref();
     json!({
-        "id": job.id, "group": job.group, "failed_at": job.failed_at,
+        "id": job.id, "batch": job.batch, "group": job.group, "failed_at": job.failed_at,
         "error": details.map(|it| &it.error), "attempts": details.map(|it| it.attempts),
         "worker": details.map(|it| &it.worker), "payload": details.map(|it| &it.payload),
     })

@@ -50,6 +50,7 @@ pub(super) struct Group {
     recency: i64,
     pub awaits_signal: bool,
     awaits_pilot: bool,
+    is_retrying: bool,
     /// The seconds since the first of them ended.
     age: f64,
     first_seq: i64,
@@ -76,6 +77,7 @@ const HAS_PARENT: i64 = 8;
 const IS_LAST_STEP: i64 = 16;
 const IS_WITHDRAWN: i64 = 32;
 const AWAITS_PILOT: i64 = 64;
+const HAS_FAILED: i64 = 128;
 
 pub(super) struct Counts(pub Vec<Group>);
 
@@ -104,6 +106,9 @@ impl Counts {
                 due_in: due_in.filter(|_| timing >= DELAYED && state.is_pending()),
                 awaits_signal: timing == AWAITS_SIGNAL && state.is_pending(),
                 awaits_pilot: facts & AWAITS_PILOT != 0 && state == State::Scheduled,
+                is_retrying: facts & HAS_FAILED != 0
+                    && timing == DELAYED
+                    && state == State::Scheduled,
                 recency: if state.has_run() { timing } else { 0 },
                 age: age.unwrap_or_default(),
                 first_seq,
@@ -159,6 +164,9 @@ impl Counts {
                 running: count(|it| it.state == State::Running),
                 joining: count(|it| it.state == State::Waiting),
                 awaiting_signal: count(|it| it.awaits_signal),
+                retrying: count(|it| it.is_retrying),
+                is_failing: false,
+                error: None,
                 awaiting_pilot: count(|it| it.awaits_pilot),
                 delayed: count(|it| it.due_in.is_some() && it.state != State::Waiting),
             });

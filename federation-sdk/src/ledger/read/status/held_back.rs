@@ -10,9 +10,6 @@ use crate::{
     postgres::{Database, Statements},
 };
 
-/// A service counts as refusing once it has taken no call for so many seconds.
-const REFUSING: f64 = 5.0;
-
 /// A limit that some of a batch's jobs wait for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -32,11 +29,7 @@ pub(super) async fn held_back(
     let mut found = Vec::new();
     for limit in settings::list(database, true).await? {
         if limit.usage.waiters.iter().any(|it| it.batch.as_deref() == Some(batch)) {
-            let is_refusing = limit.usage.refused_seconds.is_none_or(|seconds| seconds > REFUSING);
-            found.push(HeldBack {
-                limit: limit.name,
-                cause: limit.usage.cause.filter(|_| is_refusing),
-            });
+            found.push(HeldBack { cause: limit.refusal().map(str::to_owned), limit: limit.name });
         }
     }
     for cap in settings::list_queues(database).await? {

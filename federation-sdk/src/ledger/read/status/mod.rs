@@ -1,6 +1,7 @@
 //! Counts a batch's jobs, groups the dead ones by cause, and estimates what is left.
 
 mod counts;
+mod failing;
 mod forecast;
 mod held_back;
 mod pipeline;
@@ -78,6 +79,10 @@ pub struct BatchStatus {
     pub projected_cost: Option<f64>,
     /// What its pilot says of the whole batch, while it is paused as [`PauseReason::Pilot`].
     pub quote: Option<Quote>,
+    /// The batch that it reruns.
+    pub rerun_of: Option<String>,
+    /// The batches that rerun it.
+    pub reruns: Vec<String>,
     /// The cost at which it pauses itself.
     pub budget: Option<f64>,
     /// The estimate of a step that has paused it, because the rest of its budget is too small.
@@ -126,7 +131,13 @@ pub struct QueueCounts {
     pub delayed: u64,
     /// Those of the delayed jobs that wait for a signal.
     pub awaiting_signal: u64,
-    /// Those that wait for the end of a pilot.
+    /// Those that have failed, and wait for their next attempt.
+    pub retrying: u64,
+    /// Whether jobs are pending, and all its recent runs have failed. It then gets only a trickle of new jobs.
+    pub is_failing: bool,
+    /// A recent error, if it is failing or has jobs that wait to retry.
+    pub error: Option<String>,
+    /// Those of the delayed jobs that wait for the end of a pilot.
     #[serde(skip)]
     pub awaiting_pilot: u64,
 }
@@ -179,6 +190,13 @@ pub(super) async fn scanning_snapshot(database: &Database) -> Result<Transaction
     snapshot.script("SET LOCAL enable_sort = off").await.map(|()| snapshot)
 }
 
+row! {
+    struct Lineage {
+        rerun_of: Option<String>,
+        reruns: Vec<String>,
+    }
+}
+
 async fn read(database: &Database, name: &str) -> Result<BatchStatus, Error> {
     let snapshot = scanning_snapshot(database).await?;
     // The id is read in the snapshot too, so that a batch that was just forgotten does not count as empty.
@@ -203,6 +221,9 @@ async fn read(database: &Database, name: &str) -> Result<BatchStatus, Error> {
         None => None,
     };
     let paused = paused.or(quote.as_ref().map(|_| PauseReason::Pilot));
+    let Lineage { rerun_of, reruns } = snapshot.one(sql!("lineage").bind(batch.0)).await?;
+    let mut queues = counts.by_queue();
+    failing::add_failures(&snapshot, batch, &mut queues).await?;
     snapshot.commit().await?;
 
     let forecast = Forecast::new(&stages);
@@ -212,7 +233,6 @@ async fn read(database: &Database, name: &str) -> Result<BatchStatus, Error> {
         _ if paused.is_some() || pilot_rest.is_some() || is_cancelled || is_blocked => None,
         _ => forecast.as_ref().and_then(|forecast| forecast.time_left(&counts)),
     };
-    let queues = counts.by_queue();
     let held_back = if pending > 0 {
         held_back::held_back(database, batch, name, &queues).await?
     } else {
@@ -241,6 +261,8 @@ async fn read(database: &Database, name: &str) -> Result<BatchStatus, Error> {
         cost,
         projected_cost: quote.as_ref().map(|it| it.cost).or(forecast.map(|it| it.total_cost(cost))),
         quote,
+        rerun_of,
+        reruns,
         budget,
         refused_estimate,
         max_dead,

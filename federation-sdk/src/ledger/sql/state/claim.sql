@@ -8,7 +8,7 @@ WITH found AS MATERIALIZED (
         WHEN j.id IS NULL OR j.state IN ('dead', 'sent') THEN 'unknown'
         WHEN j.epoch <> given.epoch OR j.state NOT IN ('queued', 'running') THEN 'stale'
         WHEN j.state = 'running' THEN CASE WHEN j.lease_until > now() THEN 'busy' ELSE 'lapsed' END
-        WHEN j.is_cancelled OR b.cancelled_at IS NOT NULL OR b.paused IS NOT NULL THEN 'stopped'
+        WHEN j.is_cancelled OR b.cancelled_at IS NOT NULL OR b.paused <> 'max_dead' OR b.paused IS NOT NULL AND NOT j.is_replay THEN 'stopped'
         WHEN j.id = b.last_step AND (SELECT true FROM federation.batch_changes WHERE batch_id = b.id LIMIT 1) THEN 'stopped'
         -- A member may have been replayed since the join ended.
         WHEN j.is_new_last_step AND federation.join_verdict(b.id, j.id, false) <> 'ready' THEN 'stopped'
@@ -16,7 +16,7 @@ WITH found AS MATERIALIZED (
     FROM unnest($1::text[], $2::uuid[], $3::bigint[], $4::uuid[], $5::uuid[]) AS given (batch, id, epoch, ledger, run)
     LEFT JOIN LATERAL (SELECT * FROM federation.batches WHERE name = given.batch LIMIT 1) AS b ON true
     LEFT JOIN LATERAL (
-        SELECT batch_id, id, queue, state, epoch, payload_epoch, attempt, runs, lease_until, root, join_id, is_cancelled,
+        SELECT batch_id, id, queue, state, epoch, payload_epoch, attempt, runs, lease_until, root, join_id, is_cancelled, is_replay,
                join_rule IS NOT NULL AND parent IS NOT NULL AND runs = 0 AS is_new_last_step
         FROM federation.job_states WHERE (batch_id, id) = (b.id, given.id) LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
     ) AS j ON true

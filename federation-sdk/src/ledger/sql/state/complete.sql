@@ -2,7 +2,7 @@
 -- that has the row. A success also counts from any other run of the row's payload that added no
 -- job, since the work has happened. It overrides a cancel only from the run that was under way.
 WITH found AS MATERIALIZED (
-    SELECT given.*, j.state AS old_state, j.attempt, j.worker, j.started_at, CASE
+    SELECT given.*, j.queue, j.state AS old_state, j.attempt, j.worker, j.started_at, CASE
         WHEN outcome = 'done' AND is_whole AND j.payload_epoch = given.payload_epoch AND j.state <> 'done'
              AND (is_ours OR j.state = 'cancelled' AND j.run = given.run OR j.state <> 'cancelled' AND witness IS NULL) THEN 'done'
         WHEN is_ours IS NOT TRUE THEN NULL
@@ -15,7 +15,7 @@ WITH found AS MATERIALIZED (
                 $8::text[], $9::text[], $10::text[], $11::bigint[], $12::text[], $13::text[], $15::bigint[], $16::text[])
         AS given (batch_id, id, epoch, payload_epoch, run, witness, outcome, error, reason, cause, wait_ms, result, progress, witness_epoch, waits_for)
     LEFT JOIN LATERAL (
-        SELECT state, run, payload_epoch, attempt, worker, started_at, is_signalled,
+        SELECT queue, state, run, payload_epoch, attempt, worker, started_at, is_signalled,
                state = 'running' AND run = given.run OR state = 'queued' AND epoch = given.epoch AS is_ours,
                -- A restore of the database may have taken away jobs that the run added.
                witness IS NULL OR (SELECT payload_epoch >= witness_epoch FROM federation.jobs WHERE (batch_id, id) = (given.batch_id, witness)) AS is_whole,
@@ -27,7 +27,8 @@ WITH found AS MATERIALIZED (
     SELECT * FROM found WHERE new_state IS NOT NULL
 ), completed AS (
     UPDATE federation.jobs j
-    SET state = new_state, lease_until = NULL, waits_for = counted.waits_for, progress = counted.progress::json,
+    SET state = new_state, lease_until = NULL, progress = counted.progress::json,
+        waits_for = CASE outcome WHEN 'retry' THEN outcome ELSE counted.waits_for END,
         finished_at = CASE WHEN new_state IN ('done', 'dead', 'cancelled') THEN now() END,
         cancelled_at = coalesce(cancelled_at, CASE new_state WHEN 'cancelled' THEN now() END),
         attempt = j.attempt + (outcome = 'retry')::int,
@@ -50,5 +51,7 @@ WITH found AS MATERIALIZED (
            attempt, $14, error, started_at
     FROM counted WHERE new_state <> 'done'
 )
-SELECT run, coalesce(new_state, old_state, 'cancelled') = 'cancelled' AS is_cancelled FROM found
+SELECT run, coalesce(new_state, old_state, 'cancelled') = 'cancelled' AS is_cancelled,
+       EXISTS (SELECT FROM federation.streaks s WHERE (s.batch_id, s.queue) = (found.batch_id, found.queue) AND failures > 0) AS has_streak
+FROM found
 WHERE old_state IS NOT NULL OR (SELECT true FROM federation.jobs WHERE (batch_id, id) = (found.batch_id, found.id)) IS NULL

@@ -1,7 +1,7 @@
 -- Gives tickets to the next ready jobs of queue $1, as far as its window has room: at most $2 jobs
 -- and about $3 bytes, and if $4 is set, of that batch alone. The caller has $6 slots for it. If a
 -- relay hands off the queue's tracked jobs, only it sends them, with $5. It hands off none that a
--- last step waits for. specs/limits.md explains the turns.
+-- last step waits for. A failing stage gets its retries, and one new job now and then. specs/limits.md explains the turns.
 WITH q AS MATERIALIZED (
     SELECT *, CASE WHEN $5 THEN 200 WHEN slots = 0 THEN 8 ELSE greatest(8, 2 * slots, (pace / 5)::bigint) END AS window_size FROM (
         SELECT feeds, hands_off, turns, running_limit, partition_limit,
@@ -22,6 +22,7 @@ WITH q AS MATERIALIZED (
     FROM lanes GROUP BY is_urgent
 ), ready AS MATERIALIZED (
     SELECT lanes.*, key, coalesce((turns->key->>0)::float8, -1.0 / lanes.weight) AS lag, coalesce(turns->key->>1, '') AS after,
+           (SELECT try_at FROM federation.streaks s WHERE (s.batch_id, s.queue) = (nullif(lanes.batch_id, 0), $1) AND failures >= patience) AS try_at,
            pools.room AS pool_room, CASE
         WHEN batch_id <> coalesce($4, batch_id) OR batch_id = 0 AND hands_off AND NOT $5 THEN 0
         -- Waiting for a quarter of the window lets many jobs share this statement.
@@ -36,23 +37,30 @@ WITH q AS MATERIALIZED (
 ), offered AS MATERIALIZED (
     SELECT batch_id, is_urgent, j.id, j.seq, key, lag, weight, ready.room, pool_room, p.name AS partition,
            row_number() OVER (PARTITION BY key ORDER BY j.round, p.ordinality) AS place,
-           p.room IS NULL OR row_number() OVER (PARTITION BY p.name ORDER BY j.seq) <= p.room AS fits_partition
+           p.room IS NULL OR row_number() OVER (PARTITION BY p.name ORDER BY j.seq) <= p.room AS fits_partition,
+           try_at IS NOT NULL AND j.runs = 0 AS is_trial,
+           CASE WHEN try_at IS NULL OR j.runs > 0 THEN true
+                ELSE try_at <= now() AND count(*) FILTER (WHERE j.runs = 0) OVER (PARTITION BY key ORDER BY j.round, p.ordinality) = 1 END AS fits_trickle
     FROM (SELECT * FROM ready WHERE room > 0 AND pool_room > 0 ORDER BY is_urgent DESC, lag + 1.0 / weight LIMIT $2) AS ready, LATERAL (
         SELECT *, greatest(count(*) OVER () - 1, 1) AS partitions
-        FROM federation.next_partitions(batch_id, $1, is_urgent, after, ready.room, (SELECT partition_limit FROM q)) WITH ORDINALITY
+        FROM federation.next_partitions(batch_id, $1, is_urgent, after, CASE WHEN last_replay IS NULL THEN ready.room ELSE 1000000 END,
+                                        (SELECT partition_limit FROM q)) WITH ORDINALITY
     ) AS p, LATERAL (
         SELECT *, row_number() OVER (ORDER BY seq) AS round FROM (
-            SELECT id, seq FROM federation.jobs
+            SELECT id, seq, runs FROM federation.jobs
             WHERE (batch_id, queue, is_urgent, partition) = (ready.batch_id, $1, ready.is_urgent, p.name) AND state = 'ready'
-              AND seq BETWEEN CASE p.name WHEN '' THEN from_seq ELSE 0 END AND coalesce(p.to_seq, 9223372036854775807)
+              AND seq BETWEEN CASE p.name WHEN '' THEN from_seq ELSE 0 END AND least(p.to_seq, last_replay, 9223372036854775807)
+              AND (last_replay IS NULL OR is_replay)
             ORDER BY seq LIMIT least(p.room, (ready.room + partitions - 1) / partitions) FOR NO KEY UPDATE SKIP LOCKED
         ) AS locked
     ) AS j
 ), next AS MATERIALIZED (
     SELECT * FROM (
         SELECT *, lag + place::float8 / weight AS due, row_number() OVER (PARTITION BY is_urgent ORDER BY lag + place::float8 / weight, seq) AS n
-        FROM offered WHERE place <= room AND fits_partition
-    ) AS ranked WHERE n <= pool_room ORDER BY is_urgent DESC, n
+        FROM offered WHERE place <= room AND fits_partition AND fits_trickle
+    ) AS ranked WHERE n <= pool_room
+      -- A round has one trial, so that it locks one streak and cannot deadlock.
+      AND (NOT is_trial OR key = (SELECT min(key) FROM offered WHERE is_trial AND fits_trickle AND fits_partition AND place <= room)) ORDER BY is_urgent DESC, n
     LIMIT greatest(0, least($2, (SELECT running_limit FROM q) - (SELECT sum(tickets + runs) FROM pools)))
 ), sized AS MATERIALIZED (
     SELECT * FROM (
@@ -74,6 +82,10 @@ WITH q AS MATERIALIZED (
     ) FROM q WHERE EXISTS (SELECT FROM sized)
     ON CONFLICT (queue) DO UPDATE SET feeds = last.feeds + 1, fed_at = now(), pace = excluded.pace, turns = excluded.turns
     WHERE last.feeds = (SELECT feeds FROM q) RETURNING 1
+), tried AS (
+    -- The gap between two new jobs grows from 1 s to 30 s in half an hour.
+    UPDATE federation.streaks SET try_at = now() + least(greatest((now() - began_at) / 60, '1 s'), '30 s')
+    WHERE batch_id = (SELECT batch_id FROM sized WHERE is_trial LIMIT 1) AND queue = $1 AND EXISTS (SELECT FROM turn)
 )
 UPDATE federation.jobs j SET state = 'queued', epoch = federation.next_epoch(epoch), sent_at = statement_timestamp()
 FROM sized WHERE (j.batch_id, j.id) = (sized.batch_id, sized.id) AND EXISTS (SELECT FROM turn)

@@ -18,7 +18,7 @@ WITH job AS MATERIALIZED (
     DELETE FROM federation.reservations WHERE call = $4 AND EXISTS (SELECT FROM job) RETURNING amount
 ), counted AS (
     UPDATE federation.batches
-    SET cost = cost + spent, reserved = reserved - unreserved, paused = coalesce(paused, CASE WHEN spent > 0 AND cost + spent >= budget THEN 'budget' END)
+    SET cost = cost + spent, reserved = reserved - unreserved, paused = federation.pause_at_budget(paused, spent > 0 AND cost + spent >= budget)
     FROM (SELECT coalesce((TABLE paid), 0) AS spent, coalesce((TABLE freed), 0) AS unreserved) AS amounts
     WHERE id = $1 AND $1 > 0 AND spent + unreserved > 0 RETURNING cost >= budget
 ), cached AS (

@@ -8,7 +8,7 @@ WITH needless AS MATERIALIZED (
     UPDATE federation.batches
     SET reserved = reserved + CASE WHEN cost + amount <= budget AND cost < budget THEN amount ELSE 0 END,
         refused_estimate = CASE WHEN cost + amount > budget THEN amount ELSE refused_estimate END,
-        paused = coalesce(paused, CASE WHEN cost + amount > budget OR cost >= budget THEN 'budget' END)
+        paused = federation.pause_at_budget(paused, cost + amount > budget OR cost >= budget)
     FROM CAST($5::text AS numeric) AS amount
     WHERE id = $1 AND NOT EXISTS (TABLE needless) AND (cost + reserved + amount <= budget OR cost + amount > budget OR cost >= budget)
     RETURNING amount, cost + amount <= budget AND cost < budget AS fits

@@ -92,7 +92,8 @@ BEGIN
         total := total + (SELECT count(*) FROM federation.tree(in_batch, cancel.id) WHERE is_open);
         PERFORM federation.mark_cancelled(in_batch, cancel.id);
         INSERT INTO federation.events (batch_id, id, what, worker)
-        SELECT batch_id, id, CASE state WHEN 'cancelled' THEN state ELSE 'cancel_requested' END, session_user
+        SELECT batch_id, id, CASE state WHEN 'cancelled' THEN state ELSE 'cancel_requested' END,
+               coalesce(nullif(current_setting('federation.actor', true), ''), session_user)
         FROM federation.jobs
         WHERE (batch_id, id) = (in_batch, cancel.id) AND cancelled_at IS DISTINCT FROM job.cancelled_at;
     END LOOP;

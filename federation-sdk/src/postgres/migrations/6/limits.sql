@@ -30,6 +30,11 @@ CREATE TABLE federation.reservations (
     amount numeric NOT NULL
 );
 
+-- A batch's pause after a call. Replays run at the limit of dead jobs, so the budget takes that pause's place.
+CREATE FUNCTION federation.pause_at_budget(paused text, is_at_budget boolean) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN is_at_budget AND paused IS DISTINCT FROM 'requested' THEN 'budget' ELSE paused END
+$$;
+
 -- The next partitions of a lane whose jobs may start, in turn after `after`: one more than `wanted`,
 -- since the jobs with no partition count as one whether or not there are any. `room` and `to_seq`
 -- say which of its jobs may, if the queue allows only `most` of a partition at once.

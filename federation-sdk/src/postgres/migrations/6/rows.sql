@@ -24,6 +24,7 @@ WITH history AS (
 )
 UPDATE federation.jobs j
 SET state = facts.state, runs = facts.runs, attempt = greatest(j.attempt, facts.attempt), not_before = facts.not_before,
+    waits_for = CASE WHEN facts.state = 'scheduled' AND greatest(j.attempt, facts.attempt) > 1 THEN 'retry' END,
     error = CASE WHEN facts.state <> 'done' THEN coalesce(j.error, facts.error) END,
     finished_at = CASE WHEN facts.state IN ('done', 'dead', 'cancelled', 'sent') THEN j.finished_at END
 FROM facts WHERE (j.batch_id, j.id) = (facts.batch_id, facts.id);
@@ -62,6 +63,7 @@ CREATE INDEX jobs_prunable ON federation.jobs (queue, coalesce(retained_at, fini
     WHERE batch_id = 0 AND state IN ('done', 'cancelled', 'sent');
 CREATE INDEX jobs_scheduled ON federation.jobs (queue, not_before) WHERE state = 'scheduled';
 CREATE INDEX jobs_not_due ON federation.jobs (batch_id, state) WHERE state IN ('scheduled', 'waiting');
+CREATE INDEX jobs_replayed ON federation.jobs (batch_id, seq) WHERE is_replay AND state = 'ready';
 CREATE INDEX jobs_to_copy ON federation.jobs (queue, seq) WHERE state = 'dead' AND needs_copy;
 CREATE INDEX jobs_awaited ON federation.jobs (batch_id, join_id, seq)
     WHERE join_id IS NOT NULL AND state <> 'done' AND NOT is_withdrawn;

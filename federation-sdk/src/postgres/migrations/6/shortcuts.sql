@@ -28,10 +28,11 @@ ALTER TABLE federation.queues
     ADD scheduled_from timestamptz;
 
 -- A lane is a batch's jobs of one queue and one priority. These are all that may have ready jobs,
--- tickets or runs. `is_ready` is whether one has ready jobs and may send them.
+-- tickets or runs. `is_ready` is whether one has ready jobs and may send them. At its batch's limit of
+-- dead jobs it may send only replays, and `last_replay` is the `seq` of the last.
 CREATE FUNCTION federation.lanes(in_queue text)
 RETURNS TABLE (batch_id bigint, is_urgent boolean, from_seq bigint, from_epoch bigint, old_runs bigint, window_size integer,
-               weight integer, is_ready boolean)
+               weight integer, last_replay bigint, is_ready boolean)
 LANGUAGE sql STABLE AS $$
     WITH RECURSIVE known AS MATERIALIZED (
         SELECT * FROM unnest((SELECT shortcuts FROM federation.queues WHERE queue = in_queue))
@@ -51,7 +52,7 @@ LANGUAGE sql STABLE AS $$
             UNION SELECT id FROM federation.batches WHERE id > (SELECT max(batch_id) FROM known)
         ) AS batches, (VALUES (true), (false)) AS priorities (is_urgent)
     )
-    SELECT lanes.*, b.window_size, b.weight, b.may_send AND coalesce(
+    SELECT lanes.*, b.window_size, b.weight, b.last_replay, b.last_replay IS NOT NULL OR b.may_send AND coalesce(
         (SELECT true FROM federation.jobs j
          WHERE (j.batch_id, j.queue, j.is_urgent, partition) = (lanes.batch_id, in_queue, lanes.is_urgent, '') AND state = 'ready' AND seq >= lanes.from_seq
          ORDER BY seq LIMIT 1),
@@ -60,7 +61,12 @@ LANGUAGE sql STABLE AS $$
          ORDER BY partition LIMIT 1),
         false)
     FROM lanes, LATERAL (
-        SELECT b.window_size, b.weight, paused IS NULL AND cancelled_at IS NULL AS may_send FROM federation.batches b WHERE id = lanes.batch_id LIMIT 1
+        SELECT b.window_size, b.weight, paused IS NULL AND cancelled_at IS NULL AS may_send,
+               CASE WHEN paused = 'max_dead' THEN (
+                   SELECT seq FROM (
+                       SELECT seq, queue, is_urgent FROM federation.jobs j WHERE j.batch_id = b.id AND is_replay AND state = 'ready' OFFSET 0
+                   ) AS j WHERE (j.queue, j.is_urgent) = (in_queue, lanes.is_urgent) ORDER BY seq DESC LIMIT 1) END AS last_replay
+        FROM federation.batches b WHERE id = lanes.batch_id LIMIT 1
     ) AS b
 $$;
 

@@ -44,6 +44,11 @@ UPDATE federation.batches SET window_size = NULL WHERE window_size = 0;
 
 -- For each of its queues.
 ALTER TABLE federation.workers ADD slots bigint[];
+-- Set once it is evicted: the connections that were closed, which the broker lists for some seconds more.
+ALTER TABLE federation.workers ADD closed_connections text[];
+
+-- The dashboard's sessions that were signed out of, until they would have expired.
+CREATE TABLE federation.ended_sessions (id uuid PRIMARY KEY, expires_at timestamptz NOT NULL);
 
 ALTER TABLE federation.jobs
     DROP CONSTRAINT jobs_state_check,
@@ -72,8 +77,10 @@ ALTER TABLE federation.jobs
     ADD is_checkpointed boolean NOT NULL DEFAULT false,
     -- Set in what a failed run asked for, and the next run did not. Nothing waits for it.
     ADD is_withdrawn boolean NOT NULL DEFAULT false,
-    -- `sleep` or `signal`, if a wait ended its latest run.
+    -- What its `not_before` stands for, unless that is a plain delay: `retry`, `sleep`, `signal` or `pilot`.
     ADD waits_for text,
+    -- Set in a dead job that was replayed while its batch was at its limit of dead jobs. It runs despite that pause.
+    ADD is_replay boolean NOT NULL DEFAULT false,
     -- Set if a signal has come since its latest run began.
     ADD is_signalled boolean NOT NULL DEFAULT false,
     -- Whose job it is, such as a tenant's, or empty.
@@ -89,6 +96,8 @@ ALTER TABLE federation.events
     ADD seq bigint GENERATED ALWAYS AS IDENTITY,
     -- Set in an event that ended a run.
     ADD started_at timestamptz,
+    -- Set in an edit: the body that it replaced.
+    ADD old_body bytea,
     ADD PRIMARY KEY (batch_id, id, seq);
 
 -- A ticket that was sent before its batch was forgotten is dropped.
@@ -139,4 +148,20 @@ CREATE TABLE federation.batch_changes (
     batch_id bigint NOT NULL,
     seq bigint GENERATED ALWAYS AS IDENTITY,
     PRIMARY KEY (batch_id, seq)
+);
+
+-- The runs of a stage that have failed since its last success. specs/ledger.md has the design.
+CREATE TABLE federation.streaks (
+    batch_id bigint NOT NULL,
+    queue text NOT NULL,
+    failures numeric NOT NULL,
+    -- So many make the stage `failing`.
+    patience integer NOT NULL DEFAULT 10,
+    began_at timestamptz NOT NULL DEFAULT now(),
+    -- The latest failure, and its job.
+    failed_at timestamptz NOT NULL DEFAULT now(),
+    job uuid NOT NULL,
+    -- When a failing stage may try its next new job.
+    try_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (batch_id, queue)
 );

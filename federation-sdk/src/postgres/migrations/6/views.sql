@@ -1,4 +1,4 @@
--- The batches that have ready jobs and may send them. The recursion steps through the index from
+-- The batches that have ready jobs and may send some. The recursion steps through the index from
 -- one batch to the next, so the cost grows with neither the jobs nor the batches that have ended.
 CREATE VIEW federation.sending_batches AS
 WITH RECURSIVE ready (id) AS (
@@ -7,8 +7,21 @@ WITH RECURSIVE ready (id) AS (
     SELECT (SELECT batch_id FROM federation.jobs WHERE state = 'ready' AND batch_id > ready.id ORDER BY batch_id LIMIT 1)
     FROM ready WHERE id IS NOT NULL
 )
-SELECT b.id FROM ready, LATERAL (SELECT * FROM federation.batches WHERE id = ready.id LIMIT 1) AS b
-WHERE b.paused IS NULL AND b.cancelled_at IS NULL;
+SELECT b.id, b.paused IS NOT NULL AS sends_only_replays FROM ready, LATERAL (SELECT * FROM federation.batches WHERE id = ready.id LIMIT 1) AS b
+WHERE coalesce(b.paused, 'max_dead') = 'max_dead' AND b.cancelled_at IS NULL;
+
+-- How long the latest run took that ended without success.
+CREATE FUNCTION federation.last_run_time(batch bigint, job uuid) RETURNS interval LANGUAGE sql STABLE AS $$
+    SELECT at - started_at FROM federation.events WHERE (batch_id, id) = (batch, job) AND started_at IS NOT NULL ORDER BY seq DESC LIMIT 1
+$$;
+
+-- Whether a batch has jobs that have not ended. Each part reads one index.
+CREATE FUNCTION federation.has_pending(batch bigint) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT coalesce((SELECT true FROM federation.jobs WHERE batch_id = batch AND state IN ('queued', 'running') ORDER BY queue LIMIT 1),
+                    (SELECT true FROM federation.jobs WHERE batch_id = batch AND state = 'ready' ORDER BY queue LIMIT 1),
+                    (SELECT true FROM federation.jobs WHERE batch_id = batch AND state IN ('scheduled', 'waiting') ORDER BY state LIMIT 1),
+                    false)
+$$;
 
 CREATE OR REPLACE VIEW federation.job_status AS
 SELECT j.id, j.queue, j.public_state AS state, k.key,

@@ -1,11 +1,11 @@
 //! Servers that are away, dead jobs, silent workers, schedules that do not fire, and the
 //! doctor's findings.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use federation_sdk::Domain;
 
-use super::{Concern, Kind, Severity, Way, listed};
+use super::{Concern, Kind, NEW_FOR, Remedy, Severity, listed};
 use crate::{
     doctor::{self, Finding},
     ops::{
@@ -13,25 +13,16 @@ use crate::{
         schedules::{ScheduleState, ScheduleStatus},
         workers::{State, Worker},
     },
-    web::{
-        failure::{Failure, Server},
-        filters::counted,
-        links::path,
-    },
+    text::many,
 };
 
-/// A job that died longer ago than this is no longer news.
-const NEW_FOR: Duration = Duration::from_secs(24 * 3600);
 /// More silent workers than this share one concern.
 const MAX_SILENT_LISTED: usize = 3;
 
-pub fn of_server(outage: &Failure) -> Concern {
-    let (subject, name) = match outage.server {
-        Some(Server::Database) => ("database", "Postgres"),
-        _ => ("broker", "The broker"),
-    };
+/// `subject` is `broker` or `database`.
+pub fn of_server(subject: &str, name: &str, error: &str) -> Concern {
     Concern::new(Severity::Problem, Kind::Server, subject, format!("{name} is not answering"))
-        .advice(&outage.text)
+        .advice(error)
 }
 
 /// `snapshot` is `None` until the queue has been read.
@@ -44,20 +35,16 @@ pub fn of_dead_jobs(
     let snapshot = snapshot.filter(|it| it.total > 0);
     let total = snapshot.map_or(counted_now, |it| counted_now.max(it.total as u64));
     let new = snapshot.map(|it| it.died_since(SystemTime::now() - NEW_FOR) as u64);
-    let all = counted(total, "dead job");
+    let all = many(total, "dead job");
     let (severity, title) = match new {
         _ if total == 0 => return None,
         Some(0) if snapshot.is_some_and(|it| it.len() as u64 == total) => {
             (Severity::Note, format!("{domain} has {all}, and none is from the last day"))
         }
-        Some(new @ 1..) if new < total => (
-            Severity::Problem,
-            format!("{} died in {domain} in the last day, of its {all}", counted(new, "job")),
-        ),
-        Some(1..) => (
-            Severity::Problem,
-            format!("{} died in {domain} in the last day", counted(total, "job")),
-        ),
+        // The queue keeps its order, so the jobs that the snapshot lacks are newer still.
+        Some(new) if snapshot.is_some_and(|it| it.len() as u64 == new) => {
+            (Severity::Problem, format!("{} died in {domain} in the last day", many(total, "job")))
+        }
         _ => (Severity::Problem, format!("{domain} has {all}")),
     };
     let causes = snapshot.map(|it| it.causes(&Filter::default())).unwrap_or_default();
@@ -65,13 +52,13 @@ pub fn of_dead_jobs(
         [] | [_] => "Mend the cause, and then replay.".to_owned(),
         [largest, ..] => format!(
             "They have {}, and this one has {}. Mend each, and then replay.",
-            counted(causes.len() as u64, "cause"),
-            counted(largest.count as u64, "job")
+            many(causes.len() as u64, "cause"),
+            many(largest.count as u64, "job")
         ),
     };
     let concern = Concern::new(severity, Kind::DeadJobs, domain.as_str(), title).advice(advice);
     let concern = concern.error(causes.first().map(|it| &*it.cause.sample.error));
-    Some(concern.step(Way::Look, "See the causes", path(&["dead", domain.as_str()])))
+    Some(concern.remedy(Remedy::SeeDead { domain: domain.to_string(), batch: None }))
 }
 
 pub fn of_workers(workers: &[Worker]) -> Vec<Concern> {
@@ -81,19 +68,18 @@ pub fn of_workers(workers: &[Worker]) -> Vec<Concern> {
             .advice("No job was running there. If the machine is gone, evicting clears the list."),
         _ => Concern::new(Severity::Problem, Kind::SilentWorker, subject, title).advice(format!(
             "The broker may still keep {} there. If the machine is gone, evict to free them.",
-            counted(jobs as u64, "job")
+            many(jobs as u64, "job")
         )),
     };
     if silent.len() > MAX_SILENT_LISTED {
         let names = listed(&silent.iter().map(|it| &*it.name).collect::<Vec<_>>());
-        let title = format!("{} have stopped reporting", counted(silent.len() as u64, "worker"));
+        let title = format!("{} have stopped reporting", many(silent.len() as u64, "worker"));
         let all = concern(&names, title, silent.iter().map(|it| it.jobs.len()).sum());
-        return vec![all.step(Way::Look, "See the workers", "/workers?state=silent".into())];
+        return vec![all.remedy(Remedy::SeeSilentWorkers)];
     }
     let of_one = |it: &Worker| {
         let title = format!("Worker {} {}", it.name, it.reason.as_deref().unwrap_or("is silent"));
-        let evict = path(&["workers", &it.id, "evict"]);
-        concern(&it.name, title, it.jobs.len()).step(Way::Ask, "Evict", evict)
+        concern(&it.name, title, it.jobs.len()).remedy(Remedy::Evict { id: it.id.clone() })
     };
     silent.into_iter().map(of_one).collect()
 }
@@ -108,13 +94,13 @@ pub fn of_schedule(schedule: &ScheduleStatus) -> Option<Concern> {
         ScheduleState::Failing => concern(Severity::Problem, "cannot fire")
             .advice("Mend the cause, or replace it with `fedctl schedule add`.")
             .error(error.as_deref()),
-        ScheduleState::Skipping => concern(Severity::Warning, "keeps skipping its ticks")
+        ScheduleState::Skipping => concern(Severity::Warning, "keeps skipping its turns")
             .advice("Its last job has not ended. Mend or cancel that job."),
         ScheduleState::Overdue => concern(Severity::Warning, "is overdue").advice(format!(
             "Start a worker of {queue} that has the database, or `fedctl relay {queue}`."
         )),
     };
-    Some(concern.step(Way::Look, "See the schedule", path(&["schedules", name])))
+    Some(concern.remedy(Remedy::SeeSchedule(name.clone())))
 }
 
 /// The problems that no other concern covers. The others are read more often.
@@ -128,7 +114,7 @@ pub fn of_findings(findings: &[Finding]) -> Vec<Concern> {
             format!("{objects}: {}", finding.fault),
         )
         .advice(&finding.remedy)
-        .step(Way::Look, "See the findings", path(&["doctor"]))
+        .remedy(Remedy::SeeFindings)
     };
     let own = findings.iter().filter(|it| it.is_problem() && !it.shows_in_status());
     doctor::grouped(own).into_iter().map(concern).collect()

@@ -1,4 +1,7 @@
-//! One job: what the ledger, the workers' reports and the dead-letter queues know of it.
+//! Jobs. This file has the page of one: what the ledger, the workers' reports and the dead-letter queues know of it.
+
+mod list;
+mod timeline;
 
 use std::sync::Arc;
 
@@ -7,6 +10,7 @@ use federation_sdk::{Domain, Envelope, JobId, JobState, QueueName};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+pub(super) use self::list::first;
 use super::dead;
 use crate::{
     ops::{
@@ -22,17 +26,17 @@ use crate::{
         fields::Fields,
         filters::counted,
         json_text::indented,
-        links::path,
-        page::Page,
+        links::{path, with_query},
+        page::{Page, Section},
         view::{Confirmation, Done, View},
     },
 };
 
-/// A job that snoozes can have any number of events.
-const SHOWN_EVENTS: usize = 200;
-
 pub fn routes() -> Router<Arc<App>> {
     Router::new()
+        .route("/jobs", get(list::show))
+        .route("/jobs/cancel", get(list::ask_cancel).post(list::cancel))
+        .route("/jobs/retry", get(list::ask_retry).post(list::retry))
         .route("/jobs/{id}", get(show))
         .route("/jobs/{id}/cancel", get(ask_cancel).post(cancel))
 }
@@ -93,6 +97,7 @@ async fn histories(view: &View, id: JobId) -> Reading<Vec<JobHistory>> {
         let mut histories = jobs::job_histories(&config, id).await?;
         for history in &mut histories {
             history.logs = jobs::job_logs(&config, history).await?;
+            history.calls = jobs::job_calls(&config, history).await?;
         }
         Ok(histories)
     };
@@ -112,6 +117,16 @@ async fn dlqs(view: &View, history: Option<&JobHistory>) -> Vec<(Domain, dlq::Vi
     }
 }
 
+/// Of the batches that have a job, the page opens the one in which it most needs a look.
+fn interest(state: &str) -> u8 {
+    match state {
+        "running" => 3,
+        "dead" => 2,
+        "done" | "cancelled" | "sent" => 0,
+        _ => 1,
+    }
+}
+
 async fn show(view: View, Path(id): Path<String>, fields: Fields) -> Result<Response, Failure> {
     let id: JobId = id.parse()?;
     let (histories, workers) =
@@ -122,7 +137,7 @@ async fn show(view: View, Path(id): Path<String>, fields: Fields) -> Result<Resp
     if let (None, Some(named), [_, ..]) = (history, named, all) {
         return Err(Failure::not_found(format!("job {id} is not in batch {named}")));
     }
-    let history = history.or(all.last());
+    let history = history.or_else(|| all.iter().max_by_key(|it| interest(&it.state)));
     let dlqs = dlqs(&view, history).await;
     let batch = history.and_then(|it| it.batch.clone());
     let dead_letter = dead_letter(&dlqs, &Filter { id: Some(id), batch, group: None });
@@ -141,7 +156,8 @@ async fn show(view: View, Path(id): Path<String>, fields: Fields) -> Result<Resp
             || Failure::not_found(format!("job {id} is not in the ledger, running or dead"));
         return view.json(&found.ok_or_else(|| troubles.first().cloned().unwrap_or_else(absent))?);
     }
-    let page = Page::new("job.html", &format!("Job {id}")).reading(&histories);
+    let page =
+        Page::new("job.html", &format!("Job {id}")).section(Section::Jobs).reading(&histories);
     let page = troubles.iter().fold(page, Page::trouble);
     let is_unread =
         histories.current().is_err() || dlqs.iter().any(|(_, it)| it.snapshot.is_none());
@@ -167,14 +183,18 @@ fn readable(found: &Found<'_>) -> Result<Value, Failure> {
     let mut job = match known {
         Known::Ledger(it) => {
             let envelope = Envelope::decode(it.body.as_bytes()).ok();
-            let earlier = it.events.len().saturating_sub(SHOWN_EVENTS);
+            let state = match &*it.state {
+                _ if it.is_retrying => "retrying",
+                "held" | "queued" => "pending",
+                state => state,
+            };
             json!({
-                "is_in_ledger": true, "batch": it.batch, "queue": it.queue, "state": it.state,
+                "is_in_ledger": true, "batch": it.batch, "queue": it.queue, "state": state, "is_batch_cancelled": it.is_batch_cancelled,
                 "waiting_for": it.waiting_for, "reason": it.reason, "error": it.error, "key": it.key,
                 "priority": it.priority, "run_at": it.run_at, "cancelled_at": it.cancelled_at,
                 "progress": it.progress, "cost": it.cost, "parent_id": it.parent_id,
                 "last_step": it.last_step, "children": it.children, "joins": it.joins,
-                "events": it.events[earlier..], "earlier_events": earlier,
+                "timeline": timeline::of(it),
                 "waits": it.waits, "logs": it.logs,
                 "payload": indented(envelope.as_ref().map_or(&it.body, |it| it.payload_json())),
                 "result": it.result.as_ref().map(|result| indented(result.get())),
@@ -202,6 +222,10 @@ fn readable(found: &Found<'_>) -> Result<Value, Failure> {
     Ok(job)
 }
 
+pub(super) fn page(id: &str, batch: Option<&str>) -> String {
+    with_query(&path(&["jobs", id]), &[("batch", batch.map(Into::into))])
+}
+
 async fn ask_cancel(
     view: View,
     Path(id): Path<String>,
@@ -217,14 +241,14 @@ async fn ask_cancel(
                       not started never runs, and one that is running is told to stop."
             .into(),
         button: format!("Cancel {jobs}"),
-        back: path(&["jobs", &id.to_string()]),
+        back: page(&id.to_string(), batch.as_deref()),
         fields: batch.map(|it| ("batch", it)).into_iter().collect(),
         command: format!("fedctl cancel {id}{flag}"),
     })
 }
 
 async fn cancel(view: View, Path(id): Path<String>, fields: Fields) -> Response {
-    view.act(&path(&["jobs", &id]), async {
+    view.act(&page(&id, fields.exact("batch")), async {
         fields.only(&["batch"])?;
         let (id, batch) = (id.parse()?, fields.filter("batch")?);
         let cancelled = jobs::cancel(view.config(), view.actor(), id, batch.as_deref()).await?;

@@ -1,0 +1,1 @@
+SELECT name FROM federation.batches WHERE id = $1
