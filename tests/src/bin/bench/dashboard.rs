@@ -18,7 +18,7 @@ const REFRESH: Duration = Duration::from_secs(2);
 const PERIOD: Duration = Duration::from_secs(60);
 const VIEWS: usize = 20;
 
-struct Dashboard {
+pub struct Dashboard {
     process: Process,
     url: String,
     client: reqwest::Client,
@@ -27,7 +27,7 @@ struct Dashboard {
 }
 
 impl Dashboard {
-    async fn start(site: &Site, database: &Database) -> Self {
+    pub async fn start(site: &Site, database: &Database) -> Self {
         let (site, amqp) = site.proxied();
         let (api, postgres) = (Proxy::to(site.node.management_port), Proxy::to(database.port()));
         let process = site
@@ -41,20 +41,18 @@ impl Dashboard {
     }
 
     /// `None` unless the answer is 200.
-    async fn get(&self, path: &str) -> Option<String> {
+    pub async fn get(&self, path: &str) -> Option<String> {
         let request = self.client.get(format!("{}{path}", self.url)).bearer_auth(TOKEN);
         request.send().await.unwrap().error_for_status().ok()?.text().await.ok()
     }
 
-    async fn api(&self, path: &str) -> Value {
+    pub async fn api(&self, path: &str) -> Value {
         let answer = self.get(&format!("/api/v1/{path}")).await;
         answer.map_or(Value::Null, |json| serde_json::from_str(&json).unwrap())
     }
 
-    /// Prints what it sends to each server while these tabs are open.
-    async fn print_load(&self, what: &str, tabs: &[&str]) {
-        let sent = || self.proxies.each_ref().map(Proxy::sent);
-        let before = sent();
+    /// Keeps these tabs open until it is dropped.
+    pub async fn browse(&self, tabs: &[&str]) {
         let browsing = tabs.iter().zip(0..).map(async |(path, number)| {
             sleep(REFRESH * number / tabs.len() as u32).await;
             let mut refreshes = interval(REFRESH);
@@ -63,7 +61,14 @@ impl Dashboard {
                 self.get(path).await.unwrap();
             }
         });
-        _ = timeout(PERIOD, join_all(browsing)).await;
+        join_all(browsing).await;
+    }
+
+    /// Prints what it sends to each server while these tabs are open.
+    async fn print_load(&self, what: &str, tabs: &[&str]) {
+        let sent = || self.proxies.each_ref().map(Proxy::sent);
+        let before = sent();
+        _ = timeout(PERIOD, self.browse(tabs)).await;
         let after = sent();
         let [amqp, api, postgres] =
             [0, 1, 2].map(|at| (after[at] - before[at]) as f64 / PERIOD.as_secs_f64());

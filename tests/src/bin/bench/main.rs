@@ -9,6 +9,7 @@ mod large;
 mod ledger;
 mod limits;
 mod measure;
+mod pages;
 mod pipelines;
 mod publish;
 mod reports;
@@ -83,6 +84,8 @@ enum Part {
     Steering,
     /// The dashboard with a batch of a million, 100,000 dead jobs and 200 workers
     Dashboard,
+    /// Its pages with a million jobs of five steps each, and the workers' pace beside them
+    Pages,
 }
 
 /// Measures Federation and its peers on one private broker
@@ -93,7 +96,7 @@ struct Cli {
     /// How often each interleaved measurement is repeated
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
-    /// Divide the sizes of `dashboard` by this, for a quick try
+    /// Divide the sizes of `dashboard` and `pages` by this, for a quick try
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=200))]
     shrink: u8,
 }
@@ -133,6 +136,7 @@ async fn main() {
             Part::TrackedOrdeal => tracked::ordeal().await,
             Part::Reports => reports::load().await,
             Part::Steering => steering::run().await,
+            Part::Pages => pages::run(shrink.into()).await,
             Part::Dashboard => dashboard::run(shrink.into()).await,
         }
     }

@@ -131,9 +131,11 @@ async fn a_limit_is_added_seen_in_use_changed_and_removed() {
 async fn a_pilot_is_quoted_and_goes_on_and_its_rerun_is_compared() {
     let it = ShellSite::new().await;
     it.site.write("prompt", "old");
-    it.submit((1..=24).map(|n| n.to_string()), "--pilot 6").await;
-    let _first =
-        it.work(&format!("{QUEUE} --slots 4"), &format!("fedctl emit publish {PAGES} $job"));
+    it.submit((1..=24).map(|n| n.to_string()), "--pilot 10").await;
+    let _first = it.work(
+        &format!("{QUEUE} --slots 4"),
+        &format!("echo $job | fedctl emit publish {PAGES} --format jsonl"),
+    );
     let script = r#"fedctl emit cost 0.$job; word=old; [ $job -le 3 ] && word=$(cat prompt)
                     fedctl emit result "{\"page\": $job, \"kind\": \"<b>$word\"}""#;
     let _second = it.work(&format!("{PAGES} --slots 4"), script);
@@ -141,14 +143,14 @@ async fn a_pilot_is_quoted_and_goes_on_and_its_rerun_is_compared() {
     let tab = ui.browser().await;
     tab.follow("See the quote: b").await;
     for text in
-        ["Quote for all 24 records", "From a pilot of 6", "in nine cases of ten", "\"<b>old\""]
+        ["Quote for all 24 records", "From a pilot of 10", "in nine cases of ten", "\"<b>old\""]
     {
         tab.until_shows(text).await;
     }
     tab.check("pilot").await;
-    tab.fill("pilot", "8").await;
+    tab.fill("pilot", "12").await;
     tab.follow("Try more first").await;
-    tab.until_shows("From a pilot of 8").await;
+    tab.until_shows("From a pilot of 12").await;
     tab.fill("budget", "50").await;
     assert_has(&tab.act("Go on with all").await, "Batch b goes on");
     assert_fields(&it.wait(0).await, json!({"done": 48, "budget": 50.0}));

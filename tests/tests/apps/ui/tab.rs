@@ -63,7 +63,7 @@ impl Tab {
         let began = Instant::now();
         until(what, async || {
             let shown = self.shown().await;
-            assert!(holds(&shown) || began.elapsed().as_secs() < 100, "never {what}:\n{shown}");
+            assert!(holds(&shown) || began.elapsed().as_secs() < 60, "never {what}:\n{shown}");
             holds(&shown)
         })
         .await;

@@ -32,7 +32,6 @@ async fn pages_recover_from_an_outage_and_from_a_404() {
     tab.visit("/queues").await;
     tab.until_shows("drill.jobs working").await;
     broker.set(Flow::Refusing);
-    broker.cut();
     it.site.fedctl("pause drill.jobs").await.exits(0);
     tab.until_shows("The broker is not answering").await;
     tab.until_shows("drill.jobs paused").await;

@@ -54,7 +54,7 @@ async fn replay_form(
         (sample.as_ref().and_then(payload_text), snapshot.count(&scope.filter, version));
     let is_editable = details.is_some_and(|it| it.whole_payload().is_some());
     let data = json!({
-        "domain": scope.domain, "snapshot": version, "fields": scope.fields(), "back": scope.page(),
+        "domain": scope.domain, "snapshot": version, "scope": scope.filter, "back": scope.page(),
         "count": count, "sample": sample.as_ref().map(shown_job), "mistake": mistake,
         "edits_whole": is_editable && count == 1 && scope.filter.id.is_some(),
         "payload": fields.exact("payload").or(payload.as_deref()),
