@@ -6,7 +6,7 @@ import { fileURLToPath } from "node:url";
 
 import { FederationError } from "./errors.js";
 
-const VERSION = "0.1.0";
+const VERSION = "0.2.0";
 
 export function expectVersion(version: unknown): void {
   if (version === VERSION) return;

@@ -54,6 +54,7 @@ pub mod dev {
     pub use crate::{
         config::{choose_tls_provider, with_heartbeat, with_rescue_interval, with_silence_probe},
         testing::{
+            database::{kill_database, start_standby},
             node::{Identity, Node, Setup},
             postgres::Postgres,
             server::{Lifetime, free_port, listens},

@@ -30,6 +30,8 @@ pub struct Request {
 pub struct Charge {
     pub request: Request,
     pub at: SystemTime,
+    /// The calls that were in flight with it, itself included.
+    pub in_flight: usize,
 }
 
 /// A step of the drill that calls the provider.
@@ -119,7 +121,7 @@ impl Books {
         self.refusals += usize::from(!has_room);
         has_room.then(|| {
             self.in_flight += 1;
-            self.bill.push(Charge { request, at });
+            self.bill.push(Charge { request, at, in_flight: self.in_flight });
             self.bill.len()
         })
     }

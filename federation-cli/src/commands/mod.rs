@@ -13,6 +13,7 @@ mod dev;
 mod dlq;
 mod doctor;
 mod emit;
+mod init;
 mod job;
 mod jobs;
 mod limit;
@@ -38,6 +39,7 @@ use crate::output::Form;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    Init(init::Init),
     Dev(dev::Dev),
     Topology(topology::Topology),
     Publish(publish::Publish),
@@ -70,6 +72,7 @@ pub enum Command {
 impl Command {
     pub async fn run(self, form: Form) -> Result<ExitCode> {
         match self {
+            Self::Init(command) => command.run(form),
             Self::Dev(command) => command.run(form),
             Self::Topology(command) => command.run(form).await,
             Self::Publish(command) => command.run(form).await,

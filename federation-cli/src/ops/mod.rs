@@ -16,6 +16,7 @@ pub mod dlq;
 pub mod doctor;
 pub mod enqueue;
 pub mod health;
+pub mod init;
 pub mod jobs;
 pub mod ledger;
 pub mod limits;

@@ -6,7 +6,7 @@ from importlib import metadata
 
 from ._errors import ConfigError
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 
 
 def find_fedctl() -> str:

@@ -22,10 +22,17 @@ pub struct TestDatabase {
 impl TestDatabase {
     /// Starts the server, and blocks until it is up.
     pub fn start() -> Result<Self, Error> {
-        let folder = TempDir::with_prefix("federation-").map_err(Error::system("make a folder"))?;
-        let postgres = Postgres::new(&folder.path().join("postgres"))?;
-        let mut database = Self { postgres, server: None, _folder: folder };
+        let mut database = Self::unstarted()?;
         database.restart().map(|()| database)
+    }
+
+    fn unstarted() -> Result<Self, Error> {
+        let folder = TempDir::with_prefix("federation-").map_err(Error::system("make a folder"))?;
+        Ok(Self {
+            postgres: Postgres::new(&folder.path().join("postgres"))?,
+            server: None,
+            _folder: folder,
+        })
     }
 
     /// The URL, with its password.
@@ -46,6 +53,18 @@ impl TestDatabase {
         self.server = Some(self.postgres.start(Lifetime::Tethered)?);
         Ok(())
     }
+}
+
+/// Starts a server that streams the changes of `primary`.
+pub fn start_standby(primary: &TestDatabase) -> Result<TestDatabase, Error> {
+    let mut standby = TestDatabase::unstarted()?;
+    standby.postgres.follow(&primary.postgres)?;
+    standby.restart().map(|()| standby)
+}
+
+/// Ends the server with SIGKILL.
+pub fn kill_database(database: &mut TestDatabase) {
+    database.server = None;
 }
 
 impl Drop for TestDatabase {

@@ -5,7 +5,7 @@
 //! in production, so this module may use any other.
 
 mod broker;
-mod database;
+pub(crate) mod database;
 mod harness;
 mod memory;
 pub(crate) mod node;

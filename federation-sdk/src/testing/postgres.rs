@@ -56,7 +56,7 @@ impl Postgres {
         Ok(command)
     }
 
-    fn initialise(&self) -> Result<(), Error> {
+    fn make_folder(&self) -> Result<(), Error> {
         let prepare = || {
             fs::DirBuilder::new().mode(0o700).create(&self.folder)?;
             fs::write(self.folder.join("password"), &self.password)?;
@@ -64,8 +64,20 @@ impl Postgres {
             chown(self.folder.join("password"), owner, owner)?;
             chown(&self.folder, owner, owner)
         };
+        prepare().map_err(Error::system(format_args!("make {}", self.folder.display())))
+    }
+
+    /// Makes it a copy of `primary`, which it follows once it is started.
+    pub(super) fn follow(&mut self, primary: &Self) -> Result<(), Error> {
+        self.password.clone_from(&primary.password);
+        let mut copy = self.tool("pg_basebackup")?;
+        self.make_folder()?;
+        output_of(copy.args(["-D", "data", "-R", "-c", "fast", "-d", &primary.url()])).map(drop)
+    }
+
+    fn initialise(&self) -> Result<(), Error> {
         let mut initdb = self.tool("initdb")?;
-        prepare().map_err(Error::system(format_args!("make {}", self.folder.display())))?;
+        self.make_folder()?;
         initdb.args(["-D", "data", "-U", "federation", "--pwfile=password", "-E", "UTF8"]);
         let made = output_of(initdb.args(["--auth=scram-sha-256", "--no-sync"]));
         made.map(drop).inspect_err(|_| self.remove())

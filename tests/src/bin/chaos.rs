@@ -20,9 +20,6 @@ struct Cli {
     /// Run only plain jobs, with no database
     #[arg(long)]
     plain: bool,
-    /// Run only batches whose jobs have five steps, and audit the provider's bill too
-    #[arg(long, conflicts_with = "plain")]
-    steps: bool,
     /// Inject only these kinds of fault, to provoke a rare violation
     #[arg(long, value_name = "FAULTS", value_delimiter = ',', conflicts_with = "plain")]
     only: Vec<Fault>,
@@ -30,13 +27,9 @@ struct Cli {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let Cli { seed, jobs, cluster, plain, steps, only } = Cli::parse();
+    let Cli { seed, jobs, cluster, plain, only } = Cli::parse();
     let (jobs, nodes) = (jobs as usize, if cluster { 3 } else { 1 });
-    let workload = match (plain, steps) {
-        (true, _) => Workload::Plain,
-        (_, true) => Workload::Steps,
-        _ => Workload::Everything,
-    };
+    let workload = if plain { Workload::Plain } else { Workload::Everything };
     let audit = run(Plan { seed, jobs, nodes, workload, only }).await;
     println!("seed {seed}: {audit}");
     if audit.passes() { ExitCode::SUCCESS } else { ExitCode::FAILURE }

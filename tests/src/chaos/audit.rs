@@ -35,6 +35,9 @@ pub enum Violation {
     ValueChanged,
     TooManyCalls,
     WrongCost,
+    LimitBroken,
+    BudgetBroken,
+    RanBeforeSignal,
 }
 
 #[derive(Debug)]
@@ -220,7 +223,7 @@ mod tests {
     use super::*;
     use crate::{
         Charge, Line, Stepped,
-        chaos::{bill::Bill, evidence::DeadLetter},
+        chaos::{bill::Bill, evidence::DeadLetter, paid::Rulings},
         provider::Request,
     };
 
@@ -261,7 +264,14 @@ mod tests {
             run(&mut evidence, job, second);
         }
         run(&mut evidence, PLAIN, 40);
-        evidence.bill = Some(Bill { charges: Vec::new(), recorded: 1, in_flight: 1 });
+        let rulings = Rulings { raises: [("b".into(), (at(50), 1))].into(), ..<_>::default() };
+        evidence.bill = Some(Bill {
+            charges: Vec::new(),
+            recorded: 1,
+            in_flight: 1,
+            rulings,
+            rerun: <_>::default(),
+        });
         charge(&mut evidence, 5);
         step(&mut evidence, "1");
         evidence
@@ -270,7 +280,15 @@ mod tests {
     fn charge(evidence: &mut Evidence, second: u64) {
         let request =
             Request { job: id(PARENT), step: "a".into(), idempotency_key: String::new(), units: 0 };
-        evidence.bill.as_mut().unwrap().charges.push(Charge { request, at: at(second) });
+        evidence.bill.as_mut().unwrap().charges.push(Charge {
+            request,
+            at: at(second),
+            in_flight: 1,
+        });
+    }
+
+    fn bill(evidence: &mut Evidence) -> &mut Bill {
+        evidence.bill.as_mut().unwrap()
     }
 
     fn step(evidence: &mut Evidence, receipt: &str) {
@@ -316,6 +334,11 @@ mod tests {
             (TooManyCalls, |it| (3..5).for_each(|second| charge(it, second))),
             (WrongCost, |it| it.bill.as_mut().unwrap().recorded = 0),
             (WrongCost, |it| it.bill.as_mut().unwrap().recorded = 2),
+            (LimitBroken, |it| bill(it).charges[0].in_flight = 7),
+            (BudgetBroken, |it| bill(it).rulings.raises.clear()),
+            (RanBeforeSignal, |it| _ = bill(it).rulings.signals.insert(id(PARENT), at(11))),
+            (Lost, |it| _ = bill(it).rerun.rows.insert(id(PARENT), false)),
+            (FalseDone, |it| _ = bill(it).rerun.rows.insert(id(PARENT), true)),
             (InnocentCrashed, |it| {
                 let (id, reason, cause) = (id(PLAIN), Reason::Crashed, String::new());
                 it.dead_letters.push(DeadLetter { id, reason, cause, kills_its_process: false });

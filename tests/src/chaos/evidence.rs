@@ -90,7 +90,8 @@ pub(super) async fn rows(database: &Database) -> HashMap<JobId, Row> {
     let select = "
         SELECT s.id, s.state, s.batch, parent_id, s.queue = $1, CASE WHEN join_rule IS NOT NULL THEN
                    (SELECT count(*) FROM federation.events e WHERE (e.batch_id, e.id, what) = (j.batch_id, j.id, 'joined')) END
-        FROM federation.job_status s JOIN federation.jobs j USING (id)";
+        FROM federation.job_status s JOIN federation.batches b ON b.name = coalesce(s.batch, 'federation:tracked-jobs')
+        JOIN federation.jobs j ON (j.batch_id, j.id) = (b.id, s.id) WHERE b.rerun_of IS NULL";
     type Columns = (Uuid, String, Option<String>, Option<Uuid>, bool, Option<i64>);
     let select = sqlx::query_as::<_, Columns>(select).bind(super::work::SPLITS);
     let found = select.fetch_all(&mut database.connect().await).await.unwrap();

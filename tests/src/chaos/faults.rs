@@ -8,9 +8,10 @@ use super::{
     Workload,
     evidence::{self, DeadLetter, State, Wipe},
     fleet::{Fleet, IN_DOUBT, WORKERS},
+    paid::{self, RERUN},
     work::{batch_name, cancel_running},
 };
-use crate::{Act, Broker, Flow, Proxy, QUEUE, until};
+use crate::{Act, Broker, Flow, Proxy, QUEUE, until, until_within};
 
 /// The most copies that a replay has awaiting their confirm.
 const REPLAY_WINDOW: usize = 64;
@@ -34,6 +35,10 @@ pub enum Fault {
     FreezeWorker,
     KillPostgres,
     SilencePostgres,
+    /// Kills the primary for good, and promotes the standby.
+    FailOverPostgres,
+    /// Reruns a batch of paid calls, which must pay for none.
+    Rerun,
     /// The slice has a job that kills its process.
     CrashingJob,
     PauseQueue,
@@ -57,14 +62,12 @@ impl Fault {
             (Self::KillBroker, 2),
             (Self::MemoryAlarm, 1),
         ];
-        if workload != Workload::Plain {
+        if workload == Workload::Everything {
             counts.extend([
                 (Self::FreezeWorker, 2),
                 (Self::KillPostgres, 2),
                 (Self::SilencePostgres, 1),
             ]);
-        }
-        if workload == Workload::Everything {
             counts.push((Self::CrashingJob, 2));
             counts.extend([(Self::PauseQueue, 1), (Self::PauseBatch, 2), (Self::CancelBatch, 2)]);
             counts.push((Self::CancelRunning, 2));
@@ -81,6 +84,11 @@ impl Fault {
         // The wipe comes early, because the audit must excuse the plain jobs before it.
         if workload != Workload::Plain {
             faults.insert(1, Self::WipeBroker);
+            faults.insert(
+                random.usize(faults.len() / 3..=faults.len() * 2 / 3),
+                Self::FailOverPostgres,
+            );
+            faults.insert(faults.len() * 3 / 4, Self::Rerun);
         }
         faults
     }
@@ -137,10 +145,31 @@ impl Fault {
                 all_in_doubt
             }
             Self::SilencePostgres => {
-                fleet.postgres().proxy.set(Flow::Silent);
+                fleet.postgres().proxies.iter().for_each(|it| it.set(Flow::Silent));
                 sleep(SILENCE).await;
-                fleet.postgres().proxy.set(Flow::Open);
+                fleet.postgres().proxies.iter().for_each(|it| it.set(Flow::Open));
                 all_in_doubt
+            }
+            Self::FailOverPostgres => {
+                fleet.postgres.as_mut().unwrap().fail_over().await;
+                all_in_doubt
+            }
+            Self::Rerun => {
+                let old = paid::batch_name(0);
+                let has_ended = async || {
+                    fleet.tend();
+                    fleet
+                        .site
+                        .fedctl(&format!("batch status {old} --json"))
+                        .await
+                        .lines()
+                        .first()
+                        .is_some_and(|it| it["pending"] == 0)
+                };
+                until_within(super::PATIENCE, "the first batch has ended", has_ended).await;
+                fleet.rerun_at = Some(SystemTime::now());
+                order(fleet, &format!("batch rerun {old} {RERUN}")).await;
+                0
             }
             // It kills five processes, and once more if it is delivered twice.
             Self::CrashingJob => 6 * IN_DOUBT,
@@ -157,8 +186,8 @@ impl Fault {
                 0
             }
             Self::CancelRunning => {
-                let url = fleet.postgres().database.url();
-                fleet.orders.cancels.extend(cancel_running(&url, &mut fleet.random).await);
+                let urls = fleet.postgres().urls.clone();
+                fleet.orders.cancels.extend(cancel_running(&urls, &mut fleet.random).await);
                 0
             }
         }

@@ -5,13 +5,22 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use federation_sdk::{Domain, internal::Counter, testing::TestDatabase};
+use federation_sdk::{
+    Domain,
+    internal::{
+        Counter,
+        dev::{kill_database, start_standby},
+    },
+    testing::TestDatabase,
+};
 use rustix::process::Signal;
 
 use super::{
     Plan, Workload,
     evidence::{Orders, Wipe},
     journals::Journals,
+    paid::{AT_ONCE, LIMIT},
+    persist::Urls,
     work::SPLITS,
 };
 use crate::{Broker, Database, Language, Process, Proxy, QUEUE, Queues, Site, until_within};
@@ -46,9 +55,29 @@ impl Worker {
 
 pub(super) struct Postgres {
     pub database: Database,
-    /// The workers and `fedctl` go through this.
-    pub proxy: Proxy,
-    _server: TestDatabase,
+    pub urls: Urls,
+    /// The workers and `fedctl` go through these.
+    pub proxies: [Proxy; 2],
+    servers: [TestDatabase; 2],
+}
+
+impl Postgres {
+    /// A primary whose commits wait for its standby.
+    async fn start() -> Self {
+        let primary = TestDatabase::start().unwrap();
+        let standby = start_standby(&primary).unwrap();
+        let (database, servers) = (Database::on(&primary), [primary, standby]);
+        database.execute("ALTER SYSTEM SET synchronous_standby_names = '*'").await;
+        database.execute("SELECT pg_reload_conf()").await;
+        let proxies = servers.each_ref().map(|server| Proxy::to(Database::on(server).port()));
+        Self { database, urls: servers.each_ref().map(TestDatabase::url), proxies, servers }
+    }
+
+    pub(super) async fn fail_over(&mut self) {
+        kill_database(&mut self.servers[0]);
+        self.database = Database::on(&self.servers[1]);
+        self.database.execute("SELECT pg_promote()").await;
+    }
 }
 
 pub(super) struct Fleet {
@@ -57,6 +86,7 @@ pub(super) struct Fleet {
     pub journals: Journals,
     pub orders: Orders,
     pub wipe: Option<Wipe>,
+    pub rerun_at: Option<SystemTime>,
     pub proxies: Vec<Proxy>,
     pub brokers: Vec<Broker>,
     pub postgres: Option<Postgres>,
@@ -71,13 +101,15 @@ impl Fleet {
             brokers.iter().map(|broker| Proxy::to(broker.identity.amqp_port)).collect();
         let urls: Vec<_> = proxies.iter().map(|proxy| site.url(proxy.port)).collect();
         let mut site = site.with("AMQP_URL", &urls.join(",")).with("RUST_LOG", "warn");
-        let postgres = (plan.workload != Workload::Plain).then(|| {
-            let _server = TestDatabase::start().unwrap();
-            let database = Database::on(&_server);
-            Postgres { proxy: Proxy::to(database.port()), database, _server }
-        });
-        if let Some(Postgres { database, proxy, .. }) = &postgres {
-            site = site.with("FEDERATION_DATABASE_URL", &database.url_at(proxy.port));
+        let postgres =
+            if plan.workload == Workload::Plain { None } else { Some(Postgres::start().await) };
+        if let Some(Postgres { database, proxies: [primary, standby], .. }) = &postgres {
+            let url = database.url_at(primary.port).replace(
+                &format!("{}/", primary.port),
+                &format!("{},127.0.0.1:{}/", primary.port, standby.port),
+            );
+            site = site.with("FEDERATION_DATABASE_URL", &url);
+            site.fedctl(&format!("limit set {LIMIT} --concurrency {AT_ONCE}")).await.exits(0);
             let mut add = site.command(&format!("fedctl schedule add beat {QUEUE} --overlap"));
             add.args(["--cron", "* * * * * *", "--payload", "\"succeed\""]);
             Process::start(&mut add).ended().await.exits(0);
@@ -86,7 +118,18 @@ impl Fleet {
         let journals = Journals::follow(&site.path("journal"));
         let workers = LANGUAGES.map(|it| Worker::start(it.drill(&site, SLOTS, SPLITS))).into();
         let orders = Orders::default();
-        Self { site, workers, journals, orders, wipe: None, proxies, brokers, postgres, random }
+        Self {
+            site,
+            workers,
+            journals,
+            orders,
+            wipe: None,
+            rerun_at: None,
+            proxies,
+            brokers,
+            postgres,
+            random,
+        }
     }
 
     pub(super) fn postgres(&self) -> &Postgres {

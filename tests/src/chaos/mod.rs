@@ -6,19 +6,21 @@ mod evidence;
 mod faults;
 mod fleet;
 mod journals;
+mod paid;
+mod persist;
 mod work;
 
 use std::time::Duration;
 
 pub use audit::Audit;
-use bill::Bill;
+use bill::{Bill, Rerun};
 use evidence::{DeadLetter, Evidence};
 pub use faults::Fault;
 use fleet::Fleet;
 use tokio::{sync::watch, time::Instant};
 use work::{Receipts, Slice, plain_ids};
 
-use crate::{Provider, until_within};
+use crate::{Provider, Quota, until_within};
 
 const PATIENCE: Duration = Duration::from_secs(900);
 /// The share of a slice's jobs that is sure to start. The others may be cancelled first.
@@ -28,11 +30,9 @@ const SURE_SHARE: f64 = 0.97;
 pub enum Workload {
     /// Jobs that need no database.
     Plain,
-    /// Plain jobs, tracked jobs and batches in equal parts, with joins, cancels, pauses and
-    /// a schedule.
+    /// Plain jobs, tracked jobs and batches, with joins, cancels, pauses and a schedule. A tenth of
+    /// the jobs make paid calls under a limit and a budget, and some wait for signals.
     Everything,
-    /// Batches whose jobs make five paid calls each.
-    Steps,
 }
 
 pub struct Plan {
@@ -51,13 +51,11 @@ pub async fn run(plan: Plan) -> Audit {
         faults.fill_with(|| plan.only[random.usize(..plan.only.len())]);
     }
     let provider = Provider::start();
+    provider.set(Quota::Unlimited, paid::CALL_TIME);
     let jobs_before = |slice: usize| plan.jobs * slice / (faults.len() + 1);
     let slices = (0..=faults.len()).map(|number| {
         let jobs = jobs_before(number + 1) - jobs_before(number);
-        let mut slice = match plan.workload {
-            Workload::Steps => Slice::of_steps(&mut random, &provider, jobs),
-            workload => Slice::random(&mut random, workload, jobs),
-        };
+        let mut slice = Slice::random(&mut random, plan.workload, &provider, jobs);
         if faults.get(number) == Some(&Fault::CrashingJob) {
             slice.add_crash(&mut random);
         }
@@ -68,11 +66,13 @@ pub async fn run(plan: Plan) -> Audit {
 
     // On a thread of its own, because booting a broker blocks this one.
     let ((allow, allowed), site) = (watch::channel(1), fleet.site.clone());
-    let database_url = fleet.postgres.as_ref().map(|it| it.database.url());
+    let databases = fleet.postgres.as_ref().map(|it| it.urls.clone());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let producing = move || runtime.block_on(work::produce(site, database_url, slices, allowed));
+    let producing = move || runtime.block_on(work::produce(site, databases, slices, allowed));
     let producer = std::thread::spawn(producing);
 
+    let steward =
+        fleet.postgres.as_ref().map(|it| paid::Steward::start(&fleet.site, it.urls.clone()));
     let (mut explained, began) = (0, Instant::now());
     for (slice, fault) in faults.iter().enumerate() {
         let due =
@@ -91,6 +91,7 @@ pub async fn run(plan: Plan) -> Audit {
     let Receipts { confirmed, batches, cancels, unsure } = producer.join().unwrap();
     fleet.orders.cancels.extend(cancels);
     fleet.drain().await;
+    let rulings = steward.map(paid::Steward::stop);
 
     let rows = match &fleet.postgres {
         Some(postgres) => evidence::rows(&postgres.database).await,
@@ -105,12 +106,11 @@ pub async fn run(plan: Plan) -> Audit {
         .into_iter()
         .flat_map(|last| 0..=last + 1)
         .flat_map(|slice| plain_ids(slice, plan.jobs));
-    let bill = match (&fleet.postgres, plan.workload) {
-        (Some(postgres), Workload::Steps) => {
-            Some(Bill::of(&provider, &postgres.database, &faults).await)
-        }
-        _ => None,
-    };
+    let (mut journal, mut bill) = (fleet.journals.lines, None);
+    if let Some((postgres, rulings)) = fleet.postgres.as_ref().zip(rulings) {
+        let rerun = Rerun::take(&postgres.database, fleet.rerun_at, &mut journal).await;
+        bill = Some(Bill::of(&provider, &postgres.database, &faults, rulings, rerun).await);
+    }
     Audit::of(&Evidence {
         bill,
         wiped: plain.chain(wipe.dead_rows).collect(),
@@ -118,7 +118,7 @@ pub async fn run(plan: Plan) -> Audit {
         batches,
         orders: fleet.orders,
         dead_letters,
-        journal: fleet.journals.lines,
+        journal,
         rows,
         explained: explained + unsure,
     })

@@ -14,7 +14,10 @@ use serde::{Deserialize, Serialize};
 use sqlx::{Connection, PgConnection};
 use tokio::{sync::watch, time::sleep};
 
-use super::{PATIENCE, Workload};
+use super::{
+    PATIENCE, Workload, paid,
+    persist::{RETRY, Urls, persist},
+};
 use crate::{Act, Provider, Site, until_within};
 
 /// The queue of the jobs that make joins.
@@ -26,7 +29,6 @@ const TRANSACTION: usize = 20;
 const URGENT_JOBS: usize = 140;
 const RUNNING_CANCELS: usize = 20;
 const CANCELLING_TIME: Duration = Duration::from_secs(5);
-const RETRY: Duration = Duration::from_millis(500);
 
 #[derive(Serialize, Deserialize)]
 #[serde(transparent)]
@@ -72,6 +74,8 @@ pub(super) struct Slice {
     plain: Vec<Act>,
     tracked: Records,
     batch: Records,
+    /// A batch of its own, with a budget.
+    paid: Vec<Act>,
     /// For each transaction of tracked jobs, which of its jobs is cancelled just after it.
     cancels: fastrand::Rng,
 }
@@ -110,33 +114,21 @@ fn join(random: &mut fastrand::Rng) -> Act {
 }
 
 impl Slice {
-    pub(super) fn random(random: &mut fastrand::Rng, workload: Workload, jobs: usize) -> Self {
-        let third = if workload == Workload::Plain { 0 } else { jobs / 3 };
+    pub(super) fn random(
+        random: &mut fastrand::Rng,
+        workload: Workload,
+        provider: &Provider,
+        jobs: usize,
+    ) -> Self {
+        let (paid, third) =
+            if workload == Workload::Plain { (0, 0) } else { (jobs / 10, jobs * 3 / 10) };
         Self {
-            plain: (2 * third..jobs).map(|_| act(random, 100)).collect(),
+            plain: (2 * third + paid..jobs).map(|_| act(random, 100)).collect(),
             tracked: Records::random(random, third),
             batch: Records::random(random, third),
+            paid: (0..paid).map(|_| paid::job(random, provider)).collect(),
             cancels: random.fork(),
         }
-    }
-
-    /// Each job has five steps. Between two of them some fail once, sleep, or time out of a wait.
-    pub(super) fn of_steps(random: &mut fastrand::Rng, provider: &Provider, jobs: usize) -> Self {
-        let cancels = random.fork();
-        let job = |_| {
-            let step = |name| provider.call(name).doing(Act::Sleep(random.u64(1..5))).into();
-            let mut acts: Vec<Act> = (1..=5).map(step).collect();
-            let between = match random.u8(..100) {
-                0..10 => Act::FailOnce,
-                10..14 => Act::Nap(100),
-                14..18 => Act::WaitFor { signal: "never".into(), timeout: Some(100) },
-                _ => Act::Succeed,
-            };
-            acts.insert(random.usize(1..=5), between);
-            Act::All(acts)
-        };
-        let batch = Records { simple: (0..jobs).map(job).collect(), joins: Vec::new() };
-        Self { plain: Vec::new(), tracked: <_>::default(), batch, cancels }
     }
 
     /// Turns one of its jobs into one that kills its process.
@@ -150,20 +142,33 @@ impl Slice {
 /// Hands in each slice once `allowed` is past its number.
 pub(super) async fn produce(
     site: Site,
-    database_url: Option<String>,
+    databases: Option<Urls>,
     slices: Vec<Slice>,
     mut allowed: watch::Receiver<usize>,
 ) -> Receipts {
     let (publisher, mut receipts) = (site.publisher().await, Receipts::default());
-    for (number, Slice { plain, tracked, batch, mut cancels }) in slices.into_iter().enumerate() {
+    for (number, Slice { plain, tracked, batch, paid, mut cancels }) in
+        slices.into_iter().enumerate()
+    {
         allowed.wait_for(|allowed| number < *allowed).await.unwrap();
         let publishing = publish(&publisher, number, plain);
         let recording = async {
-            let Some(url) = &database_url else { return };
+            let Some(urls) = &databases else { return };
             let name = batch_name(number);
             submit(&Batch::new(&site.config(), &name).unwrap(), &batch).await;
             receipts.batches.insert(name, batch.simple.len() + batch.joins.len());
-            enqueue(url, number, tracked, &mut cancels, &mut receipts).await;
+            let (name, records) =
+                (paid::batch_name(number), Records { simple: paid, joins: Vec::new() });
+            let batch = Batch::new(&site.config(), &name)
+                .unwrap()
+                .with_budget(paid::first_budget(records.simple.len()));
+            until_within(PATIENCE, "a batch is submitted", async || {
+                batch.status().await.is_ok_and(|it| it.total > 0)
+                    || batch.submit(records.simple.clone()).await.is_ok()
+            })
+            .await;
+            receipts.batches.insert(name, records.simple.len());
+            enqueue(urls, number, tracked, &mut cancels, &mut receipts).await;
         };
         let ((confirmed, unsure), ()) = tokio::join!(publishing, recording);
         receipts.confirmed.extend(confirmed);
@@ -211,7 +216,7 @@ async fn submit(batch: &Batch, records: &Records) {
 }
 
 async fn enqueue(
-    url: &str,
+    urls: &Urls,
     slice: usize,
     records: Records,
     random: &mut fastrand::Rng,
@@ -220,34 +225,35 @@ async fn enqueue(
     let key = |kind, number| EnqueueOptions::new().with_key(format!("{kind}/{slice}/{number}"));
     let mut connection = None;
     for arguments in records.arguments(random, key).chunks(TRANSACTION) {
-        let ids = persist(url, &mut connection, async |it| enqueue_all(it, arguments).await).await;
+        let ids = persist(urls, &mut connection, async |it| enqueue_all(it, arguments).await).await;
         receipts.confirmed.extend(ids.iter().map(|id| id.parse::<JobId>().unwrap()));
 
         // By now the job may be held or in the broker.
         sleep(Duration::from_millis(random.u64(0..30))).await;
         let id = random.choice(&ids).unwrap();
-        receipts.cancels.insert(id.parse().unwrap(), cancel(url, &mut connection, id).await);
+        receipts.cancels.insert(id.parse().unwrap(), cancel(urls, &mut connection, id).await);
     }
 }
 
 /// Enqueues urgent jobs, and cancels some while they or their children run. Returns when
 /// each cancel had returned.
 pub(super) async fn cancel_running(
-    url: &str,
+    urls: &Urls,
     random: &mut fastrand::Rng,
 ) -> HashMap<JobId, SystemTime> {
     let (mut connection, mut cancels) = (None, HashMap::new());
     let options = |_, _| EnqueueOptions::new().with_priority(Priority::High);
     let arguments = Records::random(random, URGENT_JOBS).arguments(random, options);
-    let mut ids = persist(url, &mut connection, async |it| enqueue_all(it, &arguments).await).await;
+    let mut ids =
+        persist(urls, &mut connection, async |it| enqueue_all(it, &arguments).await).await;
     let deadline = Instant::now() + CANCELLING_TIME;
     while cancels.len() < RUNNING_CANCELS && Instant::now() < deadline {
         let running = "SELECT coalesce(parent_id, id)::text FROM federation.job_status
                        WHERE state = 'running' AND coalesce(parent_id, id) = ANY($1::uuid[])";
         let find = || sqlx::query_scalar::<_, String>(running).bind(&ids);
-        let found = persist(url, &mut connection, async |it| find().fetch_all(it).await).await;
+        let found = persist(urls, &mut connection, async |it| find().fetch_all(it).await).await;
         if let Some(id) = random.choice(found) {
-            cancels.insert(id.parse().unwrap(), cancel(url, &mut connection, &id).await);
+            cancels.insert(id.parse().unwrap(), cancel(urls, &mut connection, &id).await);
             ids.retain(|other| *other != id);
         }
         sleep(Duration::from_millis(10)).await;
@@ -269,28 +275,8 @@ async fn enqueue_all(
 }
 
 /// Returns when the cancel had returned.
-async fn cancel(url: &str, connection: &mut Option<PgConnection>, id: &str) -> SystemTime {
+async fn cancel(urls: &Urls, connection: &mut Option<PgConnection>, id: &str) -> SystemTime {
     let cancel = || sqlx::query("SELECT federation.cancel($1::uuid)").bind(id);
-    persist(url, connection, async |it| cancel().execute(it).await).await;
+    persist(urls, connection, async |it| cancel().execute(it).await).await;
     SystemTime::now()
-}
-
-/// Repeats `request` on new connections until it succeeds.
-async fn persist<T>(
-    url: &str,
-    kept: &mut Option<PgConnection>,
-    request: impl AsyncFn(&mut PgConnection) -> sqlx::Result<T>,
-) -> T {
-    loop {
-        if kept.is_none() {
-            *kept = PgConnection::connect(url).await.ok();
-        }
-        if let Some(connection) = kept
-            && let Ok(answer) = request(connection).await
-        {
-            return answer;
-        }
-        *kept = None;
-        sleep(RETRY).await;
-    }
 }

@@ -199,8 +199,9 @@ async fn a_job_that_is_too_large_for_the_broker_is_dead_and_holds_up_no_other() 
 #[tokio::test]
 async fn jobs_that_wait_to_retry_keep_no_healthy_one_from_starting() {
     let it = ShellSite::new().await;
-    it.submit([r#"{"retry_after": [3600000]}"#; 200].into_iter().chain([r#""succeed""#; 50]), "")
-        .await;
+    // The successes come often enough that the stage does not count as failing.
+    let act = |n| if n % 5 == 4 { r#""succeed""# } else { r#"{"retry_after": [3600000]}"# };
+    it.submit((0..250).map(act), "").await;
     let _worker = it.site.start("drill-worker 1 8");
     it.until_count("state = 'done'", 50).await;
     assert_eq!(it.site.count("drill.wait.1h").await.0, 0);

@@ -47,8 +47,8 @@ async fn due_tracked_jobs_are_counted_and_those_of_a_paused_batch_are_not() {
                      FROM unnest(ARRAY[NULL, now() - interval '1 h', now() + interval '1 h']) AS at"#;
     database.execute(enqueue).await;
     assert_eq!(status(&site).await["held"], 2);
-    until_found(&site, &["note batch", "problem no_worker"]).await;
+    until_found(&site, &["problem no_worker", "note batch"]).await;
     let _worker = site.start("drill-worker");
     site.journal.until(Mark::Done, 2).await;
-    until_found(&site, &[]).await;
+    until_found(&site, &["note batch"]).await;
 }

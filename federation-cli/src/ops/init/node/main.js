@@ -1,0 +1,3 @@
+import { app } from "./pipeline.js";
+
+await app.serve();
