@@ -117,8 +117,11 @@ pub fn confirm(what: &str) -> anyhow::Result<()> {
 
 /// Fails unless the operator agrees to an action that cannot be undone, such as `cancel`.
 pub fn confirm_action(verb: &str, what: &str) -> anyhow::Result<()> {
-    ensure!(io::stdin().is_terminal(), "this would {verb} {what} for good: give --yes to go ahead");
-    tell(format!("This will {verb} {what} for good. Go ahead? [y/N]"));
+    ensure!(
+        io::stdin().is_terminal(),
+        "this would {verb} {what}, which cannot be undone: give --yes to go ahead"
+    );
+    tell(format!("This will {verb} {what}, which cannot be undone. Go ahead? [y/N]"));
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
     ensure!(matches!(&*answer.trim().to_lowercase(), "y" | "yes"), "nothing was changed");

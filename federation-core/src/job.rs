@@ -11,6 +11,16 @@ use crate::QueueName;
 ///
 /// Jobs outlive deploys, so change a payload only by adding optional fields.
 /// A breaking change takes a new queue.
+///
+/// ```
+/// # use federation_core::Job;
+/// #[derive(serde::Serialize, serde::Deserialize)]
+/// struct Render { report: u64 }
+///
+/// impl Job for Render {
+///     const QUEUE: &'static str = "reports.render";
+/// }
+/// ```
 pub trait Job: Serialize + DeserializeOwned + Send + 'static {
     /// The queue's name, such as `reports.render`. See [`QueueName`].
     const QUEUE: &'static str;

@@ -17,6 +17,19 @@ pub type JobResult = Result<(), JobError>;
 /// Any error or string converts into one, so `?` works. Such an error spends
 /// an attempt, and the job is retried with backoff. The constructors ask for
 /// something else. A cause is kept as text of at most 2 KiB.
+///
+/// ```
+/// # use federation_core::{JobError, JobResult};
+/// fn verdict(status: u16) -> JobResult {
+///     match status {
+///         200 => Ok(()),
+///         400 => Err(JobError::dead_letter("the service refuses this document")),
+///         429 => Err(JobError::throttled("HTTP 429")),
+///         503 => Err(JobError::unavailable("the service is down")),
+///         _ => Err(format!("HTTP {status}").into()),
+///     }
+/// }
+/// ```
 #[derive(Debug, Clone)]
 pub struct JobError(pub(crate) Verdict);
 

@@ -7,6 +7,12 @@ use crate::backoff::Backoff;
 /// How often, how soon and for how long a handler's jobs are tried.
 ///
 /// The default is 5 attempts, backoff from 5 s to 10 min, and a timeout of 1 h.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use federation_core::RetryPolicy;
+/// let policy = RetryPolicy::default().with_max_attempts(3).with_timeout(Duration::from_secs(600));
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use]
 pub struct RetryPolicy {

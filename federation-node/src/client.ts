@@ -17,7 +17,7 @@ export interface ClientOptions {
   databaseUrl?: string;
 }
 
-interface PublishOptions {
+export interface PublishOptions {
   key?: string;
   delayMs?: number;
   priority?: Priority;

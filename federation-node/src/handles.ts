@@ -83,9 +83,8 @@ export class Batch {
     this.name = name;
   }
 
-  async #status(action: unknown, options?: WaitOptions): Promise<BatchStatus> {
-    const it = await this.#producer.ask<BatchStatus>("batch", { name: this.name, action }, options);
-    return { ...it, is_done: it.done + it.withdrawn === it.total && !it.is_cancelled };
+  #status(action: unknown, options?: WaitOptions): Promise<BatchStatus> {
+    return this.#producer.ask<BatchStatus>("batch", { name: this.name, action }, options);
   }
 
   /** Counts its jobs. */

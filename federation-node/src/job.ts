@@ -16,7 +16,7 @@ import { currentStep, runStep, type StepOptions } from "./step.js";
 /** A join's children are sent in requests of about this many characters. */
 const CHUNK_LENGTH = 100_000;
 
-interface PublishOptions {
+export interface FollowUpOptions {
   /** If it already names a job with another payload, this job fails, unless `keepFirst`. */
   key?: string;
   keepFirst?: boolean;
@@ -24,7 +24,7 @@ interface PublishOptions {
   priority?: Priority;
 }
 
-interface JoinOptions {
+export interface JoinOptions {
   /** The queue of the last step. */
   then: string;
   /** The last step's payload, if it is not this job's. */
@@ -86,7 +86,7 @@ export class Job<Payload = Untyped> {
   }
 
   /** Publishes a follow-up in this job's batch and trace, and returns its id. */
-  async publish(queue: string, payload: unknown, options: PublishOptions = {}): Promise<string> {
+  async publish(queue: string, payload: unknown, options: FollowUpOptions = {}): Promise<string> {
     const { key, keepFirst, delayMs, priority, ...others } = options;
     refuseOthers(others);
     const sending = { key, priority, keep_first: keepFirst, delay_ms: milliseconds(delayMs) };

@@ -41,7 +41,10 @@ export interface JobStatus {
   runs: number;
   cost: number;
   created_at: string;
+  run_at: string | null;
   finished_at: string | null;
+  last_steps: string[];
+  blocked_by: string | null;
 }
 
 /** A batch's jobs, counted at one instant, follow-ups included. */
@@ -59,6 +62,7 @@ export interface BatchStatus {
   cost: number;
   projected_cost: number | null;
   budget: number | null;
+  max_dead: number | null;
   seconds_left: number | null;
   paused: string | null;
   quote: Quote | null;

@@ -14,7 +14,7 @@ pub use crate::fleet::{
 };
 #[cfg(feature = "postgres")]
 pub use crate::ledger::{
-    Restarted,
+    HeldBack, Restarted,
     read::{
         BatchOutline, Bounds, Children, JobEvent, JobHistory, Join, LedgerBacklog, OpenTransaction,
         OpenWait, RunLog, Spending, StepCall, Tally, TrackedRetries, WaitingFor, batch_outlines,

@@ -68,8 +68,8 @@ pub use handler::{
 };
 #[cfg(feature = "postgres")]
 pub use ledger::{
-    Batch, BatchStatus, Cancellation, Cause, EnqueueOptions, Finished, HeldBack, JobStatus, Jobs,
-    Manifest, PauseReason, QueueCounts, Submitted,
+    Batch, BatchStatus, Cancellation, Cause, EnqueueOptions, Finished, JobStatus, Jobs, Manifest,
+    PauseReason, QueueCounts, Submitted,
 };
 pub use limits::{Limit, RateLimit};
 #[cfg(feature = "management")]

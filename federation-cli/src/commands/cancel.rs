@@ -31,7 +31,7 @@ pub struct Cancel {
     #[command(flatten)]
     filter: Filter,
     /// Do not ask
-    #[arg(long)]
+    #[arg(short, long)]
     yes: bool,
 }
 

@@ -28,9 +28,14 @@ pub struct Filter {
     /// Only those of this queue
     #[arg(long)]
     queue: Option<QueueName>,
-    /// pending, running, done, dead, cancelled or sent; open for pending or running; retrying or
-    /// waiting for the pending jobs that have failed, or wait for a time, a signal or other jobs
-    #[arg(long)]
+    /// Only those in this state: pending, running, done, dead, cancelled or sent
+    ///
+    /// Four more states select some of the jobs that have not ended:
+    ///   open      pending or running
+    ///   due       would start if a worker had room
+    ///   retrying  failed, and waits for its next attempt
+    ///   waiting   waits for a time, a signal or other jobs
+    #[arg(long, verbatim_doc_comment)]
     state: Option<ListedState>,
     /// Only those with this in their key, payload or error
     #[arg(long, value_name = "TEXT")]
@@ -39,7 +44,9 @@ pub struct Filter {
 
 impl From<Filter> for JobFilter {
     fn from(Filter { batch, queue, state, search }: Filter) -> Self {
-        Self { batch, queue, state, search }
+        let mut filter = Self::default();
+        (filter.batch, filter.queue, filter.state, filter.search) = (batch, queue, state, search);
+        filter
     }
 }
 
@@ -57,15 +64,18 @@ pub struct Jobs {
     limit: Option<u32>,
 }
 
-/// End the waits of jobs that have failed, once the cause is mended
+/// Run failed jobs now, without waiting for the time of their next attempt
 ///
 /// It covers every job that matches and waits for a retry. With --state dead,
-/// it runs those dead jobs again.
+/// it counts the dead jobs that match, asks, and runs them again.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  fedctl retry --batch december")]
 pub struct Retry {
     #[command(flatten)]
     filter: Filter,
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
 }
 
 impl Jobs {
@@ -118,6 +128,10 @@ impl Retry {
         let selection =
             ops::jobs::select(&Config::from_env()?, &actor::current(), &filter, JobOrder::Oldest)
                 .await?;
+        // A waiting job would have run anyway, but a dead one costs money that nobody had planned.
+        if filter.state == Some(ListedState::Dead) && !self.yes && selection.count() > 0 {
+            output::confirm_action("retry", &counted(selection.count(), "dead job"))?;
+        }
         let jobs = selection.retry().await?;
         form.print(
             &json!({"retried": jobs}),

@@ -33,7 +33,7 @@ pub struct LimitCommand {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Set the figures of a limit that steps name, and keep its others. Workers obey within 2 s
+    /// Set a limit that steps name. What you leave out stays as it is. Workers obey within 2 s
     #[command(after_help = "Example:\n  fedctl limit set llm --calls 500/1m --units 200000/1m")]
     Set {
         /// The limit
@@ -53,10 +53,10 @@ enum Action {
         #[arg(long, value_name = "N")]
         running_per_partition: Option<NonZeroU32>,
     },
-    /// Show each limit's use, its level and who waits
+    /// Show each limit's use, how far throttling has lowered it, and who waits
     #[command(after_help = "Example:\n  fedctl limit list")]
     List,
-    /// Remove a limit's figures, or a queue's caps
+    /// Remove a limit, or a queue's caps
     #[command(after_help = "Example:\n  fedctl limit remove llm")]
     Remove {
         /// The limit or the queue
@@ -76,7 +76,7 @@ struct Figures {
     /// Units, such as tokens, in any period
     #[arg(long, value_name = "N/PERIOD", value_parser = parse_rate)]
     units: Option<(NonZeroU64, Duration)>,
-    /// Give each key all of that to itself
+    /// Give each key the whole limit to itself. To undo that, remove the limit and set it again
     #[arg(long)]
     per_key: bool,
 }
@@ -98,7 +98,7 @@ impl LimitCommand {
                     !ops::enqueue::is_missing(&config, &queue).await,
                     "queue {queue} does not exist"
                 );
-                admin.limit_queue(&queue, running, running_per_partition).await?;
+                admin.set_queue_limit(&queue, running, running_per_partition).await?;
                 let mut caps = admin.queue_limits().await?;
                 caps.retain(|it| it.queue == queue.as_str());
                 form.print(&caps.first(), queues_table(&caps))?;

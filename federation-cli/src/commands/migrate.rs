@@ -13,7 +13,7 @@ use crate::{ops, output::Form};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  fedctl migrate --grant shop")]
 pub struct Migrate {
-    /// Let this Postgres role call federation.enqueue and read federation.job_status
+    /// Let this Postgres role call federation.enqueue and federation.runnable, and read federation.job_status
     #[arg(long, value_name = "ROLE")]
     grant: Vec<String>,
 }

@@ -48,10 +48,13 @@ impl Status {
         let config = Config::from_env()?;
         let mut monitor = Monitor::connect(&config).await?;
         loop {
-            let began = Instant::now();
+            let mut counting = Duration::ZERO;
             let reading = async {
                 let fleet = monitor.read(&self.queues, self.definitions.file.as_deref()).await?;
-                anyhow::Ok((batches::of_concern(&config, &fleet).await?, fleet))
+                let began = Instant::now();
+                let batches = batches::of_concern(&config, &fleet).await?;
+                counting = began.elapsed();
+                anyhow::Ok((batches, fleet))
             };
             let fleet = reading.await;
             if self.watch && form == Form::Text && std::io::stdout().is_terminal() {
@@ -73,7 +76,7 @@ impl Status {
                 return Ok(ExitCode::SUCCESS);
             }
             // Counting a large batch is work, so the database keeps most of its time.
-            tokio::time::sleep(REFRESH.max(4 * began.elapsed())).await;
+            tokio::time::sleep(REFRESH.max(4 * counting)).await;
         }
     }
 }

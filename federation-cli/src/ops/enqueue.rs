@@ -68,7 +68,7 @@ impl Enqueuer {
     }
 }
 
-/// Without this, the jobs of a mistyped queue would stay pending for good.
+/// Without this, the jobs of a mistyped queue would stay pending forever.
 async fn expect_queue(config: &Config, queue: &QueueName) -> Result<()> {
     ensure!(
         !is_missing(config, queue).await,

@@ -88,9 +88,9 @@ pub async fn select_to_cancel(
         Some(state @ (ListedState::Done | ListedState::Cancelled | ListedState::Sent)) => {
             bail!("a job that is {state} cannot be cancelled")
         }
-        state => state.or(Some(ListedState::Open)),
+        state => state.unwrap_or(ListedState::Open),
     };
-    select(config, actor, &JobFilter { state, ..filter.clone() }, JobOrder::Oldest).await
+    select(config, actor, &filter.clone().with_state(state), JobOrder::Oldest).await
 }
 
 /// Narrows `filter` to the jobs that a retry changes.
@@ -98,7 +98,7 @@ pub fn to_retry(filter: JobFilter) -> Result<JobFilter> {
     match filter.state {
         Some(ListedState::Dead) => Ok(filter),
         None | Some(ListedState::Open | ListedState::Pending | ListedState::Retrying) => {
-            Ok(JobFilter { state: Some(ListedState::Retrying), ..filter })
+            Ok(filter.with_state(ListedState::Retrying))
         }
         Some(state) => {
             bail!("only a job that is retrying or dead can be retried, and not one that is {state}")

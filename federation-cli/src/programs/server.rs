@@ -112,7 +112,7 @@ async fn serve_connection(stream: UnixStream, session: &Session) {
     }
 }
 
-/// A process that outlived the program could keep its connection open for good.
+/// A process that outlived the program could keep its connection open forever.
 async fn unless_abandoned<T>(
     session: &Session,
     transfer: impl Future<Output = io::Result<T>>,

@@ -70,7 +70,7 @@ pub fn with_query(path: &str, fields: &[(&str, Option<String>)]) -> String {
 }
 
 /// The address of a list of jobs, or of an action on it.
-pub fn of_jobs(path: &str, JobFilter { batch, queue, state, search }: &JobFilter) -> String {
+pub fn of_jobs(path: &str, JobFilter { batch, queue, state, search, .. }: &JobFilter) -> String {
     let (queue, state) = (queue.as_ref().map(|it| it.to_string()), state.map(|it| it.to_string()));
     with_query(
         path,

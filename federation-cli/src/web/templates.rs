@@ -98,7 +98,7 @@ fn url(base: &BasePath, arguments: &[Value]) -> Result<String, Error> {
     Ok(link)
 }
 
-/// A link to an asset names its version, so a browser may keep it for good.
+/// A link to an asset names its version, so a browser may keep it forever.
 pub fn assets<S: Clone + Send + Sync + 'static>() -> Router<S> {
     ASSETS.into_iter().fold(Router::new(), |routes, (path, kind, content)| {
         let headers =

@@ -1,7 +1,7 @@
 //! The arithmetic of a limit. Its state is a value that Postgres or one process stores, and each
 //! process that has callers *visits* it: it says what it holds and wants, and is told who may start.
 //!
-//! Times are seconds by the clock of whoever stores the state. `specs/limits.md` has the design.
+//! Times are seconds by the clock of whoever stores the state. The SDK's module `limits` has the design.
 
 mod level;
 mod rule;

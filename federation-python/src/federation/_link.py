@@ -1,4 +1,4 @@
-"""An app's connection to its worker. `specs/app-protocol.md` has the lines."""
+"""An app's connection to its worker. fedctl's module `programs::app` has the lines."""
 
 import asyncio
 import itertools

@@ -35,7 +35,10 @@ class JobStatus:
     runs: int
     cost: float
     created_at: datetime
+    run_at: datetime | None
     finished_at: datetime | None
+    last_steps: list[str]
+    blocked_by: str | None
 
 
 @dataclass(frozen=True)
@@ -70,9 +73,10 @@ class Difference:
 
 @dataclass(frozen=True)
 class BatchStatus:
-    """A batch's jobs, counted at one instant, follow-ups included."""
+    """A batch's jobs, counted at one instant, follow-ups included. `is_done` means success."""
 
     name: str
+    is_done: bool
     total: int
     done: int
     dead: int
@@ -83,6 +87,7 @@ class BatchStatus:
     cost: float
     projected_cost: float | None
     budget: float | None
+    max_dead: int | None
     seconds_left: int | None
     paused: str | None
     quote: Quote | None
@@ -90,11 +95,6 @@ class BatchStatus:
     causes: list[dict[str, Any]]
     queues: list[dict[str, Any]]
     stalled: list[dict[str, Any]]
-
-    @property
-    def is_done(self) -> bool:
-        """Whether every job has succeeded."""
-        return self.done + self.withdrawn == self.total and not self.is_cancelled
 
 
 @dataclass(frozen=True)

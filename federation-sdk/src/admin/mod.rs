@@ -12,7 +12,7 @@
 //! let admin = Admin::new(&Config::from_env()?)?.with_actor("billing");
 //! let batch = admin.batch("december")?.with_budget(50.0);
 //! batch.submit((0..1000).map(|report| Render { report })).await?;
-//! if batch.wait(|_| ()).await?.dead > 0 {
+//! if !batch.wait(|_| ()).await?.is_done() {
 //!     batch.dead_jobs(|job| println!("{}: {}", job.id, job.error)).await?;
 //! }
 //! let mut results = batch.results(&[]).await?;
@@ -28,14 +28,14 @@
 //! | read its status, or wait for it | [`Batch::status`], [`Batch::wait`] |
 //! | read its results or its dead jobs | [`Batch::results`], [`Batch::dead_jobs`] |
 //! | know its price first | [`Batch::with_pilot`], and then [`BatchStatus::quote`] |
-//! | run it again, and see what changed | [`Batch::rerun`], [`Batch::diff`] |
+//! | run it again, and see what changed | [`Batch::rerun_of`], [`Batch::diff`] |
 //! | see where its money went | [`Batch::spend`] |
 //! | pause, resume or cancel it | [`Batch::pause`], [`Batch::resume`], [`Batch::cancel`] |
 //! | retry its dead jobs | [`Batch::finish`] |
 //! | enqueue, look up, signal or cancel one job | [`Jobs`] |
 //! | list, retry or cancel the jobs that match | [`Admin::select`] |
 //! | browse, replay or purge a dead-letter queue | [`DeadLetters`] |
-//! | set or read a limit | [`Admin::set_limit`], [`Admin::limit_queue`], [`Admin::limits`] |
+//! | set or read a limit | [`Admin::set_limit`], [`Admin::set_queue_limit`], [`Admin::limits`] |
 //! | pause or resume a queue | [`Admin::pause_queue`], [`Admin::resume_queue`] |
 //!
 //! What changes a batch or a queue is on record, for `fedctl activity`.
@@ -64,8 +64,8 @@ pub use federation_core::internal::{FieldChange, LimitUse, Rate, Rule, Waiters};
 pub use crate::{
     dlq::{DeadJob, DeadLetters},
     ledger::{
-        Batch, BatchStatus, Cancellation, Cause, EnqueueOptions, Finished, HeldBack, JobStatus,
-        Jobs, Manifest, PauseReason, QueueCounts, Submitted,
+        Batch, BatchStatus, Cancellation, Cause, EnqueueOptions, Finished, JobStatus, Jobs,
+        Manifest, PauseReason, QueueCounts, Submitted,
         read::{
             Change, DeadBatchJob, DiffCounts, Difference, JobFilter, JobOrder, JobOutput,
             ListedJob, ListedState, Quote, Results, Selection, StepSpend,
@@ -74,7 +74,7 @@ pub use crate::{
     limits::settings::{LimitStatus, QueueLimit},
 };
 
-/// The way in for an operator's code. It connects on first use.
+/// The way in for an operator's code. It connects on first use. [The module](self) has an example.
 #[derive(Clone)]
 pub struct Admin {
     config: Config,
@@ -146,7 +146,7 @@ impl Admin {
 
     /// Caps how many tracked and batch jobs of `queue` run at once, in all and for each partition.
     /// `None` keeps a cap as it is. With 1 for each partition, its jobs run in order.
-    pub async fn limit_queue(
+    pub async fn set_queue_limit(
         &self,
         queue: &QueueName,
         running: Option<NonZeroU32>,
@@ -155,7 +155,7 @@ impl Admin {
         self.store_caps(queue, running, per_partition, Others::Kept).await
     }
 
-    /// As [`limit_queue`](Self::limit_queue), but `None` removes a cap.
+    /// As [`set_queue_limit`](Self::set_queue_limit), but `None` removes a cap.
     pub async fn replace_queue_limit(
         &self,
         queue: &QueueName,

@@ -44,6 +44,14 @@ pub const HEARTBEAT_SEC: u16 = 600;
 /// | `FEDERATION_METRICS_ADDR` | the metrics listener, with feature `prometheus` |
 ///
 /// Each has a setter. An empty variable counts as unset. `Debug` shows no password.
+///
+/// ```
+/// # use federation_sdk::{Config, Error};
+/// # fn example() -> Result<(), Error> {
+/// let config = Config::from_env()?; // It also reads `.env`.
+/// let other = Config::new("amqp://worker:secret@rabbitmq/federation")?;
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 pub struct Config {
     pub(crate) endpoints: Vec<Endpoint>,

@@ -29,6 +29,20 @@ const MAX_RESULT_BYTES: usize = 1024 * 1024;
 /// A clone is cheap, and can be moved into `spawn_blocking` or a task. There, call
 /// its async methods with [`Handle::block_on`](tokio::runtime::Handle::block_on). The
 /// job ends when the handler returns, so wait for whatever has a clone.
+///
+/// ```
+/// # use federation_sdk::*;
+/// # #[derive(serde::Serialize, serde::Deserialize)]
+/// # struct Render { report: u64 }
+/// # impl Job for Render { const QUEUE: &'static str = "reports.render"; }
+/// async fn split(reports: &[u64], ctx: &Context) -> JobResult {
+///     for (done, &report) in (1..).zip(reports) {
+///         ctx.publish(&Render { report }).await?;
+///         ctx.progress(done, reports.len() as u64);
+///     }
+///     ctx.set_result(&reports.len())
+/// }
+/// ```
 #[derive(Clone)]
 pub struct Context(pub(super) Arc<RunState>);
 

@@ -195,7 +195,7 @@ impl<I: Clone + Send + Sync + 'static, O: Send + 'static> MicroBatch<I, O> {
     }
 }
 
-/// Resolves once no job waits for the call, as when all have timed out. It would keep its permit for good.
+/// Resolves once no job waits for the call, as when all have timed out. It would keep its permit forever.
 async fn all_gone<I, O>(items: &[Item<I, O>]) {
     while !items.iter().all(|item| item.reply.is_closed()) {
         tokio::time::sleep(Duration::from_secs(1)).await;

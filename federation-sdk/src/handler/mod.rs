@@ -59,6 +59,31 @@ pub use step::StepBuilder;
 /// | returns [`dead_letter`](crate::JobError::dead_letter) | is dead as `rejected` | |
 /// | panics | is dead as `panicked`; the worker goes on | |
 /// | kills its process five times, the last time while it runs alone | is dead as `crashed` | |
+///
+/// ```
+/// use federation_sdk::{Context, Handler, Job, JobError, JobResult, RetryPolicy};
+///
+/// #[derive(serde::Serialize, serde::Deserialize)]
+/// struct Count { path: String }
+/// impl Job for Count { const QUEUE: &'static str = "texts.count"; }
+///
+/// struct Counter;
+/// impl Handler for Counter {
+///     type Job = Count;
+///
+///     async fn handle(&self, job: Count, ctx: &Context) -> JobResult {
+///         let text = std::fs::read_to_string(&job.path)?; // This error is retried.
+///         if text.is_empty() {
+///             return Err(JobError::dead_letter("the file is empty")); // This one is not.
+///         }
+///         ctx.set_result(&text.split_whitespace().count())
+///     }
+///
+///     fn policy(&self) -> RetryPolicy {
+///         RetryPolicy::default().with_max_attempts(3)
+///     }
+/// }
+/// ```
 pub trait Handler: Send + Sync + 'static {
     /// The payload. A job that does not decode into it is dead as `undecodable`.
     type Job: Job;

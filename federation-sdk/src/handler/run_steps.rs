@@ -83,7 +83,7 @@ pub(super) struct Holdings {
 }
 
 impl Holdings {
-    /// Adds those of the step `name`, which would wait for good for what is already held.
+    /// Adds those of the step `name`, which would wait forever for what is already held.
     pub(super) fn with(
         &self,
         name: &str,

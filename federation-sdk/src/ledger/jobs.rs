@@ -76,11 +76,11 @@ impl Jobs {
     /// # async fn example(pool: sqlx::PgPool) -> Result<(), Box<dyn std::error::Error>> {
     /// let mut transaction = pool.begin().await?;
     /// sqlx::query("INSERT INTO orders VALUES (7)").execute(&mut *transaction).await?;
-    /// Jobs::enqueue_in(&mut transaction, &Ship { order: 7 }, EnqueueOptions::new()).await?;
+    /// Jobs::enqueue_in_transaction(&mut transaction, &Ship { order: 7 }, EnqueueOptions::new()).await?;
     /// transaction.commit().await?;
     /// # Ok(()) }
     /// ```
-    pub fn enqueue_in<'a, J: Job>(
+    pub fn enqueue_in_transaction<'a, J: Job>(
         transaction: &'a mut sqlx::PgConnection,
         job: &J,
         options: EnqueueOptions,

@@ -131,7 +131,7 @@ impl Telemetry {
 }
 
 /// The panic hook prints to standard error, which would block a panicking handler
-/// for good if nobody reads it. In that case the message is queued instead.
+/// forever if nobody reads it. In that case the message is queued instead.
 fn keep_panics_from_blocking() {
     let hook = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {

@@ -25,7 +25,7 @@ use crate::{
 /// workers have at most four to Postgres. It stops, pauses and reports as one worker.
 ///
 /// The first connect fails fast, and fails too if a queue, its dead-letter queue or
-/// a wait queue is missing. After that each slot reconnects for good.
+/// a wait queue is missing. If a slot loses its connection later, it keeps trying to reconnect.
 ///
 /// ```no_run
 /// # use federation_sdk::*;

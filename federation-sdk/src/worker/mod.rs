@@ -4,6 +4,18 @@
 //! admission by the ledger, the run and settlement.
 //!
 //! It may use `ledger`, `handler`, `fleet`, `publish`, `amqp`, `observe`, `process` and `config`.
+//!
+//! # A delivery's way through a worker
+//!
+//! | File in `worker` | Step |
+//! |---|---|
+//! | `reconnector` | Gives each slot a channel, on the shared connection. It never consumes, so a reconnect cannot undo a pause or bring a second job. |
+//! | `flow_control`, `consumer` | Subscribe only while a job is wanted. They unsubscribe before the last ack, so the broker sends nothing that will not run. |
+//! | `redelivery` | Counts crashes, and recognises a job that this worker has run or still runs. |
+//! | `isolation`, `suspect` | Limit the company of a job that was present at crashes, and find whether it crashed alone. |
+//! | `admission` | Asks the ledger whether a tracked or batch job may run. |
+//! | `slot` | Runs the steps in order, with the executor between admission and settlement. |
+//! | `settlement` | A ticket's outcome or a plain job's confirmed copy, and then the ack. Nothing else acks. |
 
 mod admission;
 mod consumer;
@@ -36,8 +48,25 @@ use crate::{
 /// Takes jobs from one queue and gives them to a [`Handler`], one at a time unless
 /// it has [more slots](Self::with_slots). For several queues, see [`WorkerGroup`].
 ///
-/// The first connect fails fast, and fails too if the queue, its dead-letter
-/// queue or a wait queue is missing. After that the worker reconnects for good.
+/// It fails at once if its first connect fails, or if the queue, its dead-letter queue or a
+/// wait queue is missing. If it loses its connection later, it keeps trying to reconnect.
+///
+/// ```no_run
+/// # use federation_sdk::*;
+/// # #[derive(serde::Serialize, serde::Deserialize)]
+/// # struct Render { report: u64 }
+/// # impl Job for Render { const QUEUE: &'static str = "reports.render"; }
+/// # struct Renderer;
+/// # impl Handler for Renderer {
+/// #     type Job = Render;
+/// #     async fn handle(&self, _: Render, _: &Context) -> JobResult { Ok(()) }
+/// # }
+/// # async fn example() -> Result<(), Error> {
+/// let _logs = Telemetry::init()?;
+/// // It runs until SIGTERM or Ctrl-C, and then finishes the jobs that it has.
+/// Worker::new(Config::from_env()?, Renderer).with_slots(20).run().await
+/// # }
+/// ```
 #[must_use = "a worker does nothing until it is run"]
 pub struct Worker(WorkerGroup);
 

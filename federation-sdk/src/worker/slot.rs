@@ -154,7 +154,7 @@ impl Slot {
             true => drop(settlement),
             false => shared.recent.end(self.number, settlement),
         }
-        // A handler that never returns must not keep a suspect waiting for good.
+        // A handler that never returns must not keep a suspect waiting forever.
         drop(active.permit);
         if let Some(mut run) = active.lingering {
             tracing::warn!("the handler still blocks its thread: taking no job until it returns");

@@ -1,4 +1,4 @@
-//! The chaos run. See `docs/guarantees.md`.
+//! The chaos run. See `docs/reference/guarantees.md`.
 
 use std::process::ExitCode;
 

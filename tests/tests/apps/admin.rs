@@ -76,7 +76,9 @@ async fn a_job_in_an_sqlx_transaction_exists_only_if_that_commits() {
     for commits in [false, true] {
         let mut transaction = session.begin().await.unwrap();
         let id =
-            Jobs::enqueue_in(&mut transaction, &Act::Succeed, EnqueueOptions::new()).await.unwrap();
+            Jobs::enqueue_in_transaction(&mut transaction, &Act::Succeed, EnqueueOptions::new())
+                .await
+                .unwrap();
         if commits { transaction.commit().await } else { transaction.rollback().await }.unwrap();
         assert_eq!(jobs.get(id).await.unwrap().is_some(), commits);
     }

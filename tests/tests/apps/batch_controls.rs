@@ -60,7 +60,7 @@ async fn a_cancel_asks_first_and_then_stops_the_batch_alone() {
     let _worker = it.work(1);
     it.site.journal.until(Mark::Started, 1).await;
     let refused = it.site.fedctl("batch cancel b").await.exits(1);
-    assert_has(&refused.stderr, "2501 pending jobs for good: give --yes");
+    assert_has(&refused.stderr, "2501 pending jobs, which cannot be undone: give --yes");
     assert_eq!(it.status().await["is_cancelled"], false);
 
     let wait = it.site.start("fedctl batch wait b");

@@ -23,6 +23,7 @@ async fn each_state_lists_the_jobs_that_the_status_counts() {
         vec![Act::wait_for("review"); 2],
     ];
     it.submit(acts.concat(), "").await;
+    assert_eq!(listed(&it, "--state due").await.len(), 9);
     let _worker = it.work_with_slow_retries(3);
     it.until("all have run", |it| {
         (it.done, it.dead, it.running, it.queues[0].delayed) == (2, 1, 1, 5)
@@ -36,6 +37,7 @@ async fn each_state_lists_the_jobs_that_the_status_counts() {
         ("waiting", 2),
         ("pending", 5),
         ("open", 6),
+        ("due", 0),
         ("cancelled", 0),
     ] {
         assert_eq!(
@@ -69,14 +71,15 @@ async fn each_state_lists_the_jobs_that_the_status_counts() {
 
     assert_has(
         &it.site.fedctl("cancel --batch b").await.exits(1).stderr,
-        "cancel 6 jobs for good: give --yes",
+        "cancel 6 jobs, which cannot be undone: give --yes",
     );
     assert_eq!(
         it.site.fedctl("cancel --state waiting --yes --json").await.json(),
         json!({"cancelled": 2})
     );
+    assert_has(&it.site.fedctl("retry --state dead").await.exits(1).stderr, "give --yes");
     assert_eq!(
-        it.site.fedctl("retry --state dead --search TORN --json").await.json(),
+        it.site.fedctl("retry --state dead --search TORN --yes --json").await.json(),
         json!({"retried": 1})
     );
     until("it has died again", async || {
@@ -118,7 +121,7 @@ async fn a_search_finds_keys_payloads_and_errors_and_nothing_of_the_envelope() {
         ("payload", 0),
         ("tracked", 0),
     ] {
-        let filter = JobFilter { search: Some(text.into()), ..<_>::default() };
+        let filter = JobFilter::default().with_search(text);
         assert_eq!(admin.select(&filter, JobOrder::Oldest).await.unwrap().count(), jobs, "{text}");
     }
 }
@@ -127,7 +130,7 @@ async fn a_search_finds_keys_payloads_and_errors_and_nothing_of_the_envelope() {
 async fn a_selection_covers_all_that_matched_and_nothing_that_came_to_match() {
     let it = BatchSite::new().await;
     it.batch.submit((0..1200).map(result)).await.unwrap();
-    let filter = JobFilter { state: Some(ListedState::Pending), ..<_>::default() };
+    let filter = JobFilter::default().with_state(ListedState::Pending);
     let selection =
         Admin::new(&it.site.config()).unwrap().select(&filter, JobOrder::Oldest).await.unwrap();
     it.batch.submit((1200..1210).map(result)).await.unwrap();

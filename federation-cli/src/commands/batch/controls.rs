@@ -22,7 +22,7 @@ pub struct LimitArgs {
     /// Pause the batch when this many of its jobs are dead
     #[arg(long, value_name = "N")]
     max_dead: Option<NonZeroU64>,
-    /// Its share of each queue, beside other batches [default: 1]
+    /// Its share of each queue, beside other batches. A new batch has 1
     #[arg(long, value_name = "N")]
     weight: Option<NonZeroU16>,
 }

@@ -49,7 +49,7 @@ pub(super) async fn wait(config: &Config, name: &str, form: Form) -> Result<Exit
     let report = waiting.await?;
     drop(bar);
     print(&report, form)?;
-    Ok(output::exit_status(report.has_succeeded()))
+    Ok(output::exit_status(report.status.is_done()))
 }
 
 fn is_idle_without_cause(BatchReport { status, stalls, .. }: &BatchReport) -> bool {

@@ -64,7 +64,7 @@ pub async fn rerun(
     from: Option<&QueueName>,
     limits: Limits,
 ) -> Result<BatchReport> {
-    limits.apply(open(config, actor, new)?).rerun(old, from).await?;
+    limits.apply(open(config, actor, new)?).rerun_of(old, from).await?;
     report(config, new).await
 }
 
@@ -76,14 +76,14 @@ pub async fn cancel(config: &Config, actor: &Actor, name: &str) -> Result<BatchR
 }
 
 /// `None` removes a limit. A pause stays.
-pub async fn set_limits(
+pub async fn replace_limits(
     config: &Config,
     actor: &Actor,
     name: &str,
     budget: Option<f64>,
     max_dead: Option<NonZeroU64>,
 ) -> Result<BatchReport> {
-    open(config, actor, name)?.set_limits(budget, max_dead).await?;
+    open(config, actor, name)?.replace_limits(budget, max_dead).await?;
     report(config, name).await
 }
 

@@ -7,7 +7,7 @@ mod report;
 mod results;
 mod submit;
 
-pub use controls::{Limits, cancel, forget, open, pause, rerun, resume, set_limits};
+pub use controls::{Limits, cancel, forget, open, pause, replace_limits, rerun, resume};
 pub use diff::{Comparison, compare};
 pub use federation_sdk::internal::{Spending, Tally, batch_spending, is_ledger_large};
 pub use monitor::Monitor;

@@ -8,7 +8,8 @@ use std::{
 
 use anyhow::Result;
 use federation_sdk::{
-    Batch, BatchStatus, Config, ErrorKind, HeldBack, PauseReason, QueueCounts, QueueName,
+    Batch, BatchStatus, Config, ErrorKind, PauseReason, QueueCounts, QueueName,
+    internal::HeldBack,
     internal::{BatchOutline, Tally, batch_outlines, batch_timeline},
 };
 use parking_lot::Mutex;
@@ -248,7 +249,7 @@ impl BatchReport {
     pub fn state(&self) -> BatchState {
         match &self.status {
             status if status.is_cancelled => BatchState::Cancelled,
-            _ if self.has_succeeded() => BatchState::Done,
+            _ if self.status.is_done() => BatchState::Done,
             status if status.pending == 0 && status.dead > 0 => BatchState::Failed,
             status if status.pending == 0 => BatchState::Ended,
             status if status.paused.is_some() => BatchState::Paused,
@@ -256,17 +257,13 @@ impl BatchReport {
             _ => BatchState::Running,
         }
     }
-
-    /// Whether every job is done.
-    pub fn has_succeeded(&self) -> bool {
-        self.status.done + self.status.withdrawn == self.status.total && !self.status.is_cancelled
-    }
 }
 
 impl Serialize for BatchReport {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut value = json!(self.status);
         value["name"] = json!(self.name);
+        value["is_done"] = json!(self.status.is_done());
         value["seconds_left"] = json!(self.time_left().map(|left| left.as_secs()));
         value["stalled"] = json!(self.stalls);
         value.serialize(serializer)

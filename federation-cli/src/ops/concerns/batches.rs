@@ -1,8 +1,9 @@
 //! Batches that have stopped, fail, or will stop at their budget.
 
 use federation_sdk::{
-    BatchStatus, HeldBack, PauseReason, QueueCounts,
+    BatchStatus, PauseReason, QueueCounts,
     admin::{JobFilter, ListedState},
+    internal::HeldBack,
 };
 
 use super::{Concern, Kind, Remedy, Severity};
@@ -64,8 +65,9 @@ fn concern(report: &BatchReport, severity: Severity, words: &str) -> Concern {
 }
 
 fn jobs(report: &BatchReport, queue: Option<&str>, state: ListedState) -> JobFilter {
-    let queue = queue.and_then(|it| it.parse().ok());
-    JobFilter { batch: Some(report.name.clone()), queue, state: Some(state), search: None }
+    let mut filter = JobFilter::default().with_batch(&report.name).with_state(state);
+    filter.queue = queue.and_then(|it| it.parse().ok());
+    filter
 }
 
 /// Adds the largest cause of its dead jobs, and the way to them.

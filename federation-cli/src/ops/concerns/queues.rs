@@ -74,11 +74,7 @@ fn of_retries(row: &QueueRow) -> Option<Concern> {
             "Mend the cause before they run out of attempts. They are tried again by themselves.",
         ));
     };
-    let retrying = JobFilter {
-        queue: Some(queue.clone()),
-        state: Some(ListedState::Retrying),
-        ..<_>::default()
-    };
+    let retrying = JobFilter::default().with_queue(queue.clone()).with_state(ListedState::Retrying);
     let advice = format!(
         "Mend the cause, and `fedctl retry --queue {queue}` ends the wait of {}.",
         many(*jobs, "job")

@@ -1,5 +1,38 @@
 //! An app is one process of the Python or the Node package, which runs all the slots of its handlers.
-//! `specs/app-protocol.md` has the design.
+//!
+//! The protocol is private and may change in any release, so each package refuses a `fedctl` of
+//! another version.
+//!
+//! # An app
+//!
+//! `fedctl work --app` starts the app with `FED_APP_SOCKET` and `FED_VERSION`. After its start
+//! hooks the app connects twice. The first connection begins with a line that names its handlers,
+//! and then carries all jobs, as lines of JSON.
+//!
+//! | The worker's line `is` | Means |
+//! |---|---|
+//! | `job` | Run this job, which has a number. Its envelope follows after a tab. |
+//! | `reply` | The answer to the request with this `id`. |
+//! | `interrupt` | The job is cancelled or has timed out. |
+//! | `call` | Call a micro-batch's function with the items of these requests. |
+//! | `stopping`, `exit` | The worker was asked to stop. No job is left. |
+//!
+//! The app sends the program protocol's requests, with `job` in place of `run`. One with no `id`
+//! gets no reply, and parks its job if it is wrong. A `channel` stands for a connection of that
+//! protocol, and `close` ends it. `inside` names the step whose call sends the request. `log` adds
+//! to the job's log, `gather` adds a step's item to a micro-batch, and `called` ends a call.
+//!
+//! The second connection belongs to a thread, which says four times a second whether the event loop
+//! runs, and which job's code it is in. The worker keeps each job's time, and takes off what
+//! another job has blocked. Silence counts as a block by an unknown job.
+//!
+//! If the app dies with jobs in hand, `fedctl` executes itself again. The broker and the ledger
+//! then see a worker die, so crashes are counted in one way for all languages.
+//!
+//! # A harness
+//!
+//! The package starts `fedctl harness`, and speaks the same lines on its standard input and output.
+//! The first line also has the job to run, and the last is the `report` of the SDK's `Harness`.
 
 mod gather;
 mod harness;

@@ -1,5 +1,9 @@
 //! Serves the `Client` of the Python and Node packages, on standard input and output.
-//! `specs/app-protocol.md` has the design.
+//!
+//! The package starts `fedctl client`, which first prints its version. Each line to it has an `id`
+//! and a `request`, and gets a `value` or an `error`, in any order. A line with only an `id` gives
+//! up that wait. A submit names a temporary file of records. A listing gets an `item` for each row,
+//! from a process of its own. The process ends with its input.
 
 mod failure;
 mod request;

@@ -39,7 +39,7 @@ pub fn routes() -> Router<Arc<App>> {
     Router::new()
         .route("/limits", get(list).post(set))
         .route("/limits/{name}/remove", get(ask_remove).post(remove))
-        .route("/caps", post(set_caps))
+        .route("/queue-limits", post(set_caps))
 }
 
 /// What the form of a limit was drawn for.

@@ -157,7 +157,7 @@ struct Comparing<'a, V> {
 
 impl Batch {
     /// Shows `visit` each job of `queue`, or of any, whose outcome differs from that in the batch `old`,
-    /// until it breaks. It compares a batch with its [rerun](Self::rerun), or two whose records have the same keys.
+    /// until it breaks. It compares a batch with its [rerun](Self::rerun_of), or two whose records have the same keys.
     pub async fn diff(
         &self,
         old: &str,

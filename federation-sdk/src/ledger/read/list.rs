@@ -1,13 +1,13 @@
 //! Finds the jobs that match a filter, and reads them a page at a time.
 
-use std::{fmt, ops::Range, str::FromStr};
+use std::{fmt, ops::Range, str::FromStr, time::SystemTime};
 
-use chrono::{DateTime, Utc};
 use federation_core::{Envelope, JobId, QueueName, internal::uuid_of};
 use serde::{Deserialize, Serialize, de::value::StrDeserializer};
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
+use super::job_status::optional_rfc3339;
 use crate::{
     config::Config,
     error::Error,
@@ -23,19 +23,43 @@ const LISTED_BYTES: i32 = 16 * 1024;
 ///
 /// ```
 /// # use federation_sdk::admin::{JobFilter, ListedState};
-/// let filter = JobFilter { batch: Some("december".into()), state: Some(ListedState::Retrying), ..JobFilter::default() };
+/// let filter = JobFilter::default().with_batch("december").with_state(ListedState::Retrying);
 /// ```
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize)]
+#[non_exhaustive]
+#[must_use]
 pub struct JobFilter {
     /// Their batch.
     pub batch: Option<String>,
     /// Their queue.
     pub queue: Option<QueueName>,
-    /// Their state. `Pending` includes `Retrying` and `Waiting`.
+    /// Their state. `Pending` includes `Due`, `Retrying` and `Waiting`.
     pub state: Option<ListedState>,
     /// A part of their key, payload or error, in any case, or their id. A key that a submit or
     /// a follow-up gave is not stored, and matches only as a whole.
     pub search: Option<String>,
+}
+
+impl JobFilter {
+    /// Keeps only the jobs of this batch.
+    pub fn with_batch(self, name: impl Into<String>) -> Self {
+        Self { batch: Some(name.into()), ..self }
+    }
+
+    /// Keeps only the jobs of this queue.
+    pub fn with_queue(self, queue: QueueName) -> Self {
+        Self { queue: Some(queue), ..self }
+    }
+
+    /// Keeps only the jobs in this state.
+    pub fn with_state(self, state: ListedState) -> Self {
+        Self { state: Some(state), ..self }
+    }
+
+    /// Keeps only the jobs that match this [text](Self::search).
+    pub fn with_search(self, text: impl Into<String>) -> Self {
+        Self { search: Some(text.into()), ..self }
+    }
 }
 
 named! {
@@ -48,6 +72,8 @@ named! {
         Open = "open",
         /// It has not ended, and is not running.
         Pending = "pending",
+        /// Only in a filter: it is pending, and would start if a worker had room for it.
+        Due = "due",
         /// It has failed, and waits for its next attempt.
         Retrying = "retrying",
         /// It waits for a delay, a sleep, a signal, a pilot or the jobs of its join.
@@ -128,9 +154,11 @@ row! {
         /// How long its latest run took, or has taken so far.
         pub seconds: Option<f64>,
         /// When its wait ends.
-        pub run_at: Option<DateTime<Utc>>,
+        #[serde(serialize_with = "optional_rfc3339")]
+        pub run_at: Option<SystemTime>,
         /// When it ended.
-        pub finished_at: Option<DateTime<Utc>>,
+        #[serde(serialize_with = "optional_rfc3339")]
+        pub finished_at: Option<SystemTime>,
         /// `None` if it has none, or one of more than 16 KiB.
         pub result: Option<Box<RawValue>>,
         #[serde(skip)]

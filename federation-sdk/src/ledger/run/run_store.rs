@@ -185,7 +185,7 @@ impl RunStore for Run {
     ) -> Reply<'a, ()> {
         Box::pin(async move {
             let Shared { database, feeder, .. } = &*self.shared;
-            // A row for a queue that does not exist would stay pending for good.
+            // A row for a queue that does not exist would stay pending forever.
             feeder.publishing.expect_queue(&job.queue).await?;
             self.store_new_cost().await?;
             submit::add_follow_up(database, self.parent(), job, options).await?;

@@ -84,7 +84,7 @@ impl Batch {
 
     /// Replaces its budget and its limit of dead jobs, where `None` is no limit. A pause stays,
     /// even one at a limit that is gone, until [`resume`](Self::resume).
-    pub async fn set_limits(
+    pub async fn replace_limits(
         &self,
         budget: Option<f64>,
         max_dead: Option<NonZeroU64>,

@@ -51,7 +51,7 @@ impl Batch {
     /// The stages before the queue `from` keep their results. All else runs again, and reuses each
     /// step of `old` whose name and input are unchanged. It has the limits of `old` unless it is given
     /// others, and can have a [pilot](Self::with_pilot). It records all or nothing, and the same call again adds nothing.
-    pub async fn rerun(&self, old: &str, from: Option<&QueueName>) -> Result<(), Error> {
+    pub async fn rerun_of(&self, old: &str, from: Option<&QueueName>) -> Result<(), Error> {
         if old == self.name {
             return Err(Error::invalid("a rerun needs a name of its own"));
         }

@@ -1,9 +1,10 @@
-//! The benchmark. `scripts/bench` runs it, and `docs/performance.md` explains it.
+//! The benchmark. `scripts/bench` runs it, and `docs/reference/performance.md` explains it.
 #![allow(clippy::unwrap_used)]
 
 mod apps;
 mod consume;
 mod dashboard;
+mod documents;
 mod host;
 mod large;
 mod ledger;
@@ -58,6 +59,8 @@ enum Part {
     Turns,
     /// The Python and Node packages, against Celery, Dramatiq and DBOS
     Apps,
+    /// A document pipeline with and without kills, against DBOS
+    Documents,
     /// The bill of a rerun, and the time to start and compare one of 100,000 and 1,000,000
     Reruns,
     /// pgbench with an enqueue in each transaction, against a plain insert
@@ -124,6 +127,7 @@ async fn main() {
             Part::Budget => limits::budget_and_micro_batches().await,
             Part::Turns => turns::run(rounds).await,
             Part::Apps => apps::run(rounds).await,
+            Part::Documents => documents::against_dbos(rounds).await,
             Part::Reruns => reruns::run().await,
             Part::Enqueue => host::enqueue(rounds).await,
             Part::LongTransaction => host::long_transaction().await,

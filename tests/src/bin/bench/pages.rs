@@ -57,14 +57,11 @@ async fn milliseconds(ui: &Dashboard, path: &str) -> (f64, bool) {
 
 /// Jobs a second of the batch that is running, over one period.
 async fn pace(database: &Database, meanwhile: impl Future) -> f64 {
-    let began = chrono::Utc::now();
     _ = timeout(PERIOD, meanwhile).await;
-    let ended = chrono::Utc::now();
     let count = sqlx::query_scalar(
-        "SELECT count(*) FROM federation.jobs WHERE batch_id = 3 AND finished_at BETWEEN $1 AND $2",
+        "SELECT count(*) FROM federation.jobs WHERE batch_id = 3 AND finished_at > now() - $1",
     );
-    let done: i64 =
-        count.bind(began).bind(ended).fetch_one(&mut database.connect().await).await.unwrap();
+    let done: i64 = count.bind(PERIOD).fetch_one(&mut database.connect().await).await.unwrap();
     done as f64 / PERIOD.as_secs_f64()
 }
 

@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use federation_sdk::testing::TestDatabase;
 use federation_tests::{Act, Database, Mark, Queues};
 use sqlx::PgConnection;
 

@@ -70,7 +70,7 @@ async fn bill() {
         let (before, paid) =
             (site.fedctl("batch results old").await.stdout, provider.steps().len());
         has_new_prompt.store(true, Relaxed);
-        new.rerun("old", None).await.unwrap();
+        new.rerun_of("old", None).await.unwrap();
         new.wait(|_| ()).await.unwrap();
         let steps = provider.steps().split_off(paid);
         let calls = ["first", "kept", "changed", "last"]

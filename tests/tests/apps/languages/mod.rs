@@ -2,6 +2,7 @@
 
 mod apps;
 mod conformance;
+mod init;
 mod packages;
 
 /// Makes a module with a test for each of the languages, for each case.

@@ -157,10 +157,13 @@ async fn play(seed: u64) {
             let used = |model: &Model, stage| model.results.keys().any(|it| it.0 == stage);
             match &old {
                 Some((old, model)) if from.is_some_and(|stage| !used(model, stage)) => {
-                    assert!(batch.rerun(&old.to_string(), queue.as_ref()).await.is_err(), "{what}");
+                    assert!(
+                        batch.rerun_of(&old.to_string(), queue.as_ref()).await.is_err(),
+                        "{what}"
+                    );
                     continue;
                 }
-                Some((old, _)) => batch.rerun(&old.to_string(), queue.as_ref()).await.unwrap(),
+                Some((old, _)) => batch.rerun_of(&old.to_string(), queue.as_ref()).await.unwrap(),
                 None => _ = batch.submit(records.iter().cloned().map(Text)).await.unwrap(),
             }
             let (old_number, before) =

@@ -115,7 +115,7 @@ pub async fn cancel(view: View, Path(name): Path<String>, _: NoFields) -> Respon
 }
 
 /// A field that is empty removes its limit.
-pub async fn set_limits(view: View, Path(name): Path<String>, fields: Fields) -> Response {
+pub async fn replace_limits(view: View, Path(name): Path<String>, fields: Fields) -> Response {
     let name = name_in(&name);
     view.act(&path(&["batches", name]), async {
         fields.only(&["budget", "max_dead", "resume"])?;
@@ -125,7 +125,7 @@ pub async fn set_limits(view: View, Path(name): Path<String>, fields: Fields) ->
             "the batch's pause or limits",
         )?;
         let mut report =
-            batches::set_limits(view.config(), view.actor(), name, budget, max_dead).await?;
+            batches::replace_limits(view.config(), view.actor(), name, budget, max_dead).await?;
         if fields.flag("resume")? {
             report = batches::resume(view.config(), view.actor(), name, Limits::default()).await?;
         }

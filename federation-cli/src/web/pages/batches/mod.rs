@@ -50,7 +50,7 @@ pub fn routes() -> Router<Arc<App>> {
         .route("/batches/{name}/spend", get(spend))
         .route("/batches/{name}/pause", post(controls::pause))
         .route("/batches/{name}/resume", post(controls::resume))
-        .route("/batches/{name}/limits", post(controls::set_limits))
+        .route("/batches/{name}/limits", post(controls::replace_limits))
         .route("/batches/{name}/cancel", get(controls::ask_cancel).post(controls::cancel))
         .route("/batches/{name}/rerun", post(reruns::start))
         .route("/batches/{name}/diff", get(reruns::diff))
@@ -117,7 +117,7 @@ async fn show(view: View, Path(name): Path<String>, fields: Fields) -> Result<Re
         let (batch, fleet) = tokio::join!(readings.batch(name, wait), readings.fleet(wait));
         return view.json(&batch.current()?.in_fleet(fleet.get()));
     }
-    let dearest = JobFilter { batch: Some(name.to_owned()), ..<_>::default() };
+    let dearest = JobFilter::default().with_batch(name);
     let (batch, tallies, fleet, spend, dearest) = tokio::join!(
         readings.batch(name, wait),
         readings.timeline(name, wait),
@@ -135,12 +135,8 @@ async fn show(view: View, Path(name): Path<String>, fields: Fields) -> Result<Re
         let (causes, paging) = Paging::of(&status.causes, CAUSES_A_PAGE, &fields)?;
         let mut samples = None;
         if let Some(last) = status.queues.iter().rfind(|it| it.done > 0 && status.quote.is_some()) {
-            let done = JobFilter {
-                batch: Some(name.to_owned()),
-                queue: last.queue.parse().ok(),
-                state: Some(ListedState::Done),
-                search: None,
-            };
+            let mut done = JobFilter::default().with_batch(name).with_state(ListedState::Done);
+            done.queue = last.queue.parse().ok();
             samples = jobs::first(&view, done, JobOrder::Oldest, SAMPLES).await;
         }
         let read_at = Utc::now() - batch.age;

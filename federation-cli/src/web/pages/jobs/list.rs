@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use axum::{http::StatusCode, response::Response};
+use chrono::{DateTime, Utc};
 use federation_sdk::admin::{JobFilter, JobOrder, ListedJob, ListedState, Selection};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -40,15 +41,13 @@ fn filter(view: &View, fields: &Fields) -> Result<JobFilter, Failure> {
             "payloads are hidden, so they cannot be searched",
         ));
     }
-    Ok(JobFilter {
-        batch: given("batch"),
-        queue: fields.parse("queue")?,
-        state: fields.parse("state")?,
-        search: given("search"),
-    })
+    let mut filter = JobFilter::default();
+    (filter.batch, filter.search) = (given("batch"), given("search"));
+    (filter.queue, filter.state) = (fields.parse("queue")?, fields.parse("state")?);
+    Ok(filter)
 }
 
-fn command(verb: &str, JobFilter { batch, queue, state, search }: &JobFilter) -> String {
+fn command(verb: &str, JobFilter { batch, queue, state, search, .. }: &JobFilter) -> String {
     let flags = [
         ("batch", batch.clone()),
         ("queue", queue.as_ref().map(|it| it.to_string())),
@@ -68,7 +67,7 @@ fn row(job: &ListedJob) -> Value {
         .map(|json| json.as_ref().map(|it| short(it.get(), SHOWN_CHARS)));
     json!({
         "id": id, "batch": batch, "queue": queue, "state": state, "key": key, "error": error, "cost": cost,
-        "seconds": seconds, "run_at": run_at, "payload": payload, "result": result,
+        "seconds": seconds, "run_at": run_at.map(DateTime::<Utc>::from), "payload": payload, "result": result,
     })
 }
 

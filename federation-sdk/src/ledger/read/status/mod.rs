@@ -70,6 +70,7 @@ pub struct BatchStatus {
     /// Whether jobs are pending, and all are last steps that dead jobs hold up.
     pub is_blocked: bool,
     /// The limits that its jobs wait for.
+    #[doc(hidden)]
     #[serde(skip)]
     pub held_back: Vec<HeldBack>,
     /// What its runs have cost so far, the failed ones included.
@@ -86,6 +87,7 @@ pub struct BatchStatus {
     /// The cost at which it pauses itself.
     pub budget: Option<f64>,
     /// The estimate of a step that has paused it, because the rest of its budget is too small.
+    #[doc(hidden)]
     #[serde(skip)]
     pub refused_estimate: Option<f64>,
     /// The number of dead jobs at which it pauses itself.
@@ -99,6 +101,11 @@ fn whole_seconds<S: Serializer>(time: &Option<Duration>, serializer: S) -> Resul
 }
 
 impl BatchStatus {
+    /// Whether every job that the batch still needs has succeeded.
+    pub fn is_done(&self) -> bool {
+        self.done + self.withdrawn == self.total && !self.is_cancelled
+    }
+
     /// The time that its jobs need at the present rates, with their delays and the follow-ups
     /// that they are likely to make. `None` while it is paused or blocked, and until a job of
     /// each stage has ended.
@@ -138,6 +145,7 @@ pub struct QueueCounts {
     /// A recent error, if it is failing or has jobs that wait to retry.
     pub error: Option<String>,
     /// Those of the delayed jobs that wait for the end of a pilot.
+    #[doc(hidden)]
     #[serde(skip)]
     pub awaiting_pilot: u64,
 }

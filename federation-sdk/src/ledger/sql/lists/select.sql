@@ -14,6 +14,8 @@ WITH cancelled AS MATERIALIZED (
         WHEN 'running' THEN is_running
         WHEN 'open' THEN state IN ('scheduled', 'waiting', 'ready', 'queued', 'running') AND (is_running OR NOT is_over)
         WHEN 'pending' THEN state IN ('scheduled', 'waiting', 'ready', 'queued', 'running') AND NOT is_running AND NOT is_over
+        WHEN 'due' THEN state IN ('scheduled', 'ready', 'queued') AND NOT is_over AND (state = 'queued'
+            OR (state = 'ready' OR not_before <= now()) AND batch_id <> ALL(ARRAY(SELECT id FROM federation.batches WHERE paused IS NOT NULL)))
         WHEN 'retrying' THEN state = 'scheduled' AND not_before > now() AND has_failed AND NOT is_over
         WHEN 'waiting' THEN state IN ('scheduled', 'waiting') AND (state = 'waiting' OR not_before > now() AND NOT has_failed) AND NOT is_over
         WHEN 'cancelled' THEN state NOT IN ('done', 'dead', 'sent') AND (state = 'cancelled' OR NOT is_running AND is_over)

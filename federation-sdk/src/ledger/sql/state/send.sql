@@ -1,7 +1,7 @@
 -- Gives tickets to the next ready jobs of queue $1, as far as its window has room: at most $2 jobs
 -- and about $3 bytes, and if $4 is set, of that batch alone. The caller has $6 slots for it. If a
 -- relay hands off the queue's tracked jobs, only it sends them, with $5. It hands off none that a
--- last step waits for. A failing stage gets its retries, and one new job now and then. specs/limits.md explains the turns.
+-- last step waits for. A failing stage gets its retries, and one new job now and then. The module `ledger::run` explains the turns.
 WITH q AS MATERIALIZED (
     SELECT *, CASE WHEN $5 THEN 200 WHEN slots = 0 THEN 8 ELSE greatest(8, 2 * slots, (pace / 5)::bigint) END AS window_size FROM (
         SELECT feeds, hands_off, turns, running_limit, partition_limit,

@@ -1,4 +1,4 @@
--- Limits on calls, and reservations of a batch's budget. specs/limits.md has the design.
+-- Limits on calls, and reservations of a batch's budget. The module `limits` has the design.
 
 -- What operators have set.
 CREATE TABLE federation.limits (name text PRIMARY KEY, rule jsonb NOT NULL);

@@ -150,7 +150,7 @@ CREATE TABLE federation.batch_changes (
     PRIMARY KEY (batch_id, seq)
 );
 
--- The runs of a stage that have failed since its last success. specs/ledger.md has the design.
+-- The runs of a stage that have failed since its last success. The module `ledger::run` has the design.
 CREATE TABLE federation.streaks (
     batch_id bigint NOT NULL,
     queue text NOT NULL,
