@@ -67,7 +67,16 @@ pub fn rate(per_second: f64) -> String {
 
 /// A cost, to six significant digits but with all of its whole part and its cents.
 pub fn amount(value: f64) -> String {
-    let decimals = (5.0 - value.abs().log10().floor()).clamp(2.0, 12.0) as usize;
+    with_digits(value, 6)
+}
+
+/// A cost that is only an estimate, to three digits.
+pub fn rough_amount(value: f64) -> String {
+    with_digits(value, 3)
+}
+
+fn with_digits(value: f64, digits: u8) -> String {
+    let decimals = (f64::from(digits - 1) - value.abs().log10().floor()).clamp(2.0, 12.0) as usize;
     format!("{value:.decimals$}").trim_end_matches('0').trim_end_matches('.').to_owned()
 }
 

@@ -28,6 +28,8 @@ pub fn add_to(templates: &mut Environment<'_>) {
         known(seconds.and_then(|it| Duration::try_from_secs_f64(it).ok()).map(text::span))
     });
     templates.add_filter("rate", |rate: Option<f64>| known(rate.map(text::rate)));
+    templates
+        .add_filter("rough_amount", |amount: Option<f64>| known(amount.map(text::rough_amount)));
     templates.add_filter("amount", |amount: Option<f64>| known(amount.map(text::amount)));
     templates.add_filter("per_minute", |rate: Option<f64>| {
         known(rate.map(|it| {

@@ -12,7 +12,10 @@ use lapin::{
 };
 use serde_json::{Map, Value, json};
 
-use crate::batch_site::{BatchSite, NEXT, assert_fields};
+use crate::{
+    batch_site::{BatchSite, NEXT, assert_fields},
+    shell_site::ShellSite,
+};
 
 fn read(path: &str) -> String {
     std::fs::read_to_string(project_file(path)).unwrap()
@@ -139,4 +142,39 @@ async fn a_stored_ledger_with_joins_tracked_jobs_and_orders_opens_whole_and_goes
     assert_eq!(shown("batch wait paused").await.json()["done"], 1);
     assert_eq!(json!(jobs.wait(with_key("unsent").await.id).await.unwrap())["result"], 8);
     assert_eq!(with_key("later").await.state, JobState::Pending);
+}
+
+#[tokio::test]
+async fn a_stored_ledger_with_steps_limits_and_a_rerun_goes_on_without_paying_again() {
+    let it = ShellSite::new().await;
+    it.database.execute("DROP SCHEMA federation CASCADE").await;
+    it.database.execute(&read("tests/stored/ledger-v6.sql")).await;
+    let shown = async |command: &str| it.site.fedctl(&format!("{command} --json")).await.exits(0);
+    assert_fields(
+        &shown("batch status again").await.json(),
+        json!({"done": 1, "pending": 1, "paused": "pilot", "rerun_of": "old", "budget": 10.0}),
+    );
+    assert_has(&it.site.fedctl("batch spend old").await.stdout, "10 tokens");
+    let limits = it.site.fedctl("limit list").await.stdout;
+    assert!(limits.contains("1000") && limits.contains("drill.pages"), "{limits}");
+    let logs = it.site.fedctl("job 3a017a49-8931-5477-a193-f844ae8a735f --batch old --logs").await;
+    assert_has(&logs.stdout, "the page is torn");
+
+    let waiting = "01a2cc3a-b736-78e8-8d69-cf738639594b";
+    for order in ["batch finish old", "batch resume again", &format!("signal {waiting} review 8")] {
+        shown(order).await;
+    }
+    let _worker = it.work(
+        QUEUE,
+        r#"value=$(fedctl emit step first --input "$job" --limit llm -- sh -c 'echo >> calls; echo 0')
+           [ "$job" != '"review"' ] || value=$(fedctl emit wait review)
+           fedctl emit result "$value""#,
+    );
+    for batch in ["old", "again"] {
+        assert_eq!(shown(&format!("batch wait {batch}")).await.json()["is_done"], true);
+        let results = shown(&format!("batch results {batch}")).await.lines();
+        assert_eq!(Vec::from_iter(results.iter().map(|it| &it["result"])), [7, 7]);
+    }
+    assert_eq!(shown(&format!("job {waiting} --wait")).await.json()["result"], 8);
+    assert_eq!(it.lines("calls").len(), 0);
 }

@@ -18,7 +18,7 @@ use crate::{
         conditions::Condition,
     },
     output::{self, Form},
-    text::{amount, counted, known, plain, rate, shell_word, short, span},
+    text::{amount, counted, known, plain, rate, rough_amount, shell_word, short, span},
 };
 
 pub(super) fn causes_table(causes: &[Cause]) -> String {
@@ -80,7 +80,7 @@ fn quote_lines(quote: &Quote, name: &str) -> String {
     let Quote { cost, dead, sampled, records, .. } = *quote;
     let range = match quote.cost_low.zip(quote.cost_high) {
         Some((low, high)) => {
-            format!("from {} to {} in nine cases of ten", amount(low), amount(high))
+            format!("from {} to {} in nine cases of ten", rough_amount(low), rough_amount(high))
         }
         None => format!(
             "but the sample is too small to say: `fedctl batch resume {} --pilot N` draws more",
@@ -94,7 +94,7 @@ fn quote_lines(quote: &Quote, name: &str) -> String {
     format!(
         "Quote for {}, from {sampled} of them:\n  cost  about {}, {range}\n  time  about {} {pace}\n  dead  about {}",
         counted(records, "record"),
-        amount(cost),
+        rough_amount(cost),
         span(Duration::from_secs(quote.seconds)),
         counted(dead, "job"),
     )
