@@ -18,9 +18,9 @@ pub use crate::ledger::{
     read::{
         BatchOutline, Bounds, Children, JobEvent, JobHistory, Join, LedgerBacklog, OpenTransaction,
         OpenWait, RunLog, Spending, StepCall, Tally, TrackedRetries, WaitingFor, batch_outlines,
-        batch_spending, batch_timeline, cancellable_jobs, diff_some, is_ledger_large, job_calls,
-        job_histories, job_logs, job_standings, jobs_with_key, ledger_backlogs, open_transactions,
-        runnable, select_some, tracked_retries,
+        batch_spending, batch_timeline, blocked_tracked_joins, cancellable_jobs, diff_some,
+        is_ledger_large, job_calls, job_histories, job_logs, job_standings, jobs_with_key,
+        ledger_backlogs, open_transactions, runnable, select_some, tracked_retries,
     },
     run::{Relaying, relay},
     schedules::{

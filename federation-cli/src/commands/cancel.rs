@@ -19,7 +19,8 @@ use crate::{
 /// stop. Exits 1 if a job is unknown, or had ended with nothing left to cancel.
 ///
 /// With no ID, it counts the jobs that match the filters and have not ended,
-/// asks, and cancels those. An ID that several batches have needs --batch.
+/// asks, and cancels those. With --state dead it gives up on dead jobs: no replay
+/// runs them, and the last steps that wait for them are cancelled. An ID that several batches have needs --batch.
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  fedctl cancel 019b5635-6a00-7c1e-9f3a-2b8d4c6e0a11\n  fedctl cancel --batch december --state retrying"

@@ -67,7 +67,8 @@ pub struct Jobs {
 /// Run failed jobs now, without waiting for the time of their next attempt
 ///
 /// It covers every job that matches and waits for a retry. With --state dead,
-/// it counts the dead jobs that match, asks, and runs them again.
+/// it counts the dead jobs that match, asks, and runs them again. Plain jobs are
+/// not covered: they keep their waits, and `replay-dlq` runs the dead ones.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  fedctl retry --batch december")]
 pub struct Retry {
@@ -135,7 +136,7 @@ impl Retry {
         let jobs = selection.retry().await?;
         form.print(
             &json!({"retried": jobs}),
-            format!("{} will run again now.", counted(jobs, "job")),
+            format!("{} will run again now.", counted(jobs, "tracked or batch job")),
         )?;
         Ok(ExitCode::SUCCESS)
     }

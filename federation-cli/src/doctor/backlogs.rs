@@ -22,6 +22,8 @@ pub struct Recorded {
     pub fleet: FleetSnapshot,
     pub backlogs: BTreeMap<String, LedgerBacklog>,
     pub retries: Vec<TrackedRetries>,
+    /// Of tracked jobs. A batch counts its own.
+    pub blocked_joins: u64,
 }
 
 impl Recorded {

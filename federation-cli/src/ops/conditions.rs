@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::{Context, Result};
 use federation_sdk::{
     Config, QueueName,
-    internal::{Counter, Depth, FleetRecords, Management, ledger_backlogs, tracked_retries},
+    internal::{
+        Counter, Depth, FleetRecords, Management, blocked_tracked_joins, ledger_backlogs,
+        tracked_retries,
+    },
 };
 use tokio::time::timeout;
 
@@ -76,6 +79,7 @@ pub(super) async fn recorded(records: &FleetRecords, patience: Duration) -> Resu
             fleet,
             backlogs: ledger_backlogs(records).await?,
             retries: tracked_retries(records).await?,
+            blocked_joins: blocked_tracked_joins(records).await?,
         })
     };
     let answer = timeout(patience, reading).await.ok();

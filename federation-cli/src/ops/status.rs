@@ -91,10 +91,11 @@ impl Retries {
         }
         let last =
             recorded.fleet.summary(queue.as_str()).last_plain_run.filter(|_| has_waiting_jobs)?;
+        let (now, retry) = (Utc::now(), last.retry?);
         // In a busy queue, a failure is soon followed by a success.
-        let is_lasting =
-            last.failures >= 10 || last.failures > 0 && (Utc::now() - last.at).num_seconds() >= 5;
-        is_lasting.then_some(Self { tracked: None, error: last.error })
+        let is_idle = (now - last.at).num_seconds() >= 5;
+        let is_lasting = last.failures >= 10 || is_idle && (last.failures > 0 || retry.at > now);
+        is_lasting.then_some(Self { tracked: None, error: Some(retry.error) })
     }
 }
 
@@ -114,6 +115,9 @@ pub struct Fleet {
     /// The id of the pause of all queues, if there is one.
     #[serde(skip)]
     pub pause_of_all: Option<i64>,
+    /// The joins of tracked jobs that dead jobs block.
+    #[serde(skip)]
+    pub blocked_joins: u64,
     pub management_error: Option<String>,
     pub database_error: Option<String>,
 }
@@ -123,6 +127,7 @@ impl Fleet {
     pub fn only(&self, queue: &QueueName) -> Option<Self> {
         let domains = self.domains.iter().filter(|row| row.domain == queue.domain());
         Some(Self {
+            blocked_joins: self.blocked_joins,
             queues: vec![self.queues.iter().find(|row| row.queue == *queue)?.clone()],
             domains: domains.cloned().collect(),
             limits: self.limits.clone(),
@@ -153,6 +158,7 @@ pub async fn without_broker(config: &Config, known: Vec<QueueName>) -> Result<Fl
     };
     let queues: BTreeSet<_> = named.flat_map(|name| name.parse()).chain(known).collect();
     Ok(Fleet {
+        blocked_joins: recorded.blocked_joins,
         queues: queues.into_iter().map(row).collect(),
         domains: Vec::new(),
         limits: limits::read(config).await?,
@@ -308,6 +314,7 @@ impl Monitor {
             domains.push(DomainRow { domain, waiting, dead });
         }
         let pause_of_all = recorded.as_ref().and_then(pause_of_all);
+        let blocked_joins = recorded.as_ref().map_or(0, |it| it.blocked_joins);
         let limits = match recorded {
             Some(_) => timeout(OPTIONAL_TIMEOUT, limits::read(&self.config))
                 .await
@@ -316,6 +323,14 @@ impl Monitor {
                 .unwrap_or_default(),
             None => Limits::default(),
         };
-        Ok(Fleet { queues, domains, limits, pause_of_all, management_error, database_error })
+        Ok(Fleet {
+            queues,
+            domains,
+            limits,
+            pause_of_all,
+            blocked_joins,
+            management_error,
+            database_error,
+        })
     }
 }

@@ -93,7 +93,7 @@ pub(crate) use membership::Membership;
 pub(crate) use participant::{Participant, PauseOrder};
 #[cfg(feature = "postgres")]
 pub(crate) use report::ProcessReport;
-pub use report::{JobReport, LastRun, QueueReport};
+pub use report::{DueRetry, JobReport, LastRun, QueueReport};
 #[cfg(feature = "postgres")]
 pub use {
     activity::{Activity, NewActivity},

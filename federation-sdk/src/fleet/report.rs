@@ -60,13 +60,29 @@ pub struct JobReport {
     pub progress: Option<Progress>,
 }
 
-/// A run that succeeded, or that failed and will be retried.
+/// The latest run that succeeded, or that failed and will be retried.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct LastRun {
     /// When it ended, by the worker's clock.
     pub at: DateTime<Utc>,
     /// How many runs had failed in a row by then.
     pub failures: u32,
-    /// Its error, if it failed.
-    pub error: Option<String>,
+    /// Of all runs that have failed so far, the one whose retry is due last.
+    pub retry: Option<DueRetry>,
+}
+
+/// The next attempt of a plain job that has failed.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct DueRetry {
+    /// When its wait ends, by the worker's clock.
+    pub at: DateTime<Utc>,
+    /// Why the job failed.
+    pub error: String,
+}
+
+impl LastRun {
+    pub(crate) fn merge(self, other: Self) -> Self {
+        let retry = self.retry.clone().max(other.retry.clone());
+        Self { retry, ..if self.at > other.at { self } else { other } }
+    }
 }

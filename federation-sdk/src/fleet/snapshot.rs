@@ -66,7 +66,7 @@ impl FleetSnapshot {
                 }
                 let runs =
                     summary.last_plain_run.take().into_iter().chain(report.last_plain_run.clone());
-                summary.last_plain_run = runs.max_by_key(|run| run.at);
+                summary.last_plain_run = runs.reduce(LastRun::merge);
                 summary.running += report.jobs.len() as u32;
                 if report.is_stopping || !report.is_connected {
                     continue;

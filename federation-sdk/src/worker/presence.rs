@@ -15,12 +15,14 @@ use tokio::{
 use super::{WorkerHandle, handle::QueueState, isolation};
 use crate::{
     config::Config,
-    fleet::{Holds, JobReport, LastRun, Participant, PauseOrder, QueueReport, SlotId},
+    fleet::{DueRetry, Holds, JobReport, LastRun, Participant, PauseOrder, QueueReport, SlotId},
     handler::RunReport,
     observe::{ConnectionState, Event, Observer},
 };
 
 /// How long a new worker waits for its orders before it says so.
+/// A handler may ask for any wait, and a much longer one would not fit in a date.
+const LONGEST_REPORTED_WAIT: Duration = Duration::from_secs(365 * 86_400);
 const FIRST_ORDERS_WAIT: Duration = Duration::from_secs(10);
 
 /// What the fleet has asked of a queue.
@@ -98,15 +100,18 @@ impl Presence {
 
     pub(super) fn note_plain_run(&self, outcome: &Outcome) {
         let mut last = self.last_plain_run.lock();
-        let (failures, error) = match outcome {
+        let (at, known) = (chrono::Utc::now(), last.as_ref());
+        let (failures, retry) = match outcome {
             Outcome::Done => (0, None),
-            Outcome::Retry { error, .. } => (
-                last.as_ref().map_or(0, |it| it.failures).saturating_add(1),
-                Some(headline(error).to_owned()),
-            ),
+            Outcome::Retry { error, wait, .. } => {
+                let due = at + (*wait).min(LONGEST_REPORTED_WAIT);
+                let retry = DueRetry { at: due, error: headline(error).to_owned() };
+                (known.map_or(0, |it| it.failures).saturating_add(1), Some(retry))
+            }
             _ => return,
         };
-        *last = Some(LastRun { at: chrono::Utc::now(), failures, error });
+        let retry = retry.max(last.take().and_then(|it| it.retry));
+        *last = Some(LastRun { at, failures, retry });
     }
 
     pub(super) fn slot_id(&self, slot: usize) -> SlotId {

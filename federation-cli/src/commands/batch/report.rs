@@ -15,6 +15,7 @@ use crate::{
     ops::headline,
     ops::{
         batches::{BatchReport, Stall},
+        concerns,
         conditions::Condition,
     },
     output::{self, Form},
@@ -136,7 +137,11 @@ pub(super) fn stall_lines(report: &BatchReport) -> Vec<String> {
         };
         format!("{word}: {}. {advice}.", plain(&stall.to_string()))
     };
-    report.stalls.iter().map(line).collect()
+    let waits = concerns::of_waits_to_retry(report).into_iter().map(|it| {
+        let error = short(headline(it.error.as_deref().unwrap_or_default()), 200);
+        plain(&format!("{}: {error}. {}", it.title, it.advice))
+    });
+    report.stalls.iter().map(line).chain(waits).collect()
 }
 
 pub(super) fn print(report: &BatchReport, form: Form) -> Result<()> {

@@ -17,15 +17,7 @@ pub fn of_batch(report: &BatchReport) -> Vec<Concern> {
     let status = &report.status;
     let mut concerns: Vec<_> =
         report.stalls.iter().filter_map(|stall| of_stall(report, stall)).collect();
-    let only_waits = |it: &QueueCounts| it.pending == it.delayed + it.joining;
-    if !status.is_cancelled && status.queues.iter().all(only_waits) {
-        let retrying = status.queues.iter().filter(|it| it.retrying > 0 && !it.is_failing);
-        concerns.extend(retrying.map(|stage| {
-            let words =
-                format!("waits to retry {} in {}", many(stage.retrying, "job"), stage.queue);
-            failures(report, Severity::Warning, &words, stage, "Nothing else of it can run.")
-        }));
-    }
+    concerns.extend(of_waits_to_retry(report));
     if report.state() == BatchState::Failed {
         // It has a rate only while a job has ended in the last day.
         let severity = if status.rate.is_some() { Severity::Problem } else { Severity::Note };
@@ -58,6 +50,20 @@ pub fn of_batch(report: &BatchReport) -> Vec<Concern> {
         );
     }
     concerns
+}
+
+/// The stages with jobs that wait to retry, if nothing else of the batch can run.
+pub fn of_waits_to_retry(report: &BatchReport) -> Vec<Concern> {
+    let BatchStatus { queues, is_cancelled, .. } = &report.status;
+    let only_waits = |it: &QueueCounts| it.pending == it.delayed + it.joining;
+    if *is_cancelled || !queues.iter().all(only_waits) {
+        return Vec::new();
+    }
+    let concern = |stage: &QueueCounts| {
+        let words = format!("waits to retry {} in {}", many(stage.retrying, "job"), stage.queue);
+        failures(report, Severity::Warning, &words, stage, "Nothing else of it can run.")
+    };
+    queues.iter().filter(|it| it.retrying > 0 && !it.is_failing).map(concern).collect()
 }
 
 fn concern(report: &BatchReport, severity: Severity, words: &str) -> Concern {

@@ -11,7 +11,7 @@ use federation_sdk::{PauseReason, QueueName, admin::JobFilter};
 use serde::Serialize;
 
 pub use self::{
-    batches::of_batch,
+    batches::{of_batch, of_waits_to_retry},
     fleet::{of_dead_jobs, of_findings, of_schedule, of_server, of_workers},
     queues::{of_queues, stopped_stages},
 };
@@ -33,6 +33,7 @@ pub fn of_work<'a>(
     found.retain(|it| !it.is_old());
     if let Some(fleet) = fleet {
         found.extend(of_queues(&fleet.queues, fleet, &batches));
+        found.extend(queues::of_blocked_joins(fleet.blocked_joins));
         found.extend(queues::of_limits(&fleet.limits.limits));
     }
     sort(&mut found);

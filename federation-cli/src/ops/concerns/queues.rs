@@ -87,6 +87,16 @@ fn of_retries(row: &QueueRow) -> Option<Concern> {
     )
 }
 
+pub(super) fn of_blocked_joins(joins: u64) -> Option<Concern> {
+    let title = format!("Dead jobs block {} outside any batch", many(joins, "join"));
+    let concern = Concern::new(Severity::Problem, Kind::DeadJobs, "tracked jobs", title)
+        .advice(
+            "`fedctl jobs --state dead` lists them. Mend the cause and retry them, or cancel them.",
+        )
+        .remedy(Remedy::SeeJobs(JobFilter::default().with_state(ListedState::Dead)));
+    (joins > 0).then_some(concern)
+}
+
 /// The limits whose services refuse the calls of jobs outside batches. A batch has a concern of its own.
 pub(super) fn of_limits(limits: &[LimitStatus]) -> Vec<Concern> {
     let mut refusing: Vec<_> = limits
@@ -143,9 +153,14 @@ fn of_group(rows: &[&QueueRow]) -> Option<Concern> {
             Concern { remedies: vec![remedy], ..concern }
         }
         Condition::Holding { cause } => {
-            let advice = "Mend the dependency. The workers go on by themselves, and no job loses an attempt.";
-            concern(Severity::Problem, Kind::Outage, "waits for a dependency that is down", advice)
-                .error(Some(cause))
+            let advice = "Mend the dependency, or wait for its quota. The workers go on by themselves, and no job loses an attempt.";
+            concern(
+                Severity::Problem,
+                Kind::Outage,
+                "waits for a dependency that is down or refuses its calls",
+                advice,
+            )
+            .error(Some(cause))
         }
         _ if first.wrong_workers.is_some() => {
             let workers = first.wrong_workers.as_deref()?;

@@ -7,6 +7,7 @@ use federation_core::QueueName;
 use crate::{
     error::Error,
     fleet::FleetRecords,
+    ledger::state::BatchId,
     postgres::{Statements, row},
 };
 
@@ -48,6 +49,11 @@ row! {
 /// One for each queue that has such jobs.
 pub async fn tracked_retries(records: &FleetRecords) -> Result<Vec<TrackedRetries>, Error> {
     records.database.all(sql!("streaks/of_tracked")).await
+}
+
+/// The joins of tracked jobs that cannot go on without a replay.
+pub async fn blocked_tracked_joins(records: &FleetRecords) -> Result<u64, Error> {
+    records.database.value(sql!("count_blocked").bind(BatchId::TRACKED.0)).await
 }
 
 /// What `federation.runnable` counts.

@@ -19,8 +19,8 @@ mod wait;
 
 pub use self::{
     backlog::{
-        LedgerBacklog, OpenTransaction, TrackedRetries, ledger_backlogs, open_transactions,
-        runnable, tracked_retries,
+        LedgerBacklog, OpenTransaction, TrackedRetries, blocked_tracked_joins, ledger_backlogs,
+        open_transactions, runnable, tracked_retries,
     },
     calls::StepCall,
     dead::DeadBatchJob,

@@ -214,3 +214,28 @@ async fn limits_missing_queues_and_failing_jobs_outside_batches_are_never_well()
     fleet.expect(None, "Jobs of drill.jobs fail, and wait to retry", "no scanner").await;
     assert_eq!(fleet.ui.get("overview").await["concerns"][0]["error"], json!("no scanner"));
 }
+
+#[tokio::test]
+async fn a_success_or_a_purge_hides_no_job_that_is_stuck_outside_a_batch() {
+    let fleet = Fleet::new().await;
+    let (it, site) = (&fleet.it, &fleet.it.site);
+    let (_worker, jobs) = (it.work_with_slow_retries(1), Jobs::new(&site.config()).unwrap());
+    let failed = jobs.enqueue(&Act::Fail("no route".into())).await.unwrap();
+    jobs.wait(jobs.enqueue(&Act::Succeed).await.unwrap()).await.unwrap();
+    fleet.expect(None, "Jobs of drill.jobs fail, and wait to retry", "no route").await;
+    site.fedctl(&format!("cancel {failed}")).await.exits(0);
+
+    let parent = jobs.enqueue(&Act::join([Act::Reject("blank".into())])).await.unwrap();
+    site.until_ready("drill.dlq", 1).await;
+    site.fedctl("dlq purge drill --yes").await.exits(0);
+    fleet.expect(None, "Dead jobs block 1 join outside any batch", "or cancel them").await;
+    site.fedctl(&format!("cancel {parent}")).await.exits(0);
+    fleet.tab.until_shows("All is well").await;
+
+    site.publish_all([Act::Fail("no scanner".into()), Act::Succeed]).await;
+    fleet.expect(None, "Jobs of drill.jobs fail, and wait to retry", "no scanner").await;
+
+    it.submit([Act::Fail("no disk".into()), Act::Succeed], "").await;
+    let wait = site.start("fedctl batch wait b");
+    wait.until_logged("waits to retry 1 job in drill.jobs: no disk").await;
+}
