@@ -157,7 +157,7 @@ async fn a_stored_ledger_with_steps_limits_and_a_rerun_goes_on_without_paying_ag
     assert_has(&it.site.fedctl("batch spend old").await.stdout, "10 tokens");
     let limits = it.site.fedctl("limit list").await.stdout;
     assert!(limits.contains("1000") && limits.contains("drill.pages"), "{limits}");
-    let logs = it.site.fedctl("job 3a017a49-8931-5477-a193-f844ae8a735f --batch old --logs").await;
+    let logs = it.site.fedctl("job 3a017a49-8931-5477-a193-f844ae8a735f --logs").await;
     assert_has(&logs.stdout, "the page is torn");
 
     let waiting = "01a2cc3a-b736-78e8-8d69-cf738639594b";

@@ -113,7 +113,10 @@ async fn a_silent_worker_an_outage_and_a_finding_each_come_with_their_next_step(
     // The dialog stays open while the page behind it changes.
     let _other = site.work(site.drill());
     site.publish_all(vec![Act::UnavailableUntilFlag("the OCR service".into()); 30]).await;
-    tab.until_shows("drill.jobs waits for a dependency that is down the OCR service").await;
+    tab.until_shows(
+        "drill.jobs waits for a dependency that is down or refuses its calls the OCR service",
+    )
+    .await;
     assert_has(&tab.act("Evict 1 worker").await, "and its jobs are back in their queues");
     drop(vanishing);
     assert_eq!(ui.get("activity").await[0]["action"], "workers evict");
