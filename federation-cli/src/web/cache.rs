@@ -30,7 +30,8 @@ const READ_TIMEOUT: Duration = Duration::from_secs(50);
 /// How long a page waits for a reading if it has an older one, and if it has none to trust.
 const BRIEF_WAIT: Duration = Duration::from_millis(100);
 const FIRST_WAIT: Duration = Duration::from_secs(3);
-const SCAN_WAIT: Duration = Duration::from_millis(200);
+/// A page may wait for two such readings in turn, and should still answer within 300 ms.
+const SCAN_WAIT: Duration = Duration::from_millis(120);
 /// A reading that goes through all of a batch's calls keeps a server busy for one part in this many.
 const HEAVY_DUTY: u32 = 50;
 const MAX_ENTRIES: usize = 256;

@@ -155,7 +155,7 @@ impl Readings {
                 Ok(fleet)
             }
         };
-        let reading = self.fleet.get((), wait, read).await;
+        let reading = self.fleet.get((), self.scan_wait(wait).await, read).await;
         if reading.failure.is_none() || !self.servers.config().has_database() {
             return reading;
         }

@@ -66,6 +66,8 @@ const ASSETS: [(&str, &str, &str); 3] = [
 
 pub fn compile(options: &Options, config: &Config) -> Result<Environment<'static>> {
     let mut templates = Environment::new();
+    // A page also shows before its readings have come, so a value that is missing may have fields.
+    templates.set_undefined_behavior(minijinja::UndefinedBehavior::Chainable);
     templates.set_lstrip_blocks(true);
     filters::add_to(&mut templates);
     for (name, source) in TEMPLATES {
