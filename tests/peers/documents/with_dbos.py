@@ -1,4 +1,4 @@
-"""Reads each page of each document, and then sums the document up. Give it `work ID` or `submit`."""
+"""Reads each page of each document, and then sums it up. Give it `work ID` or `submit`."""
 
 import os
 import sys

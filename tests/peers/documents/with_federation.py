@@ -3,6 +3,7 @@
 import sys
 
 import model
+
 from federation import App, AsyncJob, Client, Throttled
 
 app = App()
