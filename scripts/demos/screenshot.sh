@@ -21,7 +21,7 @@ flags=(--headless --disable-gpu --disable-background-networking --no-proxy-serve
 ((EUID != 0)) || flags+=(--no-sandbox)
 # The first visit makes the dashboard take its readings, and the second shows them.
 for _ in first second; do
-    timeout 120 chromium "${flags[@]}" --user-data-dir="$scratch/chromium" --window-size=1100,720 \
+    timeout 120 chromium "${flags[@]}" --user-data-dir="$scratch/chromium" --window-size=1200,705 \
         --screenshot="$picture" "$link" &>>programs.log
 done
 step "The picture is $picture"

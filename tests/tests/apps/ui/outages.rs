@@ -36,6 +36,8 @@ async fn a_page_names_the_server_that_is_away_and_shows_what_it_still_can() {
     assert_eq!(ui.try_get("activity").await.0, StatusCode::SERVICE_UNAVAILABLE);
     every_page_says(&ui, &site, "Postgres is not answering").await;
     let without_readings = Ui::start(&site, "").await;
+    let knows = async || without_readings.html("/").await.contains("Postgres is not answering");
+    until("a new dashboard knows of the outage", knows).await;
     every_page_says(&without_readings, &site, "Postgres is not answering").await;
     assert_has(&without_readings.html("/batches/b/diff").await, "Postgres is not answering");
     tab.visit("/batches/b").await;
