@@ -6,7 +6,7 @@ use federation_tests::*;
 
 /// Its own test runs as one of these.
 #[allow(dead_code)]
-#[path = "../../../../federation-cli/src/ops/init/rust/main.rs.in"]
+#[path = "../../../../federation-cli/templates/rust/main.rs.in"]
 mod rust_project;
 
 #[tokio::test]

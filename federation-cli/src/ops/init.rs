@@ -43,21 +43,21 @@ impl Language {
     fn files(self) -> &'static [(&'static str, &'static str)] {
         match self {
             Self::Rust => &[
-                ("src/main.rs", include_str!("rust/main.rs.in")),
-                ("Cargo.toml", include_str!("rust/Cargo.toml.in")),
-                ("Dockerfile", include_str!("rust/Dockerfile")),
+                ("src/main.rs", include_str!("../../templates/rust/main.rs.in")),
+                ("Cargo.toml", include_str!("../../templates/rust/Cargo.toml.in")),
+                ("Dockerfile", include_str!("../../templates/rust/Dockerfile")),
             ],
             Self::Python => &[
-                ("pipeline.py", include_str!("python/pipeline.py")),
-                ("test_pipeline.py", include_str!("python/test_pipeline.py")),
-                ("Dockerfile", include_str!("python/Dockerfile")),
+                ("pipeline.py", include_str!("../../templates/python/pipeline.py")),
+                ("test_pipeline.py", include_str!("../../templates/python/test_pipeline.py")),
+                ("Dockerfile", include_str!("../../templates/python/Dockerfile")),
             ],
             Self::Node => &[
-                ("pipeline.js", include_str!("node/pipeline.js")),
-                ("pipeline.test.js", include_str!("node/pipeline.test.js")),
-                ("main.js", include_str!("node/main.js")),
-                ("package.json", include_str!("node/package.json")),
-                ("Dockerfile", include_str!("node/Dockerfile")),
+                ("pipeline.js", include_str!("../../templates/node/pipeline.js")),
+                ("pipeline.test.js", include_str!("../../templates/node/pipeline.test.js")),
+                ("main.js", include_str!("../../templates/node/main.js")),
+                ("package.json", include_str!("../../templates/node/package.json")),
+                ("Dockerfile", include_str!("../../templates/node/Dockerfile")),
             ],
         }
     }
