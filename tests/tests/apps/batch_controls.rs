@@ -42,11 +42,11 @@ async fn a_pause_lets_a_running_job_finish_and_holds_its_follow_up() {
     let it = BatchSite::new().await;
     let job = Act::All(vec![Act::AwaitFlag("go".into()), follow_up(QUEUE, Act::Succeed)]);
     it.submit([job], "").await;
-    let worker = it.work(2);
+    let _worker = it.work(2);
     it.site.journal.until(Mark::Started, 1).await;
     it.site.fedctl("batch pause b").await.exits(0);
     it.site.journal.raise("go");
-    worker.until(Seen::Done, 1).await;
+    it.until("the running job is done", |status| status.done == 1).await;
     run_other_batch(&it, 1).await;
     assert_fields(&it.status().await, json!({"done": 1, "pending": 1, "running": 0}));
     it.site.fedctl("batch resume b").await.exits(0);

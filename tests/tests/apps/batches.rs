@@ -96,8 +96,8 @@ async fn a_batch_ends_with_its_last_follow_up_even_after_the_broker_is_wiped() {
     let (site, _database) = site_with_ledger(&[QUEUE, "drill.next"]).await;
     let parent = Act::FollowUp { queue: "drill.next".into(), act: Act::Succeed.into() };
     batch(&site).submit(vec![parent; 5]).await.unwrap();
-    let worker = site.work(site.drill());
-    worker.until(Seen::Done, 5).await;
+    let _worker = site.work(site.drill());
+    until("the parents are done", async || batch(&site).status().await.unwrap().done == 5).await;
     let status = batch(&site).status().await.unwrap();
     assert_eq!((status.total, status.done, status.pending), (10, 5, 5));
     site.delete("vhosts/{}").await;

@@ -40,8 +40,8 @@ async fn joins_nest_take_no_children_and_need_only_one_slot_and_one_place_in_the
 async fn a_last_step_waits_for_the_follow_ups_of_its_children() {
     let it = BatchSite::new().await;
     it.submit([Act::join([follow_up(NEXT, Act::Succeed)])], "").await;
-    let worker = it.work(2);
-    worker.until(Seen::Done, 2).await;
+    let _worker = it.work(2);
+    it.until("the parent and its child are done", |status| status.done == 2).await;
     let status = it.status().await;
     assert_fields(&status, json!({"done": 2, "pending": 2, "records": 0, "blocked": 0}));
     assert_eq!(status["queues"][0]["joining"], 1);

@@ -22,7 +22,7 @@ async fn a_locked_row_delays_neither_the_claims_nor_the_records_of_others() {
 
     let mut transaction = connection.begin().await.unwrap();
     sqlx::query(lock).execute(&mut *transaction).await.unwrap();
-    let worker = it.work(SLOTS);
+    let _worker = it.work(SLOTS);
     it.site.journal.until(Mark::Started, SLOTS - 1).await;
     transaction.commit().await.unwrap();
     it.site.journal.until(Mark::Started, SLOTS).await;
@@ -30,7 +30,7 @@ async fn a_locked_row_delays_neither_the_claims_nor_the_records_of_others() {
     let mut transaction = connection.begin().await.unwrap();
     sqlx::query(lock).execute(&mut *transaction).await.unwrap();
     it.site.journal.raise("go");
-    worker.until(Seen::Done, SLOTS - 1).await;
+    it.until("the others are recorded", |status| status.done == SLOTS as u64 - 1).await;
     assert_fields(&it.status().await, json!({"done": SLOTS - 1, "pending": 1}));
     transaction.commit().await.unwrap();
     it.wait(0).await;
