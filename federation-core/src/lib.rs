@@ -58,7 +58,7 @@ pub mod internal {
     pub use crate::reason::reason_named;
     pub use crate::topology::{
         Binding, CONSUMER_TIMEOUT_MS, DLQ_DELIVERY_LIMIT, Definitions, Exchange, ExchangeRole,
-        Policy, Queue, Role, Table, USER, VHOST, WAIT_HEADER, WORK_POLICIES,
+        Policy, Queue, Role, Table, USER, VHOST, WAIT_HEADER, WORK_DELIVERY_LIMIT, WORK_POLICIES,
     };
     pub use crate::wait_tier::{Hop, Tier};
 }

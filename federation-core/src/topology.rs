@@ -14,6 +14,9 @@ pub const WAIT_HEADER: &str = "fed-wait";
 /// delivery, and RabbitMQ 4 drops a message after 20 by default. -1 cannot mean
 /// "unlimited" here, because 3.10 reads it as 0.
 pub const DLQ_DELIVERY_LIMIT: u64 = 1_000_000;
+/// A work queue's delivery limit. As the broker closes a dead process's channels, it offers the
+/// job to that process's idle slots and counts each, so the limit must be above their number.
+pub const WORK_DELIVERY_LIMIT: u64 = 10_000;
 /// The broker's `consumer_timeout`: 24 h, as in `rabbitmq.conf`.
 pub const CONSUMER_TIMEOUT_MS: u64 = 86_400_000;
 /// The policies of quorum and of classic work queues.
@@ -244,7 +247,7 @@ fn policies() -> [Policy; 4] {
     let refuse = json!({"overflow": "reject-publish"});
     let limits = json!({"message-ttl": 604_800_000, "max-length": 100_000});
     let at_least_once = json!({"dead-letter-strategy": "at-least-once"});
-    let deliveries = json!({"delivery-limit": 20});
+    let deliveries = json!({"delivery-limit": WORK_DELIVERY_LIMIT});
     let [quorum, classic] = WORK_POLICIES;
     [
         policy("federation-dlq", r"^[^.]+\.dlq$", 10, &[&refuse]),

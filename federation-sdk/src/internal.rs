@@ -3,8 +3,9 @@
 
 pub use federation_core::internal::{
     Binding, CONSUMER_TIMEOUT_MS, DLQ_DELIVERY_LIMIT, Definitions, Draft, Exchange, ExchangeRole,
-    MAX_BODY_BYTES, Policy, Queue, Role, ScheduleName, TRACKED_BATCH, Table, VHOST, WORK_POLICIES,
-    error_shape, fatal_error, fresh_id, headline, ledger_batch, same_payload,
+    MAX_BODY_BYTES, Policy, Queue, Role, ScheduleName, TRACKED_BATCH, Table, VHOST,
+    WORK_DELIVERY_LIMIT, WORK_POLICIES, error_shape, fatal_error, fresh_id, headline, ledger_batch,
+    same_payload,
 };
 
 #[cfg(feature = "postgres")]

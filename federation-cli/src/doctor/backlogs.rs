@@ -7,7 +7,7 @@ use federation_sdk::internal::{
     Counter, Depth, FleetSnapshot, LedgerBacklog, Management, Pause, TrackedRetries,
 };
 
-use super::{Check, Condition, Finding};
+use super::{Check, Condition, Finding, hazards::more_slots_than_deliveries};
 use crate::{
     management::{LiveTopology, Load, depth, time_to_drain},
     text::{counted, span},
@@ -63,6 +63,7 @@ pub async fn backlogs(
                 continue;
             }
         };
+        findings.extend(more_slots_than_deliveries(live, queue, consumers));
         let ttl = live.limit(queue, "message-ttl");
         let backlog = Backlog {
             queue: name,

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use federation_sdk::internal::{DLQ_DELIVERY_LIMIT, ExchangeRole, Queue, Role};
+use federation_sdk::internal::{
+    DLQ_DELIVERY_LIMIT, ExchangeRole, Queue, Role, WORK_DELIVERY_LIMIT,
+};
 
 use super::{
     APPLY, Check, Finding,
@@ -126,22 +128,45 @@ fn dlq(live: &LiveTopology, queue: &Queue) -> Vec<Finding> {
     if let Some((most, setting)) = cap(live, queue) {
         findings.push(finding(Check::DlqCapped, format!("the DLQ is capped at {most}"), &setting));
     }
-    if let Some((limit, setting)) = low_delivery_limit(live, queue) {
+    if let Some((limit, setting)) = low_delivery_limit(live, queue, DLQ_DELIVERY_LIMIT) {
         let fault = format!("looking at the DLQ can drop its jobs: its delivery limit is {limit}");
         findings.push(finding(Check::DlqDeliveryLimit, fault, &setting));
     }
     findings
 }
 
-fn low_delivery_limit<'a>(live: &'a LiveTopology, dlq: &'a Queue) -> Option<(i64, Setting<'a>)> {
+/// The delivery limit of a quorum queue, if it is less than `least`.
+fn low_delivery_limit<'a>(
+    live: &'a LiveTopology,
+    queue: &'a Queue,
+    least: u64,
+) -> Option<(i64, Setting<'a>)> {
     let unset = (20, Setting { value: &serde_json::Value::Null, source: Source::Argument });
-    let (limit, setting) = live.limit(dlq, "delivery-limit").unwrap_or(unset);
-    (is_quorum(dlq) && limit < DLQ_DELIVERY_LIMIT as i64).then_some((limit, setting))
+    let (limit, setting) = live.limit(queue, "delivery-limit").unwrap_or(unset);
+    (is_quorum(queue) && limit < least as i64).then_some((limit, setting))
+}
+
+/// A dying worker's idle slots can each cost its job one delivery.
+pub(super) fn more_slots_than_deliveries(
+    live: &LiveTopology,
+    queue: &Queue,
+    slots: u32,
+) -> Option<Finding> {
+    let least = WORK_DELIVERY_LIMIT.min(slots.into());
+    let (limit, _) = low_delivery_limit(live, queue, least).filter(|(limit, _)| *limit >= 0)?;
+    let fault = format!(
+        "one crash can dead-letter a good job: the queue has {slots} slots, and a delivery limit of {limit}"
+    );
+    let remedy = format!(
+        "set its policy's `delivery-limit` to {WORK_DELIVERY_LIMIT} in your definitions file, and \
+         run `fedctl topology apply --file definitions.json`"
+    );
+    Some(Finding::new(Check::DeliveryLimit, &queue.name, fault, remedy))
 }
 
 /// Whether the broker drops this DLQ's jobs once they have been looked at a few times.
 pub fn drops_browsed_jobs(live: &LiveTopology, dlq: &str) -> bool {
-    live.queue(dlq).is_some_and(|dlq| low_delivery_limit(live, dlq).is_some())
+    live.queue(dlq).is_some_and(|dlq| low_delivery_limit(live, dlq, DLQ_DELIVERY_LIMIT).is_some())
 }
 
 fn wait_queue(live: &LiveTopology, queue: &Queue) -> Option<Finding> {

@@ -45,6 +45,7 @@ pub enum Check {
     Drift,
     ClassicQueue,
     DeadLetterRoute,
+    DeliveryLimit,
     DlqExpires,
     DlqCapped,
     DlqDeliveryLimit,

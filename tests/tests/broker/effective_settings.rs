@@ -25,6 +25,17 @@ async fn doctor_finds_work_and_wait_queues_that_an_operator_policy_lets_expire()
 }
 
 #[tokio::test]
+async fn doctor_finds_a_delivery_limit_that_idle_slots_can_use_up() {
+    let site = Site::new().await;
+    let _worker = site.start("drill-worker 1 21");
+    until("all slots consume", async || site.count(QUEUE).await.1 == 21).await;
+    assert_eq!(problems(&site).await, [""; 0]);
+    site.set_policy(QUEUE, json!({"delivery-limit": 20})).await;
+    assert_eq!(problems(&site).await, ["delivery_limit drill.jobs"]);
+    assert_has(&report(&site).await, "21 slots, and a delivery limit of 20");
+}
+
+#[tokio::test]
 async fn doctor_knows_whose_overflow_wins() {
     let site = Site::new().await;
     site.set_policy(QUEUE, json!({"max-length": 9, "overflow": "reject-publish-dlx"})).await;

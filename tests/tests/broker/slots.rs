@@ -182,6 +182,18 @@ async fn one_kill_is_one_crash_however_many_slots_were_idle() {
 }
 
 #[tokio::test]
+async fn a_job_that_passes_through_many_dying_channels_still_runs() {
+    let site = Site::new().await;
+    site.publish(Act::Succeed).await;
+    for _ in 0..40 {
+        site.until_ready(QUEUE, 1).await;
+        site.peek(QUEUE).await;
+    }
+    site.work(site.drill()).until(Seen::Done, 1).await;
+    assert_eq!(site.count("drill.dlq").await.0, 0);
+}
+
+#[tokio::test]
 async fn a_suspect_does_not_start_after_a_stop_and_is_cleared_by_a_run_that_ends() {
     let site = Site::new().await;
     let mut headers = lapin::types::FieldTable::default();
