@@ -6,6 +6,7 @@ import os
 import uuid
 
 DOCUMENTS = [[f"page {page} of {number}" for page in range(20)] for number in range(100)]
+RATE = int(os.environ["CALLS_A_SECOND"])
 
 
 class TooManyRequests(Exception):

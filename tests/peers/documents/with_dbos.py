@@ -32,7 +32,7 @@ if sys.argv[1] == "work":
     DBOS(config={"name": "documents", "system_database_url": url, "executor_id": sys.argv[2]})
     DBOS.launch()
     DBOS.register_queue("documents")
-    DBOS.register_queue("llm", limiter={"limit": 50, "period": 1}, polling_interval_sec=0.1)
+    DBOS.register_queue("llm", limiter={"limit": model.RATE, "period": 1}, polling_interval_sec=0.1)
     threading.Event().wait()
 else:
     client = DBOSClient(system_database_url=url)

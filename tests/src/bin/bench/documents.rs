@@ -17,19 +17,29 @@ use crate::measure::{Results, interleaved, peer};
 const CALLS: usize = 2100;
 /// A worker is killed when the provider has taken so many calls.
 const KILLS: [usize; 2] = [600, 1400];
+/// The calls a second that the provider takes.
+const QUOTA: u8 = 50;
 const PATIENCE: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Clone, Copy)]
 enum Engine {
     Federation,
-    Dbos,
+    /// With the limit of its queue, in calls a second.
+    Dbos(u8),
 }
 
 impl Engine {
     fn script(self) -> &'static str {
         match self {
             Self::Federation => "documents/with_federation.py",
-            Self::Dbos => "documents/with_dbos.py",
+            Self::Dbos(_) => "documents/with_dbos.py",
+        }
+    }
+
+    fn rate(self) -> u8 {
+        match self {
+            Self::Federation => QUOTA,
+            Self::Dbos(rate) => rate,
         }
     }
 
@@ -40,7 +50,7 @@ impl Engine {
                 let script = project_file("tests/peers").join(self.script());
                 Process::start(Language::Python.app(site, "", &script).arg("work"))
             }
-            Self::Dbos => peer(site, self.script(), &["work", &id.to_string()]),
+            Self::Dbos(_) => peer(site, self.script(), &["work", &id.to_string()]),
         }
     }
 
@@ -59,14 +69,15 @@ struct Figures {
 
 async fn measure(engine: Engine, kills: &[usize]) -> Figures {
     let (server, provider) = (TestDatabase::start().unwrap(), Provider::start());
-    provider.set(Quota::Window(50, Duration::from_secs(1)), Duration::from_millis(500));
+    provider.set(Quota::Window(QUOTA.into(), Duration::from_secs(1)), Duration::from_millis(500));
     let site = Site::on(Broker::shared(), Queues::Quorum, &["docs.split", "docs.read", "docs.sum"])
         .await
         .with("FEDERATION_DATABASE_URL", &server.url())
         .with("FEDERATION_FEDCTL", &binary("fedctl").to_string_lossy())
         .with("PYTHONPATH", &project_file("federation-python/src").to_string_lossy())
+        .with("CALLS_A_SECOND", &engine.rate().to_string())
         .with("PROVIDER_PORT", &provider.call("").port.to_string());
-    site.fedctl("limit set llm --calls 50/1s").await.exits(0);
+    site.fedctl(&format!("limit set llm --calls {}/1s", engine.rate())).await.exits(0);
     let mut workers = Vec::new();
     for id in 0..2 {
         workers.push(engine.work(&site, id));
@@ -88,7 +99,8 @@ async fn measure(engine: Engine, kills: &[usize]) -> Figures {
 }
 
 pub async fn against_dbos(rounds: u8) {
-    let engines = [Engine::Federation, Engine::Dbos];
+    // DBOS limits the starts of workflows and not their retries, so it is also tried with a margin.
+    let engines = [Engine::Federation, Engine::Dbos(QUOTA), Engine::Dbos(QUOTA - 5)];
     println!("\nLines of code: {:?}", engines.map(|it| (it, it.lines_of_code())));
     for kills in [&KILLS[..0], &KILLS] {
         let [mut seconds, mut extra_calls, mut refusals] = <[Results; 3]>::default();

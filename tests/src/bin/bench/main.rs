@@ -20,10 +20,13 @@ mod steps;
 mod tracked;
 mod turns;
 
+use std::{panic::AssertUnwindSafe, time::Instant};
+
 use clap::{Parser, ValueEnum};
 use federation_tests::Broker;
+use futures_util::FutureExt;
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Debug, Clone, Copy, ValueEnum)]
 enum Part {
     /// Jobs a second, against the peers
     Consume,
@@ -104,44 +107,55 @@ struct Cli {
     shrink: u8,
 }
 
+async fn measure(part: Part, rounds: u8, shrink: u8) {
+    match part {
+        Part::Consume => consume::against_peers(rounds).await,
+        Part::Concurrent => consume::concurrently(rounds).await,
+        Part::Publish => publish::against_peers(rounds).await,
+        Part::Footprint => consume::footprint().await,
+        Part::Replicas => consume::replicas(rounds).await,
+        Part::Slots => consume::slots(rounds).await,
+        Part::Ledger => large::ledger(rounds).await,
+        Part::LedgerPace => ledger::pace(rounds).await,
+        Part::Submit => ledger::submit(rounds).await,
+        Part::River => ledger::start_times(rounds).await,
+        Part::Steps => steps::against_dbos(rounds).await,
+        Part::Waiters => steps::waiters(rounds).await,
+        Part::Quotas => limits::quotas().await,
+        Part::Throttling => limits::throttling().await,
+        Part::Budget => limits::budget_and_micro_batches().await,
+        Part::Turns => turns::run(rounds).await,
+        Part::Apps => apps::run(rounds).await,
+        Part::Documents => documents::against_dbos(rounds).await,
+        Part::Reruns => reruns::run().await,
+        Part::Enqueue => host::enqueue(rounds).await,
+        Part::LongTransaction => host::long_transaction().await,
+        Part::Joins => pipelines::joins().await,
+        Part::Cancel => pipelines::cancel().await,
+        Part::JoinOrdeal => pipelines::ordeal().await,
+        Part::Operator => large::operator().await,
+        Part::Ordeal => large::ordeal().await,
+        Part::Tracked => tracked::latency().await,
+        Part::TrackedOrdeal => tracked::ordeal().await,
+        Part::Reports => reports::load().await,
+        Part::Steering => steering::run().await,
+        Part::Pages => pages::run(shrink.into()).await,
+        Part::Dashboard => dashboard::run(shrink.into()).await,
+    }
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let Cli { parts, rounds, shrink } = Cli::parse();
     println!("RabbitMQ {}", Broker::shared().ctl(&["version"]).trim());
-    for part in if parts.is_empty() { Part::value_variants() } else { &parts } {
-        match part {
-            Part::Consume => consume::against_peers(rounds).await,
-            Part::Concurrent => consume::concurrently(rounds).await,
-            Part::Publish => publish::against_peers(rounds).await,
-            Part::Footprint => consume::footprint().await,
-            Part::Replicas => consume::replicas(rounds).await,
-            Part::Slots => consume::slots(rounds).await,
-            Part::Ledger => large::ledger(rounds).await,
-            Part::LedgerPace => ledger::pace(rounds).await,
-            Part::Submit => ledger::submit(rounds).await,
-            Part::River => ledger::start_times(rounds).await,
-            Part::Steps => steps::against_dbos(rounds).await,
-            Part::Waiters => steps::waiters(rounds).await,
-            Part::Quotas => limits::quotas().await,
-            Part::Throttling => limits::throttling().await,
-            Part::Budget => limits::budget_and_micro_batches().await,
-            Part::Turns => turns::run(rounds).await,
-            Part::Apps => apps::run(rounds).await,
-            Part::Documents => documents::against_dbos(rounds).await,
-            Part::Reruns => reruns::run().await,
-            Part::Enqueue => host::enqueue(rounds).await,
-            Part::LongTransaction => host::long_transaction().await,
-            Part::Joins => pipelines::joins().await,
-            Part::Cancel => pipelines::cancel().await,
-            Part::JoinOrdeal => pipelines::ordeal().await,
-            Part::Operator => large::operator().await,
-            Part::Ordeal => large::ordeal().await,
-            Part::Tracked => tracked::latency().await,
-            Part::TrackedOrdeal => tracked::ordeal().await,
-            Part::Reports => reports::load().await,
-            Part::Steering => steering::run().await,
-            Part::Pages => pages::run(shrink.into()).await,
-            Part::Dashboard => dashboard::run(shrink.into()).await,
+    let mut failed = Vec::new();
+    for &part in if parts.is_empty() { Part::value_variants() } else { &parts } {
+        let began = Instant::now();
+        // The whole run is long, so a part that fails does not end it.
+        if AssertUnwindSafe(measure(part, rounds, shrink)).catch_unwind().await.is_err() {
+            failed.push(part);
         }
+        println!("[{part:?} took {} s]", began.elapsed().as_secs());
     }
+    assert!(failed.is_empty(), "these parts failed: {failed:?}");
 }

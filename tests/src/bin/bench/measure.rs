@@ -115,10 +115,9 @@ impl Results {
                 self.median(name),
                 format!("({:.0} to {:.0})", values[0], values[values.len() - 1]),
             );
-            println!(
-                "  {name:28} {median:8.0} {range:20} {ours} is {:.2}x",
-                self.median(ours) / median
-            );
+            let ratio = Some(self.median(ours) / median).filter(|it| it.is_finite());
+            let ratio = ratio.map(|it| format!("{ours} is {it:.2}x")).unwrap_or_default();
+            println!("  {name:28} {median:8.0} {range:20} {ratio}");
         }
     }
 }
