@@ -13,7 +13,9 @@ fn batch(site: &Site) -> Batch {
 
 #[tokio::test]
 async fn a_batch_survives_killed_workers_and_submitters_a_restart_and_a_purge() {
-    assert!(ordeal::batch_survives(&Site::new().await, 2000).await <= 16);
+    // Each of nine kills repeats a running job, and at most one group of unwritten outcomes.
+    let doubled = ordeal::batch_survives(&Site::new().await, 2000).await;
+    assert!(doubled <= 9 * (1 + 48), "{doubled}");
 }
 
 #[tokio::test]

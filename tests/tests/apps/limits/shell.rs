@@ -41,11 +41,11 @@ async fn units_that_were_not_estimated_are_limited_too() {
     it.site.fedctl("limit set llm --units 1000/1h").await.exits(0);
     it.submit(1..=9, "").await;
     let _worker = it.work(QUEUE, "fedctl emit step a --limit llm -- fedctl emit units 600");
-    until("one waits", async || {
+    until("two are done and one waits", async || {
         it.site.fedctl("limit list --json").await.json()["limits"][0]["waiting"] == 1
+            && it.status().await["done"] == 2
     })
     .await;
-    assert_eq!(it.status().await["done"], 2);
 }
 
 #[tokio::test]

@@ -98,8 +98,13 @@ async fn an_action_on_something_that_has_changed_is_refused() {
         batch.submit([Act::Succeed]).await.unwrap();
         batch.pause().await.unwrap();
     }
+    // A concern about the queue would come or go by itself, and move the buttons.
+    let _worker = it.work(1);
+    it.site.until_ready(QUEUE, 0).await;
     tab.visit("/").await;
     tab.until_shows("Batch b is paused").await;
+    tab.until_lacks("drill.jobs has no worker").await;
+    tab.until_lacks("drill.jobs is paused").await;
     let (x, y, width, height) =
         tab.element("//button[@aria-label='Resume a']").await.rectangle().await.unwrap();
     let middle = (x + width / 2.0, y + height / 2.0);
