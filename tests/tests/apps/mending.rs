@@ -144,6 +144,26 @@ async fn an_update_gives_new_payloads_to_the_jobs_that_are_not_done() {
 }
 
 #[tokio::test]
+async fn a_file_that_comes_again_with_another_key_is_refused() {
+    let (site, _database) = site_with_ledger(&[QUEUE]).await;
+    site.write("rows.jsonl", "{\"id\": 1, \"path\": \"a\"}\n{\"id\": 2, \"path\": \"b\"}\n");
+    let keys = [("", "no key"), ("--key id", "field \"id\""), ("--key path", "field \"path\"")];
+    for (batch, (first, words)) in keys.into_iter().enumerate() {
+        let submit = async |key: &str| {
+            site.fedctl(&format!("batch submit b{batch} {QUEUE} rows.jsonl {key}")).await
+        };
+        submit(first).await.exits(0);
+        for (other, _) in keys.into_iter().filter(|(key, _)| *key != first) {
+            assert_has(&submit(other).await.exits(1).stderr, words);
+        }
+        assert_has(&submit(first).await.exits(0).stdout, "Added 0 jobs");
+    }
+    // Another record's value that equals a key in the batch is no repeat.
+    site.write("more.jsonl", r#"{"id": 3, "path": 1}"#);
+    site.fedctl(&format!("batch submit b1 {QUEUE} more.jsonl --key id")).await.exits(0);
+}
+
+#[tokio::test]
 async fn a_dry_run_makes_no_batch() {
     let (site, _database) = site_with_ledger(&[QUEUE]).await;
     site.write("rows.jsonl", "{}\n{}\n");

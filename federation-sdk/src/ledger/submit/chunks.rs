@@ -6,7 +6,10 @@ use federation_core::internal::uuid_of;
 use serde::Serialize;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::insert::{NewJobs, Parent, Role};
+use super::{
+    insert::{NewJobs, Parent, Role},
+    record_keys::refuse_other_key,
+};
 use crate::{
     error::Error,
     ledger::{
@@ -35,6 +38,8 @@ pub(super) struct Written {
 /// Dropping it rolls the transaction back.
 pub(super) struct ChunkWriter {
     batch: BatchId,
+    /// The name from which its records take their ids: its own, unless it is a rerun.
+    pub origin: String,
     known: KnownJobs,
     /// Who its edits are recorded under.
     actor: String,
@@ -46,6 +51,7 @@ impl ChunkWriter {
     pub(super) fn new(
         transaction: Transaction,
         batch: BatchId,
+        origin: String,
         known: KnownJobs,
         actor: &str,
     ) -> Self {
@@ -53,6 +59,7 @@ impl ChunkWriter {
             Written { transaction, counts: <_>::default(), updated_queues: <_>::default() };
         Self {
             batch,
+            origin,
             known,
             actor: actor.into(),
             latest: Ok(runtime::spawn(async { Ok(written) })),
@@ -62,9 +69,12 @@ impl ChunkWriter {
     /// Waits for the chunk before, and starts this one.
     pub(super) async fn write(&mut self, rows: NewJobs) -> Result<(), Error> {
         let (mut written, batch, known) = (self.written().await?, self.batch, self.known);
-        let actor = self.actor.clone();
+        let (origin, actor) = (self.origin.clone(), self.actor.clone());
         self.latest = Ok(runtime::spawn(async move {
             let Written { transaction, counts, updated_queues } = &mut written;
+            if let (0, Some((first, _))) = (counts.added + counts.known, rows.jobs.first()) {
+                refuse_other_key(transaction, batch, &origin, first).await?;
+            }
             let added = rows.insert(transaction, Parent::Batch(batch), Role::Job).await?;
             counts.added += added.len() as u64;
             counts.known += (rows.jobs.len() - added.len()) as u64;

@@ -4,7 +4,7 @@ use std::{collections::HashMap, fmt, time::Duration};
 
 use federation_core::{
     Job, JobId, QueueName,
-    internal::{canonical, canonical_without_nulls, fresh_id},
+    internal::{canonical, fresh_id},
 };
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -14,6 +14,7 @@ use super::{
     chunks::{ChunkWriter, KnownJobs, Written},
     insert::NewJobs,
     last_step,
+    record_keys::{default_key, payload_digest},
 };
 use crate::{
     error::{Error, ErrorKind, Refusal},
@@ -42,8 +43,6 @@ pub struct Manifest<'a> {
     keyed: HashMap<JobId, Uuid>,
     last_step: Option<Outgoing>,
     is_in_pilot: bool,
-    /// The name from which its records take their ids, if it is a rerun.
-    origin: Option<String>,
 }
 
 impl Batch {
@@ -80,21 +79,11 @@ impl<'a> Manifest<'a> {
         let writer = ChunkWriter::new(
             transaction,
             id,
+            origin.unwrap_or_else(|| batch.name.clone()),
             known_jobs,
             crate::process::identity::actor(&batch.config),
         );
-        Ok(Self {
-            batch,
-            id,
-            writer,
-            rows,
-            queues,
-            occurrences,
-            keyed,
-            last_step,
-            is_in_pilot,
-            origin,
-        })
+        Ok(Self { batch, id, writer, rows, queues, occurrences, keyed, last_step, is_in_pilot })
     }
 
     /// Makes `job` the batch's last step, which runs once all its other jobs are done.
@@ -139,19 +128,18 @@ impl<'a> Manifest<'a> {
         let invalid =
             |error| Error::invalid(format!("the payload cannot be written as JSON: {error}"));
         let payload = serde_json::value::to_raw_value(job).map_err(invalid)?;
-        let digest_of = |json: String| Uuid::new_v5(&Uuid::NAMESPACE_OID, json.as_bytes());
         let own_key = options.key.clone();
         options.key.get_or_insert_with(|| {
-            let digest = digest_of(canonical_without_nulls(payload.get()));
+            let digest = payload_digest(payload.get());
             let occurrence =
                 self.occurrences.entry(digest).and_modify(|count| *count += 1).or_insert(1);
-            format!("{}/{digest}/{occurrence}", self.origin.as_ref().unwrap_or(&self.batch.name))
+            default_key(&self.writer.origin, digest, *occurrence)
         });
         let lineage = Lineage { parent_id: None, batch: Some(&self.batch.name) };
         let job = Outgoing::within(lineage, J::QUEUE, &payload, &options, fresh_id)
             .map_err(PublishError::into_error)?;
         let Some(key) = own_key else { return Ok(job) };
-        let digest = digest_of(canonical(payload.get()));
+        let digest = Uuid::new_v5(&Uuid::NAMESPACE_OID, canonical(payload.get()).as_bytes());
         match *self.keyed.entry(job.id).or_insert(digest) == digest {
             true => Ok(job),
             false => Err(Error::invalid(format!("key {key:?} is given to two different payloads"))),

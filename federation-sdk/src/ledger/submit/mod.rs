@@ -8,6 +8,7 @@ mod join;
 pub(super) mod last_step;
 mod manifest;
 mod options;
+mod record_keys;
 mod rerun;
 
 pub use self::{chunks::Submitted, enqueue::Enqueued, manifest::Manifest, options::EnqueueOptions};
