@@ -61,8 +61,10 @@ pub fn of_dead_jobs(
     Some(concern.remedy(Remedy::SeeDead { domain: domain.to_string(), batch: None }))
 }
 
+/// A worker that is gone keeps no job from moving, so only the list of workers shows it.
 pub fn of_workers(workers: &[Worker]) -> Vec<Concern> {
-    let silent: Vec<_> = workers.iter().filter(|it| it.state == State::Silent).collect();
+    let silent: Vec<_> =
+        workers.iter().filter(|it| it.state == State::Silent && !it.is_gone).collect();
     let concern = |subject: &str, title, jobs: usize| match jobs {
         0 => Concern::new(Severity::Warning, Kind::SilentWorker, subject, title)
             .advice("No job was running there. If the machine is gone, evicting clears the list."),

@@ -36,6 +36,9 @@ pub struct Worker {
     /// Its id while only the broker knows it.
     #[serde(skip)]
     pub process: String,
+    /// Whether it is silent and has no connection left, so that the broker has its jobs back.
+    #[serde(skip)]
+    pub is_gone: bool,
     /// This and the next four are `None` for a worker that does not report.
     pub host: Option<String>,
     pub version: Option<String>,
@@ -78,7 +81,10 @@ pub async fn list(config: &Config, queue: Option<&QueueName>) -> Result<Workers>
     let database_error = fleet.as_ref().and_then(|it| it.as_ref().err()).map(ToString::to_string);
     let management_error = clients.as_ref().err().map(|error| format!("{error:#}"));
     let fleet = fleet.and_then(Result::ok).unwrap_or_default();
-    let mut workers = merge(&fleet, &clients.unwrap_or_default());
+    let mut workers = merge(&fleet, clients.as_deref().unwrap_or_default());
+    if let Ok(clients) = &clients {
+        workers.iter_mut().for_each(|worker| worker.note_if_gone(clients));
+    }
     if database_error.is_some() {
         let reason = "its report cannot be read while the database is away";
         workers.iter_mut().for_each(|worker| worker.reason = Some(reason.into()));
@@ -140,6 +146,7 @@ impl Worker {
                 .filter(|it| reason.as_ref().is_some_and(|reason| reason.contains(it))),
             reason,
             process: report.process.clone(),
+            is_gone: false,
             host: Some(report.host.clone()),
             version: Some(report.version.clone()),
             slots: Some(report.queues.iter().map(|it| it.slots).sum()),
@@ -162,6 +169,7 @@ impl Worker {
             reason: Some(reason.into()),
             cause: None,
             process: client.id().to_owned(),
+            is_gone: false,
             host: None,
             version: None,
             slots: None,
@@ -169,6 +177,14 @@ impl Worker {
             seen_at: None,
             queues: BTreeSet::new(),
             jobs: Vec::new(),
+        }
+    }
+
+    fn note_if_gone(&mut self, clients: &[Client]) {
+        self.is_gone =
+            self.state == State::Silent && !clients.iter().any(|it| it.is_of(&self.process));
+        if let (true, Some(reason)) = (self.is_gone, &mut self.reason) {
+            *reason += ", and the broker has taken its jobs back";
         }
     }
 

@@ -112,6 +112,9 @@ async fn ask_evict(view: View, Path(id): Path<String>) -> Result<Response, Failu
     let worker = find(found.current()?, &id)?;
     let jobs = counted(worker.jobs.len() as u64, "job");
     let consequence = match worker.state {
+        State::Silent if worker.is_gone => {
+            "The broker has taken its jobs back. This only takes it off the list.".to_owned()
+        }
         State::Silent => format!(
             "It has stopped reporting, with {jobs} running. This closes its connections, and the \
              broker gives its jobs to others. If it is alive after all, they may run twice."

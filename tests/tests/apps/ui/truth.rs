@@ -105,6 +105,23 @@ async fn a_key_opens_its_dead_job_whose_edit_names_the_editor_and_the_old_payloa
 }
 
 #[tokio::test]
+async fn a_killed_worker_whose_job_another_has_done_needs_nobody() {
+    let it = BatchSite::new().await;
+    let mut killed = it.site.start("drill-worker");
+    it.site.publish(Act::AwaitFlag("go".into())).await;
+    it.site.until_workers(&["working"]).await;
+    killed.kill();
+    it.site.journal.raise("go");
+    let _next = it.site.start("drill-worker");
+    let ui = Ui::start(&it.site, "").await;
+    let tab = ui.browser().await;
+    tab.visit("/workers").await;
+    tab.until_shows("and the broker has taken its jobs back").await;
+    tab.visit("/").await;
+    tab.until_shows("All is well").await;
+}
+
+#[tokio::test]
 async fn workers_are_sorted_and_an_evicted_one_does_not_return_as_unknown() {
     let it = BatchSite::new().await;
     let cut_off = Proxy::to(it.database.port());
