@@ -48,9 +48,11 @@ impl Dev {
                 let servers = if postgres { Servers::BrokerAndPostgres } else { Servers::Broker };
                 let up = dev::up(definitions.file.as_deref(), servers, show)?;
                 let text = format!(
-                    "RabbitMQ is up on {}, with its UI at {} (user federation).\n\
-                     Programs in this folder find it, and its password, in .env. Stop it with `fedctl dev down`.",
-                    up.amqp, up.management
+                    "RabbitMQ is up on {}, with its UI at {} (user federation).{}\n\
+                     Programs in this folder find the addresses and passwords in .env. `fedctl dev down` stops all.",
+                    up.amqp,
+                    up.management,
+                    if postgres { " Postgres is up too." } else { "" }
                 );
                 form.print(&up, text)?;
             }

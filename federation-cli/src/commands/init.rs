@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::{
     ops::init::{self, Language},
-    output::Form,
+    output::{Form, tell},
     text::shell_word,
 };
 
@@ -31,16 +31,23 @@ impl Init {
         let test = match self.language {
             Language::Rust => "cargo test",
             Language::Python => "pytest    # where federation-sdk's wheel is installed",
-            Language::Node => "npm install PATH/TO/federation-sdk-*.tgz && npm test",
+            Language::Node => {
+                "npm install PATH/TO/federation-sdk-*.tgz && npm test\n  PATH=$PWD/node_modules/.bin:$PATH"
+            }
         };
         let folder = shell_word(&project.folder.to_string_lossy());
         let text = format!(
             "Wrote {folder}. To test it, and run its sample records:\n\n  cd {folder}\n  {test}\n  \
              fedctl dev up --file definitions.json --postgres\n  \
-             fedctl batch submit first {} records.jsonl\n  ./work",
+             fedctl batch submit first {} records.jsonl --key id\n  ./work",
             project.queue
         );
         form.print(&project, text)?;
+        if self.language == Language::Rust && self.git.is_none() {
+            tell(
+                "Cargo.toml takes the SDK from a folder of this machine. For other machines and the Dockerfile, put its git URL there.",
+            );
+        }
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -134,10 +134,11 @@ impl Retry {
             output::confirm_action("retry", &counted(selection.count(), "dead job"))?;
         }
         let jobs = selection.retry().await?;
-        form.print(
-            &json!({"retried": jobs}),
-            format!("{} will run again now.", counted(jobs, "tracked or batch job")),
-        )?;
+        let mut text = format!("{} will run again now.", counted(jobs, "tracked or batch job"));
+        if jobs == 0 && filter.state != Some(ListedState::Dead) {
+            text += " For jobs that are dead, add --state dead.";
+        }
+        form.print(&json!({"retried": jobs}), text)?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -5,6 +5,6 @@ RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates
 WORKDIR /app
 COPY package.json federation-sdk-*.tgz ./
 RUN npm pkg delete dependencies.federation-sdk && npm install --omit=dev ./federation-sdk-*.tgz
-COPY main.js pipeline.js ./
+COPY *.js ./
 USER 65534
 CMD ["node_modules/.bin/fedctl", "work", "--app", "--", "node", "main.js"]

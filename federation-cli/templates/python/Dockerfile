@@ -3,6 +3,6 @@ FROM python:3.13-slim
 COPY federation_sdk-*.whl /tmp/
 RUN pip install --no-cache-dir /tmp/federation_sdk-*.whl
 WORKDIR /app
-COPY pipeline.py ./
+COPY *.py ./
 USER 65534
 CMD ["fedctl", "work", "--app", "--", "python", "pipeline.py"]

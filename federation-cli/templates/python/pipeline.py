@@ -13,7 +13,6 @@ app = App()
 
 @dataclass
 class Note:
-    id: int
     text: str
 
 

@@ -1,4 +1,5 @@
-# The build sees only this folder, so Cargo.toml must take federation-sdk from a git URL.
+# The build sees only this folder, so Cargo.toml must take federation-sdk from a git URL
+# that the build can reach: not a path, and not file://.
 FROM rust:1.95-bookworm AS build
 WORKDIR /app
 COPY Cargo.* ./

@@ -12,7 +12,7 @@ use crate::error::{Error, ErrorKind};
 pub enum PublishError {
     /// The queue does not exist, or nothing routes to it.
     #[error(
-        "no route to queue {queue}: add it with `fedctl topology add-queue` and \
+        "no route to queue {queue}: check its name, or add it with `fedctl topology add-queue` and \
          `fedctl topology apply --file definitions.json`"
     )]
     #[non_exhaustive]

@@ -75,6 +75,7 @@ async fn a_rerun_runs_what_had_no_result_gives_its_last_step_its_own_name_and_sh
         assert_eq!(it.ran(QUEUE).len(), runs);
     }
     assert_eq!(it.ran(LAST), [r#"{"batch":"c"}"#, r#"{"batch":"d"}"#]);
+    assert_has(&fedctl("batch rerun b d").await.exits(0).stdout, "give another name");
     assert_has(&fedctl("batch rerun c d").await.exits(1).stderr, "exists already");
     let text = fedctl("batch diff b d --queue drill.jobs").await.exits(0).stdout;
     ["mood: \"glad\" → \"sad\"", "dead → done", "1 same, 2 changed, 0 new, 0 missing."]

@@ -67,12 +67,18 @@ impl Rerun {
             limits.with_pilot(pilot),
         )
         .await?;
-        let summary = format!(
-            "Batch {new} reruns {old}, with {} pending and {} done. `fedctl batch wait {}` follows it.",
-            counted(report.status.pending, "job"),
-            report.status.done,
-            shell_word(&new),
-        );
+        let (pending, done) = (report.status.pending, report.status.done);
+        let summary = match pending {
+            0 => format!(
+                "Batch {new} is a rerun of {old} that has ended, with {done} done. To run the \
+                 jobs again after a change, give another name."
+            ),
+            _ => format!(
+                "Batch {new} reruns {old}, with {} pending and {done} done. `fedctl batch wait {}` follows it.",
+                counted(pending, "job"),
+                shell_word(&new),
+            ),
+        };
         Ok(form.print(&report, [vec![summary], stall_lines(&report)].concat().join("\n"))?)
     }
 }
