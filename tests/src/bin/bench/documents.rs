@@ -102,7 +102,8 @@ pub async fn against_dbos(rounds: u8) {
     // DBOS limits the starts of workflows and not their retries, so it is also tried with a margin.
     let engines = [Engine::Federation, Engine::Dbos(QUOTA), Engine::Dbos(QUOTA - 5)];
     println!("\nLines of code: {:?}", engines.map(|it| (it, it.lines_of_code())));
-    for kills in [&KILLS[..0], &KILLS] {
+    // With no kills the quota sets the pace, so one round is enough.
+    for (kills, rounds) in [(&KILLS[..0], 1), (&KILLS, rounds)] {
         let [mut seconds, mut extra_calls, mut refusals] = <[Results; 3]>::default();
         for engine in interleaved(rounds, &engines) {
             let (name, figures) = (format!("{engine:?}"), measure(engine, kills).await);
