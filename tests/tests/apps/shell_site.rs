@@ -92,7 +92,7 @@ pub fn work(site: &Site, arguments: &str, script: &str) -> Process {
     let queue = arguments.split(' ').next().unwrap();
     let script = format!(
         r#"read -r job; echo "$job" >> {queue}
-           await() {{ until [ -e "$1" ]; do sleep 0.05; done; }}
+           await() {{ until [ -e "$1" ]; do [ -d "$PWD" ] || exit; sleep 0.05; done; }}
            {script}"#
     );
     Process::start(site.command(&format!("fedctl work {arguments} -- sh -c")).arg(script))
