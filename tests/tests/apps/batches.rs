@@ -13,9 +13,8 @@ fn batch(site: &Site) -> Batch {
 
 #[tokio::test]
 async fn a_batch_survives_killed_workers_and_submitters_a_restart_and_a_purge() {
-    // Each of nine kills repeats a running job, and at most one group of unwritten outcomes.
     let doubled = ordeal::batch_survives(&Site::new().await, 2000).await;
-    assert!(doubled <= 9 * (1 + 48), "{doubled}");
+    assert!(doubled <= 16, "{doubled}");
 }
 
 #[tokio::test]
