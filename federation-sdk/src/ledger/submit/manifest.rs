@@ -14,7 +14,7 @@ use super::{
     chunks::{ChunkWriter, KnownJobs, Written},
     insert::NewJobs,
     last_step,
-    record_keys::{default_key, payload_digest},
+    record_keys::{default_key, digest_of, unkeyed_digest},
 };
 use crate::{
     error::{Error, ErrorKind, Refusal},
@@ -130,7 +130,7 @@ impl<'a> Manifest<'a> {
         let payload = serde_json::value::to_raw_value(job).map_err(invalid)?;
         let own_key = options.key.clone();
         options.key.get_or_insert_with(|| {
-            let digest = payload_digest(payload.get());
+            let digest = unkeyed_digest(payload.get());
             let occurrence =
                 self.occurrences.entry(digest).and_modify(|count| *count += 1).or_insert(1);
             default_key(&self.writer.origin, digest, *occurrence)
@@ -139,7 +139,7 @@ impl<'a> Manifest<'a> {
         let job = Outgoing::within(lineage, J::QUEUE, &payload, &options, fresh_id)
             .map_err(PublishError::into_error)?;
         let Some(key) = own_key else { return Ok(job) };
-        let digest = Uuid::new_v5(&Uuid::NAMESPACE_OID, canonical(payload.get()).as_bytes());
+        let digest = digest_of(&canonical(payload.get()));
         match *self.keyed.entry(job.id).or_insert(digest) == digest {
             true => Ok(job),
             false => Err(Error::invalid(format!("key {key:?} is given to two different payloads"))),

@@ -18,9 +18,13 @@ use crate::{
     publish::Outgoing,
 };
 
+pub(super) fn digest_of(json: &str) -> Uuid {
+    Uuid::new_v5(&Uuid::NAMESPACE_OID, json.as_bytes())
+}
+
 /// What tells the payloads of records with no key apart.
-pub(super) fn payload_digest(payload: &str) -> Uuid {
-    Uuid::new_v5(&Uuid::NAMESPACE_OID, canonical_without_nulls(payload).as_bytes())
+pub(super) fn unkeyed_digest(payload: &str) -> Uuid {
+    digest_of(&canonical_without_nulls(payload))
 }
 
 /// The key of a record that was given none. `origin` names the batch, or the one that it reruns.
@@ -37,7 +41,7 @@ pub(super) async fn refuse_other_key(
 ) -> Result<(), Error> {
     let Ok(envelope) = Envelope::decode(&record.body) else { return Ok(()) };
     let (payload, id) = (envelope.payload_json(), |key: &str| JobId::for_key(&record.queue, key));
-    let mut choices = vec![(id(&default_key(origin, payload_digest(payload), 1)), None)];
+    let mut choices = vec![(id(&default_key(origin, unkeyed_digest(payload), 1)), None)];
     let fields: BTreeMap<String, &RawValue> = serde_json::from_str(payload).unwrap_or_default();
     choices.extend(fields.iter().map(|(field, value)| {
         let key = serde_json::from_str(value.get()).unwrap_or_else(|_| value.get().to_owned());
